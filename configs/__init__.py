@@ -1,0 +1,49 @@
+"""TOML presets, one folder for each thing that can be trained."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from marionette_env.checks import Record, unknown_name
+from marionette_env.storage import MAX_TEXT_BYTES, check_size
+
+Config = TypeVar("Config", bound=Record)
+
+DEFAULT_PRESETS = {"ppo": "hunt", "dynamics": "small"}
+
+
+def preset_names(kind: str) -> list[str]:
+    return sorted(path.stem for path in (Path(__file__).parent / kind).glob("*.toml"))
+
+
+def load_preset(kind: str, preset: str | None, schema: type[Config], **overrides: Any) -> Config:
+    """The default preset of ``kind``, changed by ``preset`` (a name or a TOML file), and then by
+    those ``overrides`` that are not None."""
+    values = _read(kind, DEFAULT_PRESETS[kind])
+    if preset is not None:
+        values = _merged(values, _read(kind, preset))
+    given = {name: value for name, value in overrides.items() if value is not None}
+    return schema.parse(_merged(values, given), f"Preset {preset or DEFAULT_PRESETS[kind]!r}")
+
+
+def _read(kind: str, preset: str) -> dict[str, Any]:
+    known = preset_names(kind)
+    path = Path(__file__).parent / kind / f"{preset}.toml" if preset in known else Path(preset)
+    if not path.is_file():
+        raise ValueError(f"{unknown_name('preset', preset, known)} Or give a TOML file's path.")
+    check_size(path, MAX_TEXT_BYTES)
+    raw = path.read_bytes()
+    try:
+        # Windows editors add a byte-order mark, and PowerShell writes UTF-16.
+        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        return tomllib.loads(raw.decode(encoding))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}. Correct the file.") from None
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = _merged(base[key], value) if nested else value
+    return result

@@ -1,0 +1,57 @@
+"""Checks on what users pass in, with errors that name the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, Self
+
+import pydantic
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that is not among ``known``, with the nearest match."""
+    known = list(known)
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}."
+
+
+def one_of(kind: str, name: object, known: Iterable[str]) -> str:
+    """Return ``name`` if it is among ``known``."""
+    known = list(known)
+    if not isinstance(name, str) or name not in known:
+        raise ValueError(unknown_name(kind, name, known))
+    return name
+
+
+def whole_number(name: str, value: object, low: int, high: int) -> int:
+    """Return ``value`` as an int if it is one from ``low`` to ``high``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, got {value!r}.")
+    return int(value)
+
+
+class Record(pydantic.BaseModel):
+    """An immutable, validated value that is stored as JSON or typed as TOML."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            one_of("key", key, cls.model_fields)
+        return data
+
+    @classmethod
+    def parse(cls, data: object, source: object) -> Self:
+        """Validate ``data``; an error names ``source`` and the first key at fault."""
+        try:
+            return cls.model_validate(data)
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"]))
+            message = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] not in ("value_error", "missing"):
+                message += f", got {fault['input']!r:.80}."
+            raise ValueError(f"{source}: {key + ': ' if key else ''}{message}") from None

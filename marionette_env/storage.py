@@ -1,0 +1,108 @@
+"""Versioned files that are written atomically and read without unpickling."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+FORMAT_VERSIONS = {"world": 1, "recording": 1, "episode": 1, "run": 1, "snapshot": 1, "fit": 1}
+MAX_TEXT_BYTES = 16 * 2**20
+MAX_TENSOR_BYTES = 8 * 2**30
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces ``path`` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def holds_files(folder: Path) -> bool:
+    """Whether ``folder`` has visible content. A file in its place is an error."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Give the path of a folder.")
+    return folder.is_dir() and any(not item.name.startswith(".") for item in folder.iterdir())
+
+
+def check_size(path: Path, limit: int) -> None:
+    if not path.is_file():
+        raise ValueError(f"{path} is missing. Check the path, or restore the file from a copy.")
+    if (size := path.stat().st_size) > limit:
+        raise ValueError(f"{path} has {size:,} bytes; the limit for such a file is {limit:,}.")
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(json.dumps(_stamp(kind, content), indent=1) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    check_size(path, MAX_TEXT_BYTES)
+    return _unstamp(path, kind, path.read_bytes())
+
+
+def write_tensors(
+    path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any] | None = None
+) -> None:
+    packed = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    metadata = {"marionette": json.dumps(_stamp(kind, header or {}))}
+    with atomic_path(path) as partial:
+        partial.write_bytes(safetensors.torch.save(packed, metadata))
+
+
+@contextmanager
+def open_tensors(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield a lazy safetensors reader and the file's header."""
+    check_size(path, MAX_TENSOR_BYTES)
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            yield file, _unstamp(path, kind, (file.metadata() or {}).get("marionette", "{}"))
+    except safetensors.SafetensorError as error:
+        raise _damaged(path, error) from None
+
+
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    with open_tensors(path, kind) as (file, header):
+        names = file.keys()
+        # Cloned, so that the result outlives any later change to the mapped file.
+        return {name: file.get_tensor(name).clone() for name in names}, header
+
+
+def _damaged(path: Path, cause: Exception) -> ValueError:
+    return ValueError(f"{path} is damaged ({cause}). Restore it from a copy, or make it again.")
+
+
+def _stamp(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format": f"marionette-{kind}", "version": FORMAT_VERSIONS[kind], **content}
+
+
+def _unstamp(path: Path, kind: str, text: str | bytes) -> dict[str, Any]:
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, error) from None
+    if not isinstance(content, dict) or content.pop("format", None) != f"marionette-{kind}":
+        raise ValueError(f"{path} is not a Marionette {kind} file. Check the path.")
+    if (version := content.pop("version", None)) != FORMAT_VERSIONS[kind]:
+        raise ValueError(
+            f"{path} has {kind} format version {version!r}, and this release reads version "
+            f"{FORMAT_VERSIONS[kind]}. Upgrade marionette-env."
+        )
+    return content

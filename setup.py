@@ -1,0 +1,16 @@
+"""Maps the top-level folders into the package, since other projects own their bare names."""
+
+from setuptools import find_packages, setup
+
+MAPPED = {f"marionette_env.{folder}": folder for folder in ("agents", "configs", "wrappers")}
+
+setup(
+    packages=[*find_packages(include=["marionette_env", "marionette_env.*"]), *MAPPED],
+    package_dir={"marionette_env": "marionette_env", **MAPPED},
+    package_data={
+        "marionette_env": ["py.typed"],
+        "marionette_env.configs": ["*/*.toml"],
+        "marionette_env.worlds": ["arena/*.json", "arena/*.safetensors"],
+    },
+    include_package_data=False,
+)
