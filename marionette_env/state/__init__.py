@@ -1,0 +1,1 @@
+"""Rigs, moves, and the value that holds everything that changes over time."""

@@ -1,0 +1,76 @@
+"""Rotations and distances. Y is up; in a body's frame +Z is forward and +X is its left.
+
+A heading is an angle about Y in radians: 0 faces +Z, and a positive turn goes left.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+EPSILON = 1e-8
+
+
+def wrap_angle(angle: Tensor) -> Tensor:
+    """The same angle in [-pi, pi)."""
+    return torch.remainder(angle + math.pi, 2 * math.pi) - math.pi
+
+
+def rotate(vectors: Tensor, heading: Tensor) -> Tensor:
+    """Turn xyz ``(..., 3)`` or xz ``(..., 2)`` vectors by ``heading`` ``(...)``: body to world."""
+    cos, sin = heading.cos(), heading.sin()
+    x, z = vectors[..., 0], vectors[..., -1]
+    turned_x, turned_z = x * cos + z * sin, z * cos - x * sin
+    if vectors.shape[-1] == 2:
+        return torch.stack([turned_x, turned_z], -1)
+    return torch.stack([turned_x, vectors[..., 1].expand_as(turned_x), turned_z], -1)
+
+
+def bearing(vectors: Tensor) -> Tensor:
+    """The heading that faces along xyz or xz ``vectors``."""
+    return torch.atan2(vectors[..., 0], vectors[..., -1])
+
+
+def horizontal(vectors: Tensor) -> Tensor:
+    """The xz part ``(..., 2)`` of ``(..., 3)``, as a view."""
+    return vectors[..., ::2]
+
+
+def with_height(xz: Tensor, y: Tensor) -> Tensor:
+    """``(..., 3)`` from xz ``(..., 2)`` and y ``(...)``."""
+    return torch.stack([xz[..., 0], y, xz[..., 1]], -1)
+
+
+def facing(heading: Tensor) -> Tensor:
+    """The unit xz vector ``(..., 2)`` of a heading: its sine and cosine."""
+    return torch.stack([heading.sin(), heading.cos()], -1)
+
+
+def heading_to_6d(heading: Tensor) -> Tensor:
+    """The first two columns of the body-to-world rotation, ``(..., 6)``."""
+    zero = torch.zeros_like(heading)
+    return torch.stack([heading.cos(), zero, -heading.sin(), zero, zero + 1, zero], -1)
+
+
+def heading_from_6d(columns: Tensor) -> Tensor:
+    return torch.atan2(-columns[..., 2], columns[..., 0])
+
+
+def segment_gap(start_a: Tensor, end_a: Tensor, start_b: Tensor, end_b: Tensor) -> Tensor:
+    """The shortest vector from segment b to segment a. Points ``(..., D)`` broadcast."""
+    along_a, along_b, between = end_a - start_a, end_b - start_b, start_a - start_b
+    aa = _dot(along_a, along_a).clamp_min(EPSILON)
+    bb = _dot(along_b, along_b).clamp_min(EPSILON)
+    ab, a_between, b_between = (
+        _dot(along_a, along_b),
+        _dot(along_a, between),
+        _dot(along_b, between),
+    )
+    on_a = ((ab * b_between - bb * a_between) / (aa * bb - ab * ab).clamp_min(EPSILON)).clamp(0, 1)
+    on_b = ((ab * on_a + b_between) / bb).clamp(0, 1)
+    on_a = ((ab * on_b - a_between) / aa).clamp(0, 1)
+    return between + on_a * along_a - on_b * along_b
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1, keepdim=True)

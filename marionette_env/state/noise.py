@@ -1,0 +1,43 @@
+"""Counter-based noise: a draw depends on (seed, episode, frame, purpose) and on nothing else."""
+
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+MAX_SEED = 2**63 - 1
+
+
+class Purpose(IntEnum):
+    """Separates the streams. The numbers are part of the env's behaviour: only add to them."""
+
+    START = 1
+    TOKENS = 2
+    WOUNDS = 3
+
+
+def uniform(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int = 1) -> Tensor:
+    """Draws in [0, 1), ``(rows, count)``, from int64 counters ``(rows,)``. ``count`` < 65,536."""
+    stream = _scramble(_scramble(seed) + episode)
+    slots = torch.arange(count, device=seed.device) + (int(purpose) << 16)
+    bits = _scramble(stream[:, None] ^ ((frame[:, None] << 24) + slots))
+    return (bits & 0xFFFFFF).float() / 2**24
+
+
+def pick(weights: Tensor, draws: Tensor) -> Tensor:
+    """Sample an index ``(...)`` in proportion to ``weights`` ``(..., K)``, by uniform ``draws``."""
+    cumulative = weights.cumsum(-1)
+    return (cumulative[..., :-1] <= draws[..., None] * cumulative[..., -1:]).sum(-1)
+
+
+def _scramble(bits: Tensor) -> Tensor:
+    """SplitMix64's output function, in int64 arithmetic that wraps."""
+    bits = bits + (0x9E3779B97F4A7C15 - 2**64)
+    bits = _fold(bits, 30) * (0xBF58476D1CE4E5B9 - 2**64)
+    bits = _fold(bits, 27) * (0x94D049BB133111EB - 2**64)
+    return _fold(bits, 31)
+
+
+def _fold(bits: Tensor, shift: int) -> Tensor:
+    # The mask turns torch's arithmetic shift into a logical one.
+    return bits ^ ((bits >> shift) & ((1 << (64 - shift)) - 1))

@@ -1,0 +1,65 @@
+"""Row-wise operations on trees: nested dataclasses and dicts of tensors with a leading row axis."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+Tree = TypeVar("Tree")
+
+
+def map_tensors(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree:
+    """Apply ``function`` to the matching tensors of trees with one structure."""
+    result: Any
+    if isinstance(tree, Tensor):
+        result = function(tree, *others)
+    else:
+        branches = [_children(other) for other in others]
+        result = {
+            name: map_tensors(function, child, *(branch[name] for branch in branches))
+            for name, child in _children(tree).items()
+        }
+        result = type(tree)(**result)
+    return result
+
+
+def named_tensors(tree: object, prefix: str = "") -> dict[str, Tensor]:
+    """The tensors of a tree by dotted path."""
+    if isinstance(tree, Tensor):
+        return {prefix.removesuffix("."): tree}
+    return {
+        path: tensor
+        for name, child in _children(tree).items()
+        for path, tensor in named_tensors(child, f"{prefix}{name}.").items()
+    }
+
+
+def take_rows(tree: Tree, rows: Any) -> Tree:
+    return map_tensors(lambda tensor: tensor[rows], tree)
+
+
+def clone(tree: Tree) -> Tree:
+    return map_tensors(torch.clone, tree)
+
+
+def to_device(tree: Tree, device: torch.device | str) -> Tree:
+    return map_tensors(lambda tensor: tensor.to(device), tree)
+
+
+def where_rows(mask: Tensor, chosen: Tree, otherwise: Tree) -> Tree:
+    """Rows of ``chosen`` where ``mask`` ``(rows,)`` is set, and of ``otherwise`` elsewhere."""
+
+    def select(a: Tensor, b: Tensor) -> Tensor:
+        return a if a is b else torch.where(mask.view(-1, *[1] * (a.dim() - 1)), a, b)
+
+    return map_tensors(select, chosen, otherwise)
+
+
+def may_be_set(mask: Tensor) -> bool:
+    """False only if no entry is set. Off the CPU it is True: asking would stall the device."""
+    return mask.device.type != "cpu" or bool(mask.any())
+
+
+def _children(tree: object) -> dict[str, Any]:
+    return tree if isinstance(tree, dict) else vars(tree)

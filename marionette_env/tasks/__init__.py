@@ -1,0 +1,15 @@
+"""Tasks: reward and ending, from the ledger."""
+
+from collections.abc import Callable
+
+from marionette_env.checks import one_of
+from marionette_env.tasks.base import Field, Task, Verdict
+from marionette_env.tasks.hunt import Hunt
+
+__all__ = ["Field", "Hunt", "Task", "Verdict", "resolve_task"]
+
+TASKS: dict[str, Callable[[], Task]] = {"hunt": Hunt}
+
+
+def resolve_task(task: str | Task) -> Task:
+    return task if isinstance(task, Task) else TASKS[one_of("task", task, TASKS)]()

@@ -1,0 +1,51 @@
+"""What a task is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
+
+
+@dataclass
+class Field:
+    """A named part of the state observation: ``values`` ``(rows, size)`` and their bounds."""
+
+    values: Tensor
+    low: float
+    high: float
+
+
+@dataclass
+class Verdict:
+    """What one frame earned. All ``(rows,)``."""
+
+    reward: Tensor
+    terminated: Tensor
+    success: Tensor
+
+
+class Task(ABC):
+    """Judges every frame. It keeps what it must remember in ``ledger.facts``."""
+
+    def check(self, world: World) -> None:  # noqa: B027 (optional hook)
+        """Raise ValueError if the task cannot be played in ``world``."""
+
+    def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
+        """What the task keeps in ``ledger.facts``, each ``(rows, ...)``, as an episode starts."""
+        return {}
+
+    def observe(self, state: WorldState, world: World) -> dict[str, Field]:
+        """Fields to append to the state observation."""
+        return {}
+
+    @abstractmethod
+    def judge(self, state: WorldState, previous: WorldState, world: World) -> Verdict:
+        """The verdict on the frame that led from ``previous`` to ``state``."""
+
+    def forfeit(self, state: WorldState, world: World) -> Tensor:
+        """The reward ``(rows,)`` for losing in ``state``. A row that diverges gets it."""
+        return torch.zeros(state.rows, device=state.device)

@@ -1,0 +1,1 @@
+"""Height fields: looking them up, and making them."""

@@ -1,0 +1,1 @@
+"""World folders, and the bundled one in ``arena/``."""

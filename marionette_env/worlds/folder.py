@@ -1,0 +1,106 @@
+"""Reading and writing world folders."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marionette_env import storage
+from marionette_env.checks import Record
+from marionette_env.state.rows import named_tensors
+from marionette_env.worlds.world import Manifest, Starts, World
+
+BUNDLED = {"arena": Path(__file__).parent / "arena"}
+MANIFEST_FILE = "world.json"
+STAGE_FILE = "stage.safetensors"
+WEIGHTS_FILE = "dynamics.safetensors"
+
+
+class _Index(Record):
+    manifest: Manifest
+    model: dict[str, Any] | None
+    sha256: dict[str, str]
+
+
+def save_world(world: World, folder: str | os.PathLike[str]) -> None:
+    """Write ``world``. The manifest goes last, so a folder that has one is whole."""
+    folder = Path(folder)
+    files = {STAGE_FILE: {"heights": world.heights, **named_tensors(world.starts)}}
+    if world.model_config is not None:
+        files[WEIGHTS_FILE] = world.weights
+    for name, tensors in files.items():
+        storage.write_tensors(folder / name, "world", tensors)
+    index = {
+        "sha256": {name: storage.file_hash(folder / name) for name in files},
+        "model": world.model_config,
+        "manifest": world.manifest.model_dump(mode="json", exclude_defaults=True),
+    }
+    storage.write_json(folder / MANIFEST_FILE, "world", index)
+
+
+def load_world(source: "str | os.PathLike[str] | World") -> World:
+    """A bundled world by name, or the world in a folder. Envs share it, so treat it as constant."""
+    if isinstance(source, World):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise ValueError(f"world must be 'arena' or the path of a world folder, got {source!r}.")
+    folder = BUNDLED.get(str(source), Path(source).expanduser())
+    if not (folder / MANIFEST_FILE).is_file():
+        raise ValueError(
+            f"No world at {str(source)!r}: there is no {folder / MANIFEST_FILE}. Use 'arena', or a "
+            "folder written by `marionette fit dynamics`."
+        )
+    files = [folder / name for name in (MANIFEST_FILE, STAGE_FILE, WEIGHTS_FILE)]
+    stats = [file.stat() for file in files if file.exists()]
+    return _read(folder.resolve(), tuple((stat.st_size, stat.st_ctime_ns) for stat in stats))
+
+
+def lasting_name(source: str) -> str:
+    """A name for the world that holds from any working directory."""
+    return source if source in BUNDLED else str(Path(source).expanduser().resolve())
+
+
+@lru_cache(maxsize=4)
+def _read(folder: Path, file_stamps: object) -> World:
+    """``file_stamps`` only keys the cache, so that a changed folder is read again."""
+    path = folder / MANIFEST_FILE
+    index = _Index.parse(storage.read_json(path, "world"), f"{path} is damaged")
+
+    def read_checked(name: str) -> dict[str, Tensor]:
+        tensors, _ = storage.read_tensors(folder / name, "world")
+        if storage.file_hash(folder / name) != index.sha256.get(name):
+            raise ValueError(
+                f"{folder / name} is damaged or belongs to another world: its checksum is not the "
+                f"one in {MANIFEST_FILE}. Restore the folder from a copy, or fit it again."
+            )
+        return tensors
+
+    stage = read_checked(STAGE_FILE)
+    weights = {} if index.model is None else read_checked(WEIGHTS_FILE)
+    _check_stage(stage, index.manifest, folder / STAGE_FILE)
+    return World(index.manifest, stage.pop("heights"), Starts(**stage), index.model, weights)
+
+
+def _check_stage(stage: dict[str, Tensor], manifest: Manifest, path: Path) -> None:
+    bodies, points = len(manifest.bodies), sum(len(body.points) for body in manifest.bodies)
+    starts = stage.get("terrain", torch.empty(0)).numel()
+    terrains, cells, *_ = (*stage.get("heights", torch.empty(0)).shape, 0, 0)
+    expected = {
+        "heights": (terrains, cells, cells),
+        "pose": (starts, points, 3),
+        "headings": (starts, bodies),
+        "roots": (starts, bodies, 3),
+        "terrain": (starts,),
+    }
+    if (
+        {name: tuple(tensor.shape) for name, tensor in stage.items()} != expected
+        or not all(tensor.numel() and tensor.isfinite().all() for tensor in stage.values())
+        or not 0 <= stage["terrain"].min() <= stage["terrain"].max() < terrains
+    ):
+        raise ValueError(
+            f"{path} does not fit {MANIFEST_FILE}, which calls for finite tensors of shapes "
+            f"{expected}. Restore the folder from a copy, or fit it again."
+        )

@@ -1,0 +1,96 @@
+"""A world: its bodies, terrain and starts, and the weights fitted to it."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import Field, PositiveFloat, model_validator
+from torch import Tensor
+
+from marionette_env.checks import Record, one_of
+from marionette_env.state.bodies import Body
+from marionette_env.state.move_table import MoveTable
+from marionette_env.state.rows import named_tensors, to_device
+from marionette_env.state.skeleton import Skeleton
+from marionette_env.terrain.bank import TerrainBank
+
+PLAYER = -1  # the agent commands the last body
+OPPONENT = 0
+
+
+class Manifest(Record):
+    bodies: Annotated[tuple[Body, ...], Field(min_length=1, max_length=2)]
+    commands: Annotated[dict[str, str], Field(min_length=1)]  # name -> the player's move it starts
+    terrain_cell_size: PositiveFloat
+    game: Literal["arena"] | None = None  # the reference game that plays this world, if any
+
+    @model_validator(mode="after")
+    def _check_commands(self) -> Self:
+        for move in self.commands.values():
+            one_of("move", move, self.bodies[PLAYER].move_names)
+        return self
+
+
+@dataclass
+class Starts:
+    """The pool that resets draw from. Fields are those of ``WorldState``, one row per start."""
+
+    pose: Tensor
+    headings: Tensor
+    roots: Tensor
+    terrain: Tensor
+
+
+@dataclass(eq=False)
+class World:
+    manifest: Manifest
+    heights: Tensor  # (terrains, cells, cells)
+    starts: Starts
+    model_config: dict[str, Any] | None = None  # None until dynamics are fitted
+    weights: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return self.manifest.bodies
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        return tuple(self.manifest.commands)
+
+    @property
+    def device(self) -> torch.device:
+        return self.heights.device
+
+    @cached_property
+    def skeleton(self) -> Skeleton:
+        return Skeleton(self.bodies, self.device)
+
+    @cached_property
+    def moves(self) -> MoveTable:
+        return MoveTable(self.bodies, self.device)
+
+    @cached_property
+    def terrain(self) -> TerrainBank:
+        return TerrainBank(self.heights, self.manifest.terrain_cell_size)
+
+    @cached_property
+    def hash(self) -> str:
+        """SHA-256 of all that decides the world's behaviour, wherever it is stored."""
+        # Defaults are left out, so that a field added in a later release keeps stored hashes.
+        digest = hashlib.sha256(self.manifest.model_dump_json(exclude_defaults=True).encode())
+        digest.update(repr(self.model_config).encode())
+        tensors = {"heights": self.heights, **named_tensors(self.starts), **self.weights}
+        for name in sorted(tensors):
+            digest.update(name.encode() + tensors[name].cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def to(self, device: torch.device) -> "World":
+        """The world on ``device``. Weights stay where they are until a model loads them."""
+        if device == self.device:
+            return self
+        return replace(self, heights=self.heights.to(device), starts=to_device(self.starts, device))
+
+    def without_model(self) -> "World":
+        return replace(self, model_config=None, weights={})
