@@ -1,0 +1,1 @@
+"""The learned dynamics, and the protocol that they share with the game."""

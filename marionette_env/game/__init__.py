@@ -1,0 +1,1 @@
+"""The reference game. The learned path never imports it."""

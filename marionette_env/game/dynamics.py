@@ -1,0 +1,43 @@
+"""The game's side of the dynamics protocol."""
+
+import torch
+from torch import Tensor
+
+from marionette_env.dynamics.protocol import Admit, Motion
+from marionette_env.game.behaviour import MonsterBehaviour
+from marionette_env.game.hunter import HUNTER
+from marionette_env.game.hunter_animation import HunterAnimator
+from marionette_env.game.monster import MONSTER
+from marionette_env.game.monster_animation import MonsterAnimator
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import OPPONENT, World
+
+
+class GameDynamics:
+    """Scripted behaviour and procedural animation. Left uncommanded, the hunter idles."""
+
+    def __init__(self, world: World) -> None:
+        rigs = [(body.points, body.move_names) for body in world.bodies]
+        if world.manifest.game is None or rigs != [
+            (body.points, body.move_names) for body in (MONSTER, HUNTER)
+        ]:
+            raise ValueError("This world has no reference game. Use dynamics='learned'.")
+        self.behaviour = MonsterBehaviour(world)
+        self.monster, self.hunter = MonsterAnimator(world), HunterAnimator(world)
+
+    def initial_memory(self, rows: int) -> dict[str, Tensor]:
+        return self.monster.initial_memory(rows) | self.hunter.initial_memory(rows)
+
+    def advance(self, state: WorldState, draws: Tensor, admit: Admit) -> Motion:
+        token = self.behaviour.choose(state, draws[:, OPPONENT])
+        ledger = admit(torch.stack([token, torch.zeros_like(token)], 1))
+        monster, hunter = self.monster.advance(state, ledger), self.hunter.advance(state, ledger)
+        offsets, travel, altitude, turns, memory = zip(monster, hunter, strict=True)
+        return Motion(
+            ledger=ledger,
+            offsets=torch.cat(offsets, 1),
+            travel=torch.stack(travel, 1),
+            altitude=torch.stack(altitude, 1),
+            turns=torch.stack(turns, 1),
+            memory=memory[0] | memory[1],
+        )
