@@ -1,0 +1,1 @@
+"""The frame loop, and its Gymnasium and stable-baselines3 faces."""

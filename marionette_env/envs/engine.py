@@ -1,0 +1,115 @@
+"""One frame: gate, dynamics, place, rules, ledger."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from marionette_env.bridge import camera
+from marionette_env.checks import one_of
+from marionette_env.dynamics.protocol import Admit, Dynamics, Motion
+from marionette_env.rules import DEFAULT_RULES, Rule, resolve_rules
+from marionette_env.rules.gate import Gate
+from marionette_env.rules.ledger import Bookkeeper
+from marionette_env.state import noise
+from marionette_env.state.geometry import horizontal, rotate, with_height, wrap_angle
+from marionette_env.state.rows import take_rows
+from marionette_env.state.world_state import Ledger, WorldState
+from marionette_env.worlds.world import PLAYER, World
+
+DYNAMICS = ("learned", "game")
+
+
+def make_dynamics(name: str, world: World) -> Dynamics:
+    # Imported on demand, so that the learned path never loads the game.
+    if one_of("dynamics", name, DYNAMICS) == "game":
+        from marionette_env.game.dynamics import GameDynamics
+
+        return GameDynamics(world)
+    from marionette_env.dynamics.learned import LearnedDynamics
+
+    return LearnedDynamics(world)
+
+
+class Engine:
+    """Functions from one ``WorldState`` to the next. It holds no episode itself."""
+
+    def __init__(
+        self, world: World, dynamics: str = "learned", rules: Iterable[str | Rule] = DEFAULT_RULES
+    ) -> None:
+        self.world = world
+        self.rules = resolve_rules(rules)
+        self.dynamics = make_dynamics(dynamics, world)
+        self.gate = Gate(world)
+        self.bookkeeper = Bookkeeper(world)
+
+    def start(self, seed: Tensor, episode: Tensor) -> WorldState:
+        """The first frame of each row's episode, from int64 ``(rows,)`` counters."""
+        world, frame = self.world, torch.zeros_like(seed)
+        draws = noise.uniform(seed, episode, frame, noise.Purpose.START)[:, 0]
+        start = take_rows(world.starts, (draws * len(world.starts.terrain)).long())
+        state = WorldState(
+            **vars(start),
+            turns=torch.zeros_like(start.headings),
+            repair=torch.zeros_like(start.roots),
+            camera_yaw=camera.line_of_sight(start.roots, start.headings),
+            seed=seed,
+            episode=episode,
+            frame=frame,
+            ended=frame.bool(),
+            ledger=world.moves.fresh_ledger(len(seed)),
+            memory=self.dynamics.initial_memory(len(seed)),
+        )
+        for rule in self.rules:
+            state.ledger.facts.update(rule.initial_facts(state, world))
+        return state
+
+    def advance(self, state: WorldState, commands: Tensor) -> WorldState:
+        """The next frame under ``commands`` ``(rows,)``. It may write into ``state.memory``."""
+
+        def admit(chosen: Tensor) -> Ledger:
+            wanted = torch.cat([chosen[:, :PLAYER], self.gate.command_tokens[commands, None]], 1)
+            return self.gate.admit(state.ledger, wanted)
+
+        return self.advance_through(state, admit)
+
+    def advance_through(self, state: WorldState, admit: Admit) -> WorldState:
+        """The next frame, with ``admit`` in the gate's place to decide each body's move."""
+        placed = self._place(state, self._move(state, admit))
+        repaired = placed
+        for rule in self.rules:
+            repaired = rule.apply(repaired, state, self.world)
+        steps = rotate(repaired.roots - state.roots, -repaired.headings)
+        result = replace(
+            repaired,
+            pose=self.world.skeleton.with_root_steps(repaired.pose, steps),
+            turns=wrap_angle(repaired.headings - state.headings),
+            repair=repaired.roots - placed.roots,
+            camera_yaw=camera.follow(state.camera_yaw, repaired.roots, repaired.headings),
+        )
+        return replace(result, ledger=self.bookkeeper.settle(result, state))
+
+    def follow(self, state: WorldState, seen: WorldState) -> WorldState:
+        """Take ``seen``, a frame from the game or a recording, as the one after ``state``.
+
+        The learned dynamics remember it as their own, so they can go on from any real moment.
+        """
+        return replace(seen, memory=self._move(state, lambda _: seen.ledger).memory)
+
+    def _move(self, state: WorldState, admit: Admit) -> Motion:
+        bodies = len(self.world.bodies)
+        draws = noise.uniform(state.seed, state.episode, state.frame, noise.Purpose.TOKENS, bodies)
+        return self.dynamics.advance(state, draws, admit)
+
+    def _place(self, state: WorldState, motion: Motion) -> WorldState:
+        xz = horizontal(state.roots) + motion.travel
+        return replace(
+            state,
+            pose=motion.offsets,
+            headings=wrap_angle(state.headings + motion.turns),
+            roots=with_height(xz, self.world.terrain.height(state.terrain, xz) + motion.altitude),
+            frame=state.frame + 1,
+            ledger=motion.ledger,
+            memory=motion.memory,
+        )

@@ -1,0 +1,136 @@
+"""Turns what callers pass to an env into tensors, or refuses it before anything has changed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.error import ResetNeeded
+from torch import Tensor
+
+from marionette_env.checks import unknown_name, whole_number
+from marionette_env.envs.snapshot import Snapshot
+from marionette_env.state.noise import MAX_SEED
+from marionette_env.state.rows import named_tensors
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
+
+
+def not_started() -> ResetNeeded:
+    return ResetNeeded("No episode has begun. Call reset() on all rows first.")
+
+
+def commands(actions: Any, shape: tuple[int, ...], names: Sequence[str]) -> Tensor:
+    """int64 ``(rows,)`` on the CPU. Floats pass if they are whole."""
+    array = _array(actions)
+    wanted = f"an integer from 0 to {len(names) - 1}, the index of a name in `commands`"
+    if array.dtype.kind not in "iuf":
+        raise ValueError(f"An action must be {wanted}, got {actions!r:.80}.")
+    check_action_shape(array.shape, shape)
+    flat = array.reshape(-1)
+    bad = ~((flat >= 0) & (flat < len(names)) & (flat == np.floor(flat)))
+    if bad.any():
+        row = f" in row {bad.argmax()}" if shape else ""
+        raise ValueError(f"An action must be {wanted}, got {flat[bad.argmax()]}{row}.")
+    return torch.from_numpy(flat.astype(np.int64))
+
+
+def flagged_commands(actions: Tensor, rows: int, count: int) -> tuple[Tensor, Tensor]:
+    """Like ``commands``, without waiting for the device: a bad action idles, and is flagged."""
+    check_action_shape(tuple(actions.shape), (rows,))
+    whole = actions.detach().long()
+    bad = (whole != actions) | (whole < 0) | (whole >= count)
+    return whole * ~bad, bad
+
+
+def check_action_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    if shape != expected:
+        wanted = f"shape {expected}, one per row" if expected else "shape (), a single integer"
+        raise ValueError(f"Actions must have {wanted}, got shape {shape}.")
+
+
+def seeds(seed: Any, rows: int) -> list[int | None] | None:
+    """One seed per row. An integer ``s`` gives row ``i`` the seed ``s + i``."""
+    if seed is None:
+        return None
+    if np.ndim(seed) == 0:
+        first = whole_number("seed", seed, 0, MAX_SEED - rows + 1)
+        return list(range(first, first + rows))
+    if len(seed) != rows:
+        raise ValueError(f"Got {len(seed)} seeds for {rows} rows. Give one per row, or an integer.")
+    return [None if each is None else whole_number("seed", each, 0, MAX_SEED) for each in seed]
+
+
+def check_options(options: Any, known: Sequence[str] = ()) -> None:
+    if options is not None and not isinstance(options, Mapping):
+        raise ValueError(f"Reset options must be a dict, got {options!r:.80}.")
+    for name in options or ():
+        if not known:
+            raise ValueError(f"Unknown reset option {name!r}. This env takes none; leave it out.")
+        if name not in known:
+            raise ValueError(unknown_name("reset option", name, known))
+
+
+def reset_mask(mask: Any, rows: int, device: torch.device) -> Tensor:
+    array = _array(mask)
+    if array.dtype != bool or array.shape != (rows,):
+        raise ValueError(
+            f"reset_mask must be a bool array of shape ({rows},), "
+            f"got {array.dtype} of shape {array.shape}."
+        )
+    return torch.tensor(array.copy(), device=device)
+
+
+def row_indices(rows: Any, count: int, device: torch.device) -> Tensor:
+    """int64 ``(K,)`` from None (all), an index, a slice, indices or a mask."""
+    index = slice(None) if rows is None else rows if isinstance(rows, slice) else _array(rows)
+    try:
+        return torch.tensor(np.arange(count)[index].reshape(-1).copy(), device=device)
+    except IndexError:
+        raise ValueError(
+            f"rows must be indices below {count}, or a bool mask of that length; got {rows!r:.80}."
+        ) from None
+
+
+def points(xz: Any, rows: int, device: torch.device) -> Tensor:
+    tensor = xz.detach() if isinstance(xz, Tensor) else torch.from_numpy(np.array(xz, np.float32))
+    if tensor.dim() != 3 or tensor.shape[0] != rows or tensor.shape[2] != 2:
+        raise ValueError(f"xz must have shape ({rows}, points, 2), got {tuple(tensor.shape)}.")
+    return tensor.to(device, torch.float32)
+
+
+def check_snapshot(
+    snapshot: Snapshot, world: World, dynamics: str, example: WorldState, rows: int
+) -> None:
+    """Refuse a snapshot that could not have come from an env whose rows look like ``example``."""
+    if not isinstance(snapshot, Snapshot):
+        raise ValueError(f"Expected a Snapshot from get_state(), got {type(snapshot).__name__}.")
+    if (snapshot.world_hash, snapshot.dynamics) != (world.hash, dynamics):
+        raise ValueError(
+            f"The snapshot is of world {snapshot.world_hash:.12} with dynamics="
+            f"{snapshot.dynamics!r}, but this env has world {world.hash:.12} with dynamics="
+            f"{dynamics!r}. Restore it in an env made like the one it came from."
+        )
+    if len(snapshot) not in (1, rows):
+        raise ValueError(
+            f"The snapshot has {len(snapshot)} rows, but {rows} are to be set. Pass rows= of the "
+            "same length, or index the snapshot: one row fans out to any number."
+        )
+    have = {name: (t.dtype, *t.shape) for name, t in named_tensors(snapshot.state).items()}
+    need = {n: (t.dtype, len(snapshot), *t.shape[1:]) for n, t in named_tensors(example).items()}
+    for name in sorted(have | need):
+        if have.get(name) != need.get(name):
+            raise ValueError(
+                f"The snapshot's {name} is {have.get(name, 'missing')}, but this env needs "
+                f"{need.get(name, 'none')}. Use the same rules and task, and keep shapes in edits."
+            )
+
+
+def _array(value: Any) -> np.ndarray:
+    if isinstance(value, Tensor):
+        value = value.detach().cpu()
+        return (value.float() if value.is_floating_point() else value).numpy()
+    try:
+        return np.asarray(value)
+    except ValueError:  # ragged
+        return np.asarray(None)

@@ -1,0 +1,109 @@
+"""The state observation: the explicit state, then named extras."""
+
+import math
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from marionette_env.state.bodies import FRAMES_PER_SECOND
+from marionette_env.state.geometry import facing, horizontal, rotate
+from marionette_env.state.world_state import WorldState
+from marionette_env.tasks import Field, Task
+from marionette_env.worlds.world import OPPONENT, PLAYER, World
+
+POSE_LIMIT = 50.0  # metres from a root
+RANGE_LIMIT = 2000.0  # metres between bodies, and from a root to the ground
+TIMING_LIMIT = 3.0  # seconds
+GROUND_RADII = (1.0, 3.0)  # metres
+GROUND_DIRECTIONS = 8
+
+
+class Observer:
+    def __init__(self, world: World, task: Task, example: WorldState) -> None:
+        self.world, self.task = world, task
+        angles = torch.arange(GROUND_DIRECTIONS) * (2 * math.pi / GROUND_DIRECTIONS)
+        self._probes = torch.cat([r * facing(angles) for r in GROUND_RADII]).to(world.device)
+        self._tokens = [torch.arange(len(b.moves), device=world.device) for b in world.bodies]
+
+        self.fields: dict[str, slice] = {}
+        bounds: list[tuple[float, float]] = []
+        for name, field in self._read(example).items():
+            self.fields[name] = slice(len(bounds), len(bounds) + field.values.shape[1])
+            bounds += [(field.low, field.high)] * field.values.shape[1]
+        low, high = np.array(bounds, dtype=np.float32).T
+        self.space = spaces.Box(low, high, dtype=np.float32)
+
+    def observe(self, state: WorldState) -> Tensor:
+        """A new float32 tensor ``(rows, size)``."""
+        return torch.cat([field.values.float() for field in self._read(state).values()], 1)
+
+    def in_bounds(self, state: WorldState) -> Tensor:
+        """Which rows ``(rows,)`` have a state that the Box can hold. NaN fails every comparison."""
+        ledger, moves = state.ledger, self.world.moves
+        valid = state.pose.flatten(1).abs().amax(1) <= POSE_LIMIT
+        valid &= (state.roots[:, OPPONENT] - state.roots[:, PLAYER]).norm(dim=-1) < RANGE_LIMIT
+        per_body = (state.roots[..., 1].abs() < RANGE_LIMIT / 2) & state.headings.isfinite()
+        per_body &= (ledger.health >= 0) & (ledger.health <= moves.max_health)
+        per_body &= (ledger.stamina >= 0) & (ledger.stamina <= moves.max_stamina)
+        per_body &= (ledger.potions >= 0) & (ledger.potions <= moves.max_potions)
+        return valid & per_body.all(1) & state.camera_yaw.isfinite()
+
+    def _read(self, state: WorldState) -> dict[str, Field]:
+        explicit = self.world.skeleton.explicit_state(state.pose, state.headings)
+        return {
+            "state": Field(explicit, -POSE_LIMIT, POSE_LIMIT),
+            **self._surroundings(state),
+            **self._vitals(state),
+            **self._moves(state),
+            **self.task.observe(state, self.world),
+        }
+
+    def _surroundings(self, state: WorldState) -> dict[str, Field]:
+        root, heading = state.roots[:, PLAYER], state.headings[:, PLAYER]
+        fields = {}
+        if len(self.world.bodies) == 2:
+            offset, other_heading = state.roots[:, OPPONENT] - root, state.headings[:, OPPONENT]
+            fields = {
+                "other_offset": Field(rotate(offset, -heading), -RANGE_LIMIT, RANGE_LIMIT),
+                "other_heading": Field(facing(other_heading - heading), -1, 1),
+                "own_offset": Field(rotate(-offset, -other_heading), -RANGE_LIMIT, RANGE_LIMIT),
+                "distance": Field(horizontal(offset).norm(dim=-1, keepdim=True), 0, RANGE_LIMIT),
+            }
+        probes = horizontal(root)[:, None] + rotate(self._probes, state.camera_yaw[:, None])
+        ground = self.world.terrain.height(state.terrain, probes) - root[:, 1:2]
+        return fields | {
+            "camera_heading": Field(facing(state.camera_yaw - heading), -1, 1),
+            "ground": Field(ground, -RANGE_LIMIT, RANGE_LIMIT),
+        }
+
+    def _vitals(self, state: WorldState) -> dict[str, Field]:
+        ledger, moves = state.ledger, self.world.moves
+        shares = {
+            "health": ledger.health / moves.max_health,
+            "stamina": (ledger.stamina / moves.max_stamina)[:, PLAYER:],
+            "potions": (ledger.potions / moves.max_potions.clamp_min(1))[:, PLAYER:],
+            "enraged": ledger.enraged[:, OPPONENT, None],
+            "broken": ledger.broken,
+        }
+        return {name: Field(share, 0, 1) for name, share in shares.items()}
+
+    def _moves(self, state: WorldState) -> dict[str, Field]:
+        ledger, moves = state.ledger, self.world.moves
+        entry = moves.entry(ledger.move)
+        fields = {
+            f"{body.name}_move": Field(ledger.move[:, index, None] == self._tokens[index], 0, 1)
+            for index, body in enumerate(self.world.bodies)
+        }
+        progress = ((ledger.phase + 1) / moves.duration[entry].clamp_min(1)).clamp_max(1)
+        first, last = moves.active[entry].unbind(-1)
+        threatens = moves.strikes[entry] & (ledger.phase < last) & ~ledger.landed
+        wait = ((first - ledger.phase) / FRAMES_PER_SECOND).clamp(0, TIMING_LIMIT)
+        busy = (moves.frames_left(ledger) / FRAMES_PER_SECOND).clamp_max(TIMING_LIMIT)
+        return fields | {
+            "move_progress": Field(progress, 0, 1),
+            "busy_for": Field(busy, 0, TIMING_LIMIT),
+            "threatens": Field(threatens, 0, 1),
+            "strikes_in": Field(wait * threatens, 0, TIMING_LIMIT),
+        }

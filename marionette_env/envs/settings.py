@@ -1,0 +1,58 @@
+"""The arguments that every face of the env takes."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+
+from marionette_env.checks import one_of, whole_number
+from marionette_env.envs.engine import DYNAMICS
+from marionette_env.rules import DEFAULT_RULES, Rule
+from marionette_env.tasks import Task
+from marionette_env.worlds.world import World
+
+OBS_MODES = ("state",)
+MAX_FRAME_SKIP = 1200
+MAX_ROWS = 262_144
+
+
+@dataclass(frozen=True)
+class Settings:
+    obs_mode: str = "state"
+    dynamics: str = "learned"
+    world: str | os.PathLike[str] | World = "arena"
+    task: str | Task = "hunt"
+    rules: Iterable[str | Rule] = DEFAULT_RULES
+    frame_skip: int = 4
+    device: str | torch.device = "auto"
+
+    def __post_init__(self) -> None:
+        one_of("obs_mode", self.obs_mode, OBS_MODES)
+        one_of("dynamics", self.dynamics, DYNAMICS)
+        whole_number("frame_skip", self.frame_skip, 1, MAX_FRAME_SKIP)
+
+    @classmethod
+    def from_arguments(cls, arguments: dict[str, Any]) -> "Settings":
+        for name in arguments:
+            one_of("argument", name, [field.name for field in fields(cls)])
+        return cls(**arguments)
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    name = str(device)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise ValueError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if int(match[1] or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"Device {name!r} was asked for, but torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()} CUDA GPUs. Use device='cpu', or install a CUDA build of "
+            "torch on a machine with a GPU."
+        )
+    return torch.device("cuda", int(match[1]) if match[1] else torch.cuda.current_device())

@@ -1,0 +1,201 @@
+"""A batch of episodes in torch: what all three faces of the env are thin shells over."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marionette_env.checks import whole_number
+from marionette_env.envs import inputs
+from marionette_env.envs.engine import Engine
+from marionette_env.envs.observation import Observer
+from marionette_env.envs.settings import MAX_ROWS, Settings, resolve_device
+from marionette_env.envs.snapshot import Snapshot
+from marionette_env.rules import Rule, resolve_rules
+from marionette_env.state import rows as trees
+from marionette_env.state.bodies import FOREVER, FRAMES_PER_SECOND
+from marionette_env.state.world_state import WorldState
+from marionette_env.tasks import resolve_task
+from marionette_env.worlds.folder import load_world
+
+FrameHook = Callable[[WorldState, Tensor, Tensor, Tensor], None]
+"""Sees each frame's state, then ``(rows,)``: commands, rewards, and which rows played the frame."""
+
+
+@dataclass
+class Outcome:
+    """What a step did to each row, ``(rows,)``. Rows that had already ended get zeros."""
+
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    success: Tensor
+    diverged: Tensor
+
+
+class Simulation:
+    """Rows stand still from the frame at which their episode ends until they are reset."""
+
+    def __init__(self, rows: int, settings: Settings, max_episode_steps: int | None = None) -> None:
+        self.rows = whole_number("num_envs", rows, 1, MAX_ROWS)
+        if max_episode_steps not in (None, -1):  # -1 is Gymnasium's word for no limit
+            max_episode_steps = whole_number("max_episode_steps", max_episode_steps, 1, FOREVER)
+        self.max_episode_steps = None if max_episode_steps == -1 else max_episode_steps
+        self.settings = settings
+        self.device = resolve_device(settings.device)
+        self.world = load_world(settings.world).to(self.device)
+        self.task = resolve_task(settings.task)
+        self.task.check(self.world)
+        self.engine = Engine(self.world, settings.dynamics, settings.rules)
+        self.observer = Observer(self.world, self.task, self._example())
+        self.frame_hooks: list[FrameHook] = []
+        self._state: WorldState | None = None
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        return self.world.commands
+
+    @property
+    def observation_fields(self) -> dict[str, slice]:
+        return dict(self.observer.fields)
+
+    @property
+    def steps_per_second(self) -> float:
+        """In the world's own time."""
+        rate = FRAMES_PER_SECOND / self.settings.frame_skip
+        return int(rate) if rate.is_integer() else rate
+
+    @property
+    def state(self) -> WorldState:
+        if self._state is None:
+            raise inputs.not_started()
+        return self._state
+
+    def reset(self, seeds: Sequence[int | None] | None = None, mask: Tensor | None = None) -> None:
+        """Restart the rows in ``mask``, or all. A row with no seed goes on to its next episode."""
+        if self._state is None:
+            if mask is not None and not mask.all():
+                raise inputs.not_started()
+            entropy = secrets.randbits(62)
+            seed = entropy + torch.arange(self.rows, device=self.device)
+            episode = torch.zeros_like(seed)
+        else:
+            seed, episode = self._state.seed, self._state.episode + 1
+        if seeds is not None:
+            given = torch.tensor([-1 if s is None else s for s in seeds], device=self.device)
+            seed, episode = torch.where(given < 0, seed, given), episode * (given < 0)
+        fresh = self._start(seed, episode)
+        if mask is not None and self._state is not None:
+            fresh = trees.where_rows(mask, fresh, self._state)
+        self._state = fresh
+
+    @torch.no_grad()
+    def step(self, commands: Tensor) -> Outcome:
+        """Play ``frame_skip`` frames under valid int64 ``commands`` ``(rows,)``."""
+        # The dynamics write into their memory. With a copy, a step that raises changes nothing.
+        state = replace(self.state, memory=trees.clone(self.state.memory))
+        was_running = ~state.ended
+        reward = torch.zeros(self.rows, device=self.device)
+        success, diverged = torch.zeros_like(was_running), torch.zeros_like(was_running)
+        for _ in range(self.settings.frame_skip):
+            following = self.engine.advance(state, commands)
+            verdict = self.task.judge(following, state, self.world)
+            escapes = ~state.ended & ~self.observer.in_bounds(following)
+            plays = ~state.ended & ~escapes
+            reward = reward + torch.where(plays, verdict.reward, 0)
+            if trees.may_be_set(~plays):
+                reward = reward + torch.where(escapes, self.task.forfeit(state, self.world), 0)
+                following = trees.where_rows(plays, following, state)
+            success |= plays & verdict.terminated & verdict.success
+            diverged |= escapes
+            state = replace(following, ended=~plays | verdict.terminated)
+            for hook in self.frame_hooks:
+                hook(state, commands, verdict.reward, plays)
+
+        terminated, truncated = was_running & state.ended, torch.zeros_like(was_running)
+        if self.max_episode_steps is not None:
+            steps = (state.frame + self.settings.frame_skip - 1) // self.settings.frame_skip
+            truncated = was_running & (steps >= self.max_episode_steps)
+        self._state = replace(state, ended=state.ended | truncated)
+        return Outcome(reward, terminated, truncated, success, diverged)
+
+    def observe(self) -> Tensor:
+        return self.observer.observe(self.state)
+
+    def ood_score(self) -> Tensor:
+        """How unlike its training data the model's last input was, ``(rows,)``. 0 in the game."""
+        score = self.state.memory.get("ood_score")
+        return torch.zeros(self.rows, device=self.device) if score is None else score.nan_to_num()
+
+    def action_masks(self) -> Tensor:
+        return self.engine.gate.obeyed(self.state.ledger, self.settings.frame_skip)
+
+    def ground_height(self, xz: Any) -> Tensor:
+        return self.world.terrain.height(
+            self.state.terrain, inputs.points(xz, self.rows, self.device)
+        )
+
+    def install_rule(self, rule: Rule) -> None:
+        """Add ``rule``, in place of any rule of the same name."""
+        self.engine.rules = resolve_rules([*self.engine.rules, rule])
+        if self._state is not None:
+            ledger = self._state.ledger
+            ledger.facts = rule.initial_facts(self._state, self.world) | ledger.facts
+
+    def get_state(self, rows: Any = None) -> Snapshot:
+        chosen = inputs.row_indices(rows, self.rows, self.device)
+        return Snapshot(
+            trees.take_rows(self.state, chosen), self.world.hash, self.settings.dynamics
+        )
+
+    def set_state(self, snapshot: Snapshot, rows: Any = None) -> None:
+        """Put ``snapshot`` into ``rows``, or into all. A snapshot of one row fans out."""
+        chosen = inputs.row_indices(rows, self.rows, self.device)
+        incoming = self._checked(snapshot, len(chosen))
+        if self._state is None:
+            if len(chosen.unique()) != self.rows:
+                raise inputs.not_started()
+            self.reset()
+        self._state = trees.map_tensors(
+            lambda old, new: old.index_put((chosen,), new), self.state, incoming
+        )
+
+    def _checked(self, snapshot: Snapshot, rows: int) -> WorldState:
+        inputs.check_snapshot(snapshot, self.world, self.settings.dynamics, self._example(), rows)
+        state = trees.map_tensors(lambda tensor: tensor.detach().to(self.device), snapshot.state)
+        ledger, move_count = state.ledger, self.world.moves.move_count
+        known = (ledger.move >= 0) & (ledger.move < move_count) & (ledger.interrupt < move_count)
+        known = (known & (ledger.interrupt >= -1) & (ledger.phase >= 0)).all(1) & (state.frame >= 0)
+        known &= (state.terrain >= 0) & (state.terrain < len(self.world.terrain))
+        if not (valid := known & self.observer.in_bounds(state)).all():
+            raise ValueError(
+                f"Row {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, "
+                "vital, move or terrain out of range. Keep edits within the observation's bounds."
+            )
+        return state
+
+    def _start(self, seed: Tensor, episode: Tensor) -> WorldState:
+        state = self.engine.start(seed, episode)
+        state.ledger.facts.update(self.task.initial_facts(state, self.world))
+        return state
+
+    def _example(self) -> WorldState:
+        zero = torch.zeros(1, dtype=torch.long, device=self.device)
+        return self._start(zero, zero)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies carry the settings and the episodes, and find the weights by name and hash."""
+        return {
+            "rows": self.rows,
+            "settings": replace(self.settings, rules=self.engine.rules),
+            "max_episode_steps": self.max_episode_steps,
+            "snapshot": None if self._state is None else self.get_state(),
+        }
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        Simulation.__init__(self, saved["rows"], saved["settings"], saved["max_episode_steps"])
+        if saved["snapshot"] is not None:
+            self.set_state(saved["snapshot"])

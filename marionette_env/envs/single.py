@@ -1,0 +1,63 @@
+"""The ``gym.make`` face: a batch of one."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.error import ResetNeeded
+
+from marionette_env.checks import one_of, whole_number
+from marionette_env.envs import inputs
+from marionette_env.envs.face import Face
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.simulation import Simulation
+from marionette_env.state.bodies import FRAMES_PER_SECOND
+from marionette_env.state.noise import MAX_SEED
+
+
+class SingleMarionetteEnv(Face, gym.Env):
+    """One hunter against one monster. ``settings`` are the fields of ``Settings``."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": FRAMES_PER_SECOND // 4}
+
+    def __init__(
+        self, *, render_mode: str | None = None, num_envs: int = 1, **settings: Any
+    ) -> None:
+        if num_envs != 1 or {"autoreset_mode", "output"} & settings.keys():
+            raise ValueError(
+                "gym.make gives a single env. For num_envs, autoreset_mode or output, use "
+                "gym.make_vec('Marionette-v0', num_envs=N)."
+            )
+        if render_mode is not None:
+            one_of("render_mode", render_mode, self.metadata["render_modes"])
+        self.render_mode = render_mode
+        self.simulation = Simulation(1, Settings.from_arguments(settings))
+        self.metadata = self.metadata | {"render_fps": self.simulation.steps_per_second}
+        self.observation_space = self.simulation.observer.space
+        self.action_space = gym.spaces.Discrete(len(self.commands))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        inputs.check_options(options)
+        seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
+        super().reset(seed=seed)
+        self.simulation.reset([seed])
+        return self._observation(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        commands = inputs.commands(action, (), self.commands)
+        if self.simulation.state.ended:
+            raise ResetNeeded("The episode has ended. Call reset() before the next step().")
+        outcome = self.simulation.step(commands.to(self.device))
+        info = {"diverged": bool(outcome.diverged), "ood_score": float(self.simulation.ood_score())}
+        if outcome.terminated:
+            info["is_success"] = bool(outcome.success)
+        return self._observation(), float(outcome.reward), bool(outcome.terminated), False, info
+
+    def action_masks(self) -> np.ndarray:
+        """Bool ``(commands,)``: which commands the next step would obey. Idle always is."""
+        return super().action_masks()[0]
+
+    def _observation(self) -> np.ndarray:
+        return super()._observation()[0]

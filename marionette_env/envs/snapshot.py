@@ -1,0 +1,45 @@
+"""Exact copies of episodes in progress."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from marionette_env import storage
+from marionette_env.state.rows import named_tensors, take_rows
+from marionette_env.state.world_state import WorldState
+
+
+@dataclass
+class Snapshot:
+    """Some rows of an env, with their noise counters, history, clocks and rule state.
+
+    ``state`` shares no memory with the env, and may be edited before it is restored.
+    """
+
+    state: WorldState
+    world_hash: str
+    dynamics: str
+
+    def __len__(self) -> int:
+        return self.state.rows
+
+    def __getitem__(self, rows: Any) -> "Snapshot":
+        """A copy of the rows chosen by an index, a slice, a list or a mask."""
+        chosen = torch.arange(len(self), device=self.state.device)[rows].reshape(-1)
+        return replace(self, state=take_rows(self.state, chosen))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file."""
+        header = {"world_hash": self.world_hash, "dynamics": self.dynamics}
+        storage.write_tensors(Path(path), "snapshot", named_tensors(self.state), header)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Snapshot":
+        tensors, header = storage.read_tensors(Path(path), "snapshot")
+        try:
+            return cls(WorldState.from_tensors(tensors), **header)
+        except TypeError as error:
+            raise ValueError(f"{path} is damaged ({error}). Save the snapshot again.") from None

@@ -1,0 +1,135 @@
+"""The ``gym.make_vec`` face: the native batch."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+from marionette_env.checks import one_of
+from marionette_env.envs import inputs
+from marionette_env.envs.face import Face
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.single import SingleMarionetteEnv
+from marionette_env.state.rows import may_be_set
+
+_AUTORESET_MODES = {
+    spelling: mode for mode in AutoresetMode for spelling in (mode.value, mode.name.lower())
+}
+
+
+class MarionetteEnv(Face, VectorEnv):
+    """``num_envs`` episodes stepped as one batch. ``settings`` are the fields of ``Settings``.
+
+    With ``output="torch"`` all results are tensors on the env's device, every info key is present
+    at every step, and ``final_obs`` is dense. Read them through their ``_`` masks.
+    """
+
+    metadata = SingleMarionetteEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        *,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        output: str = "numpy",
+        max_episode_steps: int | None = None,
+        render_mode: str | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(autoreset_mode, AutoresetMode):
+            spelling = one_of("autoreset_mode", autoreset_mode, _AUTORESET_MODES)
+            autoreset_mode = _AUTORESET_MODES[spelling]
+        if render_mode is not None:
+            one_of("render_mode", render_mode, self.metadata["render_modes"])
+        self.autoreset_mode, self.render_mode = autoreset_mode, render_mode
+        self.output = one_of("output", output, ("numpy", "torch"))
+        self.simulation = Simulation(num_envs, Settings.from_arguments(settings), max_episode_steps)
+        self.num_envs = self.simulation.rows
+        self.metadata = self.metadata | {
+            "autoreset_mode": autoreset_mode,
+            "render_fps": self.simulation.steps_per_second,
+        }
+        self.single_observation_space = self.simulation.observer.space
+        self.single_action_space = spaces.Discrete(len(self.commands))
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        """Restart all rows, or those in ``options["reset_mask"]``. Row ``i`` gets ``seed + i``."""
+        inputs.check_options(options, ("reset_mask",))
+        seeds, mask = inputs.seeds(seed, self.num_envs), None
+        if options and "reset_mask" in options:
+            mask = inputs.reset_mask(options["reset_mask"], self.num_envs, self.device)
+        self.simulation.reset(seeds, mask)
+        if seeds is not None:
+            super().reset(seed=seeds[0])
+        return self._observation(), {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        simulation = self.simulation
+        commands, flags = self._commands(actions)
+        waiting = simulation.state.ended
+        on_host = self.output == "numpy" or self.device.type == "cpu"
+        if self.autoreset_mode is AutoresetMode.DISABLED and on_host and waiting.any():
+            raise ResetNeeded(
+                f"Row {int(waiting.nonzero()[0])} has ended, and autoreset is disabled. Call "
+                "reset(options={'reset_mask': terminated | truncated}) before the next step()."
+            )
+        outcome = simulation.step(commands)
+        done = outcome.terminated | outcome.truncated
+        facts = {"diverged": outcome.diverged, "ood_score": simulation.ood_score()}
+        ending = {"is_success": outcome.success}
+
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            info = self._info(facts, ~done & ~waiting)
+            if self.output == "torch" or done.any():
+                info |= self._final_info(facts | ending, done)
+            restart = done | waiting
+        else:
+            info = self._info(facts, ~waiting) | self._info(ending, done)
+            restart = waiting
+        if self.autoreset_mode is not AutoresetMode.DISABLED and may_be_set(restart):
+            simulation.reset(mask=restart)
+        if flags is not None:
+            info |= self._info({"invalid_action": flags}, ~waiting)
+        reward = outcome.reward if self.output == "torch" else outcome.reward.double()
+        terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
+        return self._observation(), self._output(reward), terminated, truncated, info
+
+    def _commands(self, actions: Any) -> tuple[Tensor, Tensor | None]:
+        """The commands, and for actions on a GPU, which of them were invalid."""
+        if isinstance(actions, Tensor) and actions.device.type == self.device.type != "cpu":
+            return inputs.flagged_commands(
+                actions.to(self.device), self.num_envs, len(self.commands)
+            )
+        return inputs.commands(actions, (self.num_envs,), self.commands).to(self.device), None
+
+    def _info(self, values: dict[str, Tensor], mask: Tensor) -> dict[str, Any]:
+        if self.output == "numpy" and not mask.any():
+            return {}
+        info = {}
+        for name, value in values.items():
+            info[name], info[f"_{name}"] = self._output(value * mask), self._output(mask.clone())
+        return info
+
+    def _final_info(self, values: dict[str, Tensor], done: Tensor) -> dict[str, Any]:
+        if self.output == "torch":
+            final_obs: Any = self.simulation.observe()
+        else:
+            rows = np.flatnonzero(self._output(done))
+            final_obs = np.full(self.num_envs, None, dtype=object)
+            final_obs[rows] = np.fromiter(self._observation()[rows], dtype=object, count=len(rows))
+        return {
+            "final_obs": final_obs,
+            "_final_obs": self._output(done.clone()),
+            "final_info": self._info(values, done),
+            "_final_info": self._output(done.clone()),
+        }
+
+    def _output(self, tensor: Tensor) -> Any:
+        return tensor if self.output == "torch" else super()._output(tensor)
