@@ -1,0 +1,98 @@
+"""A folder of episodes, one file each, beside the world that they were played in."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from marionette_env import storage
+from marionette_env.data.episode import Episode
+from marionette_env.worlds.folder import load_world, save_world
+from marionette_env.worlds.world import World
+
+RECORDING_FILE = "recording.json"
+
+
+class Recording:
+    """A sequence of episodes that are read only when asked for, so it may exceed memory."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / RECORDING_FILE).is_file():
+            raise ValueError(
+                f"No recording at {self.folder}: it has no {RECORDING_FILE}. Make one with "
+                "`marionette record`."
+            )
+        storage.read_json(self.folder / RECORDING_FILE, "recording")
+        self.world = load_world(self.folder / "world")
+        files = (self.folder / "episodes").glob("*.safetensors")
+        self.paths = sorted(path for path in files if path.stem.isdecimal())
+
+    @classmethod
+    def create(cls, folder: Path, world: World, append: bool = False) -> "Recording":
+        """A new recording of ``world``, or with ``append``, the one already in ``folder``."""
+        world = world.without_model()
+        if not storage.holds_files(folder):
+            save_world(world, folder / "world")
+            storage.write_json(folder / RECORDING_FILE, "recording", {})
+        elif not append:
+            raise ValueError(
+                f"{folder} is not empty. Choose another folder, or add to it with --append."
+            )
+        recording = cls(folder)
+        if recording.world.hash != world.hash:
+            raise ValueError(
+                f"{folder} was recorded in another world or terrain. Use a new folder."
+            )
+        return recording
+
+    @property
+    def next_number(self) -> int:
+        """An episode number above all those in use."""
+        return max((int(path.stem) + 1 for path in self.paths), default=0)
+
+    def add(self, number: int, episode: Episode) -> None:
+        """Write one finished episode. An interruption leaves either all of its file or none."""
+        path = self.folder / "episodes" / f"{number:08d}.safetensors"
+        storage.write_tensors(
+            path, "episode", episode.to_tensors(self.world.skeleton), episode.info
+        )
+        self.paths.append(path)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Episode:
+        return self.read(index)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(self.read, range(len(self)))
+
+    def frame_counts(self) -> list[int]:
+        """Each episode's length, from the files' headers alone."""
+        counts = []
+        for path in self.paths:
+            with storage.open_tensors(path, "episode") as (file, _):
+                counts.append(file.get_slice("commands").get_shape()[0])
+        return counts
+
+    def read(self, index: int, start: int = 0, stop: int | None = None) -> Episode:
+        """Frames ``start`` to ``stop`` of one episode. The rest of its file is not read."""
+        path = self.paths[index]
+        with storage.open_tensors(path, "episode") as (file, info):
+            names = file.keys()
+            tensors = {name: file.get_slice(name)[start:stop].clone() for name in names}
+        remedy = "Delete that episode, or record again."
+        try:
+            episode = Episode.from_tensors(tensors, info, self.world.skeleton)
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise ValueError(
+                f"{path} does not fit the recording's world ({error}). {remedy}"
+            ) from None
+        for name, tensor in tensors.items():
+            if len(tensor) != len(episode) or not tensor.isfinite().all():
+                raise ValueError(f"{path}: {name} has missing frames or NaN. {remedy}")
+        tokens, terrain = episode.tokens, episode.frames.terrain
+        unknown_terrain = (terrain < 0) | (terrain >= len(self.world.heights))
+        if ((tokens < 0) | (tokens >= self.world.moves.move_count)).any() or unknown_terrain.any():
+            raise ValueError(f"{path} names a move or terrain that its world lacks. {remedy}")
+        return episode

@@ -1,0 +1,99 @@
+"""What the networks read and write. None of it depends on absolute position or heading."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from marionette_env.state.geometry import (
+    bearing,
+    facing,
+    horizontal,
+    rotate,
+    with_height,
+    wrap_angle,
+)
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
+
+PATCH_SIDE = 4
+PROBE_STRIDE = 2  # the ground is sampled under every second point
+MAX_RELIEF = 3.0  # metres
+NEAR = 6.0  # metres at which a squashed distance is one half
+
+
+@dataclass
+class Features:
+    """One frame, ``(rows, size)``, or clips of frames, ``(clips, frames, size)``.
+
+    ``motion`` is also what PoseGPT predicts. For each body in turn it holds the root's step in x,
+    its height above the ground and its step in z, the other points' offsets, and the turn. Step and
+    height are those from before the rules, and the step is in the frame that the body set out in.
+    """
+
+    motion: Tensor
+    situation: Tensor  # the other body, the camera, rage and broken parts
+    ground: Tensor  # heights around and under each body
+    view: Tensor  # the camera's yaw in each body's frame
+
+
+class Encoder:
+    """``reaches`` is each body's size in metres, which its patch of ground is scaled to."""
+
+    def __init__(self, world: World, reaches: Sequence[float]) -> None:
+        self.world = world
+        axis = torch.linspace(-1, 1, PATCH_SIDE, device=world.device)
+        self.patches = [reach * torch.cartesian_prod(axis / 2, axis) for reach in reaches]
+
+    def encode(self, state: WorldState) -> Features:
+        terrain, motion, probes = self.world.terrain, [], []
+        unrepaired = state.roots - state.repair
+        steps = rotate(self.world.skeleton.root_steps(state.pose), state.headings) - state.repair
+        altitude = unrepaired[..., 1] - terrain.height(state.terrain, horizontal(unrepaired))
+        roots = with_height(rotate(horizontal(steps), state.turns - state.headings), altitude)
+        for body, points in enumerate(self.world.skeleton.point_slices):
+            offsets = state.pose[:, points][:, 1:]
+            motion += [roots[:, body], offsets.flatten(1), state.turns[:, body, None]]
+            patch = self.patches[body].expand(state.rows, -1, -1)
+            local = torch.cat([patch, horizontal(offsets[:, ::PROBE_STRIDE])], 1)
+            xz = horizontal(state.roots[:, body, None]) + rotate(
+                local, state.headings[:, body, None]
+            )
+            level = unrepaired[:, body, 1] - altitude[:, body]
+            probes.append(terrain.height(state.terrain, xz) - level[:, None])
+        view = wrap_angle(state.camera_yaw[:, None] - state.headings)
+        ground = torch.cat(probes, 1).clamp(-MAX_RELIEF, MAX_RELIEF)
+        return Features(torch.cat(motion, 1), self._situation(state, view), ground, view)
+
+    def decode(self, motion: Tensor, state: WorldState) -> dict[str, Tensor]:
+        """The fields of ``Motion`` for ``motion`` ``(rows, size)``, setting out from ``state``."""
+        bodies = motion.split(motion_sizes(self.world), 1)
+        offsets = torch.cat([body[:, :-1] for body in bodies], 1).unflatten(1, (-1, 3))
+        roots = self.world.skeleton.root_steps(offsets)
+        return {
+            "offsets": offsets,
+            "travel": rotate(horizontal(roots), state.headings),
+            "altitude": roots[..., 1],
+            "turns": torch.stack([body[:, -1] for body in bodies], 1),
+        }
+
+    def _situation(self, state: WorldState, view: Tensor) -> Tensor:
+        per_body = [facing(view), view[..., None] / math.pi, state.ledger.enraged[..., None]]
+        if len(self.world.bodies) == 2:
+            other = rotate(state.roots.flip(1) - state.roots, -state.headings)
+            distance = horizontal(other).norm(dim=-1, keepdim=True)
+            per_body += [
+                other / (distance + NEAR),
+                distance / (distance + NEAR),
+                facing(bearing(other)),
+                bearing(other)[..., None] / math.pi,
+                facing(state.headings.flip(1) - state.headings),
+            ]
+        return torch.cat([torch.cat(per_body, -1).flatten(1), state.ledger.broken], 1)
+
+
+def motion_sizes(world: World) -> list[int]:
+    """How many channels of ``Features.motion`` each body has."""
+    return [3 * len(body.points) + 1 for body in world.bodies]

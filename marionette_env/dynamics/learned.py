@@ -1,0 +1,71 @@
+"""The learned side of the dynamics protocol."""
+
+import torch
+from torch import Tensor
+
+from marionette_env.dynamics.features import Encoder
+from marionette_env.dynamics.networks import ModelConfig, WorldModel
+from marionette_env.dynamics.protocol import Admit, Motion
+from marionette_env.state import noise
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
+
+
+def load_model(world: World) -> WorldModel:
+    """The world's networks, frozen, on its device."""
+    if world.model_config is None:
+        raise ValueError(
+            "This world has no fitted dynamics. Fit them with `marionette fit dynamics`, or use "
+            "dynamics='game'."
+        )
+    config = ModelConfig.parse(world.model_config, "The world's model is damaged")
+    # Initialising layers draws from torch's global generator, which is the user's.
+    with torch.random.fork_rng(devices=[]):
+        model = WorldModel(config, world)
+    try:
+        model.load_state_dict(world.weights)
+    except RuntimeError as error:
+        raise ValueError(
+            f"The world's weights do not fit its manifest ({error!s:.300}). Restore the folder "
+            "from a copy, or fit it again."
+        ) from None
+    return model.to(world.device).requires_grad_(False).eval()
+
+
+class LearnedDynamics:
+    """ActionGPT samples the tokens, at temperature 1, and PoseGPT gives the next state."""
+
+    def __init__(self, world: World) -> None:
+        self.model = load_model(world)
+        self.encoder = Encoder(world, self.model.config.reaches)
+        # Staggers and deaths are the ledger's to start.
+        reactions = torch.where(world.moves.is_reaction, -torch.inf, 0.0)
+        self.token_masks = reactions.split(self.model.move_counts)
+
+    def initial_memory(self, rows: int) -> dict[str, Tensor]:
+        pose_cache = self.model.pose_gpt.transformer.empty_cache(rows)
+        return {
+            "action_cache": self.model.action_gpt.transformer.empty_cache(rows),
+            "pose_cache": pose_cache,
+            "frames_seen": pose_cache.new_zeros(rows, dtype=torch.long),
+            "ood_score": pose_cache.new_zeros(rows),
+        }
+
+    def advance(self, state: WorldState, draws: Tensor, admit: Admit) -> Motion:
+        model, memory, seen = self.model, state.memory, state.memory["frames_seen"]
+        features = self.encoder.encode(state)
+        inputs = model.standardise(features)
+
+        beats = model.beats(state.ledger.move, state.ledger.phase)
+        logits = model.token_logits(inputs, beats, (memory["action_cache"], seen))
+        tokens = [
+            noise.pick((body_logits + mask).softmax(-1), draws[:, body])
+            for body, (body_logits, mask) in enumerate(zip(logits, self.token_masks, strict=True))
+        ]
+        ledger = admit(torch.stack(tokens, 1))
+
+        next_beats = model.beats(ledger.move, ledger.phase)
+        motion = model.next_motion(inputs, features.view, next_beats, (memory["pose_cache"], seen))
+        ood_score = inputs.norm(dim=1) / inputs.shape[1] ** 0.5
+        memory = memory | {"frames_seen": seen + 1, "ood_score": ood_score}
+        return Motion(ledger=ledger, memory=memory, **self.encoder.decode(motion, state))

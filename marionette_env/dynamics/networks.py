@@ -1,0 +1,146 @@
+"""ActionGPT and PoseGPT. Each runs on clips for training, or on one frame with a cache."""
+
+from itertools import accumulate
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from marionette_env.checks import Record
+from marionette_env.dynamics.features import Features, motion_sizes
+from marionette_env.dynamics.transformer import TransformerConfig, WindowTransformer
+from marionette_env.state.geometry import horizontal, rotate
+from marionette_env.worlds.world import World
+
+MAX_PHASES = 64
+
+Cache = tuple[Tensor, Tensor]
+"""A transformer's ring of keys and values, and the frames ``(rows,)`` that each row has seen."""
+
+
+class ModelConfig(Record):
+    """All that fixes the networks' shapes. Fitting reads all but the first two off the data."""
+
+    action: TransformerConfig
+    pose: TransformerConfig
+    reaches: tuple[PositiveFloat, ...]
+    phases: tuple[tuple[Annotated[int, Field(ge=1, le=MAX_PHASES)], ...], ...]  # by body and move
+    situation_size: PositiveInt
+    ground_size: PositiveInt
+
+
+class Standardiser(nn.Module):
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.scale
+
+
+class Trunk(nn.Module):
+    """Embeds a frame's inputs and each body's beat, and runs the transformer."""
+
+    def __init__(self, config: TransformerConfig, inputs: int, beats: list[int]) -> None:
+        super().__init__()
+        self.embed = nn.Linear(inputs, config.width)
+        self.beats = nn.ModuleList(nn.Embedding(count, config.width) for count in beats)
+        for weight in self.beats.parameters():
+            nn.init.normal_(weight, std=0.1)
+        self.transformer = WindowTransformer(config)
+
+    def forward(self, inputs: Tensor, beats: Tensor, cache: Cache | None) -> Tensor:
+        x = self.embed(inputs)
+        for body, table in enumerate(self.beats):
+            x = x + table(beats[..., body])
+        return self.transformer(x) if cache is None else self.transformer.step(x, *cache)
+
+
+class WorldModel(nn.Module):
+    """Both networks. A beat numbers a pair (token, phase) of one body: the networks' clock."""
+
+    first_beat: Tensor
+    last_phase: Tensor
+    first_entry: Tensor
+    root_channels: Tensor
+
+    def __init__(self, config: ModelConfig, world: World) -> None:
+        super().__init__()
+        self.config = config
+        self.sizes, self.move_counts = motion_sizes(world), [len(b.moves) for b in world.bodies]
+        beats = [sum(phases) for phases in config.phases]
+        context = config.situation_size + config.ground_size
+        self.motion = Standardiser(sum(self.sizes))
+        self.situation = Standardiser(config.situation_size)
+        self.ground = Standardiser(config.ground_size)
+
+        self.action_gpt = Trunk(config.action, 4 * len(beats) + context, beats)
+        self.action_head = nn.Linear(config.action.width, sum(self.move_counts))
+        self.pose_gpt = Trunk(config.pose, sum(self.sizes) + context, beats)
+        # Per body: a correction to every channel, then a further step along the camera's axes.
+        self.pose_head = nn.Linear(config.pose.width, sum(self.sizes) + 2 * len(beats))
+        # Per body and beat: a bias on those outputs, then how much of each channel carries over.
+        self.beat_tables = nn.ModuleList(
+            nn.Embedding(count, 2 * size + 2) for count, size in zip(beats, self.sizes, strict=True)
+        )
+        for weight in (*self.pose_head.parameters(), *self.beat_tables.parameters()):
+            nn.init.zeros_(weight)
+
+        ends = list(accumulate(self.sizes))
+        starts = [0, *ends[:-1]]
+        constants = {
+            "first_beat": [at for body in config.phases for at in [0, *accumulate(body)][:-1]],
+            "last_phase": [count - 1 for body in config.phases for count in body],
+            "first_entry": [0, *accumulate(self.move_counts)][:-1],
+            "root_channels": [start + axis for start in starts for axis in range(3)]
+            + [end - 1 for end in ends],
+        }
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+
+    def beats(self, move: Tensor, phase: Tensor) -> Tensor:
+        """``(..., bodies)``. A move that outlasts its recorded phases stays at the last of them."""
+        entry = move + self.first_entry
+        return self.first_beat[entry] + torch.minimum(phase, self.last_phase[entry])
+
+    def standardise(self, features: Features) -> Tensor:
+        """Motion, situation and ground in one tensor, as both networks read it."""
+        motion, situation = self.motion(features.motion), self.situation(features.situation)
+        return torch.cat([motion, situation, self.ground(features.ground)], -1)
+
+    def token_logits(
+        self, inputs: Tensor, beats: Tensor, cache: Cache | None = None
+    ) -> list[Tensor]:
+        """ActionGPT: each body's logits ``(..., moves)`` for the next frame, from this one."""
+        roots = inputs.index_select(-1, self.root_channels)
+        hidden = self.action_gpt(
+            torch.cat([roots, inputs[..., sum(self.sizes) :]], -1), beats, cache
+        )
+        return self.action_head(hidden).float().split(self.move_counts, -1)
+
+    def next_motion(
+        self, inputs: Tensor, view: Tensor, next_beats: Tensor, cache: Cache | None = None
+    ) -> Tensor:
+        """PoseGPT: the next ``Features.motion``, from this frame and the next one's beats."""
+        hidden = self.pose_gpt(inputs, next_beats, cache)
+        with torch.autocast(
+            inputs.device.type, enabled=False
+        ):  # bfloat16 would round to centimetres
+            corrections = self.pose_head(hidden.float()).split([n + 2 for n in self.sizes], -1)
+        current = inputs[..., : sum(self.sizes)].split(self.sizes, -1)
+        means, scales = self.motion.mean.split(self.sizes), self.motion.scale.split(self.sizes)
+        parts = []
+        for body, size in enumerate(self.sizes):
+            bias, carry = self.beat_tables[body](next_beats[..., body]).split([size + 2, size], -1)
+            own, along_view = (corrections[body] + bias).split([size, 2], -1)
+            standardised = torch.addcmul(own, carry.sigmoid(), current[body])
+            motion = torch.addcmul(means[body], standardised, scales[body])
+            # Commands are relative to the camera, so a step is easiest to state along its axes.
+            horizontal(motion[..., :3]).add_(rotate(along_view * scales[body][2], view[..., body]))
+            parts.append(motion)
+        return torch.cat(parts, -1)

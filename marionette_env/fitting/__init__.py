@@ -1,0 +1,1 @@
+"""Fitting world models to recordings."""

@@ -1,0 +1,156 @@
+"""Fits ActionGPT and PoseGPT to recordings."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from marionette_env import storage
+from marionette_env.checks import Record, whole_number
+from marionette_env.data import Recording
+from marionette_env.dynamics.transformer import TransformerConfig
+from marionette_env.fitting import loop, losses
+from marionette_env.fitting.dataset import ClipDataset, Clips
+from marionette_env.fitting.initialise import new_model
+from marionette_env.state.rows import take_rows, to_device
+from marionette_env.worlds.folder import save_world
+from marionette_env.worlds.world import World
+
+FIT_FOLDER = "fit-dynamics"
+VALIDATION_CLIPS = 512
+VALIDATION_PASSES = 4
+CPU = torch.device("cpu")
+
+
+class FitConfig(Record):
+    action: TransformerConfig
+    pose: TransformerConfig
+    clips: Annotated[int, Field(ge=2, le=16384)]  # per batch
+    clip_frames: Annotated[int, Field(ge=2, le=4096)]
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat
+    input_noise: NonNegativeFloat  # the most that is added to the motion, in standard deviations
+    own_outputs_from: Annotated[float, Field(ge=0, le=1)]  # share of the budget
+    own_output_passes: Annotated[int, Field(ge=1, le=64)]
+    action_share: Annotated[float, Field(gt=0, le=1)]  # of each batch that ActionGPT trains on
+    action_ground_dropout: Annotated[float, Field(ge=0, le=1)]
+
+
+def fit_dynamics(
+    recordings: Sequence[Recording],
+    out: Path,
+    config: FitConfig,
+    budget: loop.Budget,
+    seed: int = 0,
+    device: torch.device = CPU,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> loop.Progress:
+    """Write a world to ``out``, with the bodies, terrain and starts of the first recording.
+
+    Its checkpoint and curves are in ``out/fit-dynamics``; calling again goes on from there.
+    """
+    whole_number("seed", seed, 0, 2**32 - 1)
+    world, folder = recordings[0].world, out / FIT_FOLDER
+    for recording in recordings:
+        if recording.world.bodies != world.bodies:
+            raise ValueError(
+                f"{recording.folder} has other bodies than {recordings[0].folder}. Fit each alone."
+            )
+    if storage.holds_files(out) and not folder.is_dir():
+        raise ValueError(f"{out} holds files that are not a fit in progress. Choose another --out.")
+    identity = {
+        "preset": config.model_dump(),
+        "seed": seed,
+        "recordings": [
+            [each.world.hash, len(each), sum(each.frame_counts())] for each in recordings
+        ],
+    }
+    loop.check_resumable(folder, identity)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
+        job = _DynamicsJob(ClipDataset(recordings, Path(scratch)), world, out, config, seed, device)
+        return loop.run(job, folder, identity, budget, should_stop)
+
+
+class _DynamicsJob:
+    def __init__(
+        self,
+        dataset: ClipDataset,
+        world: World,
+        out: Path,
+        config: FitConfig,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        self.dataset, self.world, self.out = dataset, world, out
+        self.config, self.seed, self.device = config, seed, device
+        self.model = new_model(dataset, world, config.action, config.pose, seed).to(device)
+        self.skeleton = world.to(device).skeleton
+        self.bfloat16 = loop.has_fast_bfloat16(device)
+        hidden = {
+            n: p for n, p in self.model.named_parameters() if ".layers." in n and p.dim() == 2
+        }
+        others = [p for name, p in self.model.named_parameters() if name not in hidden]
+        rate, decay = config.learning_rate, config.weight_decay
+        self.optimisers = [
+            torch.optim.Muon(hidden.values(), rate, decay, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=0.0, fused=True),
+        ]
+
+    def loss(self, step: int, spent: float) -> Tensor:
+        config, model = self.config, self.model
+        rng = np.random.default_rng([self.seed, step])
+        clips = self._sample(rng, config.clips, "train")
+        generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
+
+        def uniform(*shape: int) -> Tensor:
+            return torch.rand(shape, generator=generator, device=self.device)
+
+        inputs = losses.recorded_inputs(model, clips)
+        # Ground is unique to a moment, so ActionGPT could use it to memorise each random choice.
+        action_inputs = inputs[: max(round(config.action_share * config.clips), 1)].clone()
+        keeps_ground = uniform(len(action_inputs), 1, 1) >= config.action_ground_dropout
+        action_inputs[..., -model.config.ground_size :] *= keeps_ground
+
+        motion = inputs[..., : sum(model.sizes)]
+        level = config.input_noise * uniform(config.clips, 1, 1) ** 2
+        motion += (uniform(*motion.shape) - 0.5) * (12**0.5 * level)
+        with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
+            if spent >= config.own_outputs_from:
+                half = slice(config.clips // 2)
+                passes = int(rng.integers(config.own_output_passes)) + 1
+                inputs[half] = losses.with_own_outputs(
+                    model, take_rows(clips, half), inputs[half], passes
+                )
+            return losses.total_loss(
+                losses.errors(model, self.skeleton, clips, inputs, action_inputs)
+            )
+
+    @torch.no_grad()
+    def validate(self, writer: SummaryWriter, step: int) -> None:
+        clips = self._sample(
+            np.random.default_rng(0), min(VALIDATION_CLIPS, 8 * self.config.clips), "validation"
+        )
+        recorded = losses.recorded_inputs(self.model, clips)
+        inputs = losses.with_own_outputs(self.model, clips, recorded, VALIDATION_PASSES)
+        for name, values in losses.errors(
+            self.model, self.skeleton, clips, inputs, recorded
+        ).items():
+            for body, value in zip(self.world.bodies, values, strict=True):
+                writer.add_scalar(f"validation/{body.name}_{name}", float(value), step)
+
+    def export(self) -> None:
+        weights = {name: tensor.cpu().half() for name, tensor in self.model.state_dict().items()}
+        config = self.model.config.model_dump(mode="json")
+        save_world(replace(self.world, model_config=config, weights=weights), self.out)
+
+    def _sample(self, rng: np.random.Generator, count: int, split: str) -> Clips:
+        clips = self.dataset.sample(rng, count, self.config.clip_frames + 1, split)
+        return to_device(clips, self.device)

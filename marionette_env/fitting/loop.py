@@ -1,0 +1,164 @@
+"""A resumable training loop, with a budget in minutes or steps."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from marionette_env import storage
+
+CHECKPOINT_FILE = "checkpoint.safetensors"
+CHECKPOINT_SECONDS = 60
+LOG_STEPS = 50
+WARM_UP_STEPS = 100
+DECAY_SHARE = 0.7  # of the budget, at its end, over which the learning rate falls to zero
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Fitting ends at whichever comes first. Only a budget in steps alone repeats exactly."""
+
+    minutes: float | None = None
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        limits = [limit for limit in (self.minutes, self.steps) if limit is not None]
+        if not limits or not all(0 < limit < float("inf") for limit in limits):
+            raise ValueError("Give a number of minutes or of steps above 0.")
+
+    def spent(self, steps: int, seconds: float) -> float:
+        by_time = seconds / 60 / self.minutes if self.minutes else 0.0
+        return min(max(by_time, steps / self.steps if self.steps else 0.0), 1.0)
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    seconds: float = 0.0
+
+
+class Job(Protocol):
+    """What is being fitted."""
+
+    @property
+    def model(self) -> nn.Module: ...
+
+    @property
+    def optimisers(self) -> Sequence[torch.optim.Optimizer]: ...
+
+    def loss(self, step: int, spent: float) -> Tensor:
+        """The loss of one batch. Its randomness depends only on ``step``, so a resume is exact."""
+
+    def validate(self, writer: SummaryWriter, step: int) -> None: ...
+
+    def export(self) -> None:
+        """Write the model as it stands to where users load it from."""
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    probes = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+    return any(getattr(torch.cpu, probe, bool)() for probe in probes)
+
+
+def check_resumable(folder: Path, identity: dict[str, Any]) -> None:
+    """Refuse a checkpoint in ``folder`` that was made from other data or settings."""
+    if (folder / CHECKPOINT_FILE).exists():
+        with storage.open_tensors(folder / CHECKPOINT_FILE, "fit") as (_, header):
+            for name, value in json.loads(json.dumps(identity)).items():
+                if header["identity"].get(name) != value:
+                    raise ValueError(
+                        f"{folder} holds a fit that differs in its {name}. Resume it as it was "
+                        "started, or choose another --out."
+                    )
+
+
+def run(
+    job: Job,
+    folder: Path,
+    identity: dict[str, Any],
+    budget: Budget,
+    should_stop: Callable[[], bool],
+) -> Progress:
+    """Train ``job``, from the checkpoint in ``folder`` if there is one. Curves go there too."""
+    groups = [group for optimiser in job.optimisers for group in optimiser.param_groups]
+    peak_rates = [group["lr"] for group in groups]
+    path = folder / CHECKPOINT_FILE
+    progress = _restore(job, path) if path.exists() else Progress()
+    saved_at = progress.seconds
+    bar_format = "fit {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+    spent = budget.spent(progress.steps, progress.seconds)
+
+    def save() -> None:
+        _save(job, path, progress, identity)
+        job.validate(writer, progress.steps)
+        job.export()
+        writer.flush()
+
+    with (
+        SummaryWriter(str(folder / "tensorboard"), purge_step=progress.steps + 1) as writer,
+        tqdm(total=1000, initial=int(1000 * spent), bar_format=bar_format, mininterval=1) as bar,
+    ):
+        started = time.monotonic() - progress.seconds
+        while spent < 1 and not should_stop():
+            share = min((progress.steps + 1) / WARM_UP_STEPS, (1 - spent) / DECAY_SHARE, 1.0)
+            for group, peak in zip(groups, peak_rates, strict=True):
+                group["lr"] = peak * share
+            loss = _descend(job, progress.steps, spent)
+            progress.steps, progress.seconds = progress.steps + 1, time.monotonic() - started
+            spent = budget.spent(progress.steps, progress.seconds)
+            bar.update(int(1000 * spent) - bar.n)
+            if progress.steps % LOG_STEPS == 1:
+                writer.add_scalar("train/loss", loss, progress.steps)
+                bar.set_postfix(step=progress.steps, loss=f"{loss:.4f}", refresh=False)
+            if progress.seconds - saved_at > CHECKPOINT_SECONDS:
+                save()
+                saved_at = progress.seconds
+        save()
+    return progress
+
+
+def _descend(job: Job, step: int, spent: float) -> float:
+    job.model.zero_grad()
+    loss = job.loss(step, spent)
+    loss.backward()
+    if not nn.utils.clip_grad_norm_(job.model.parameters(), 1.0, foreach=True).isfinite():
+        raise ValueError(
+            f"The loss became NaN at step {step}. The last checkpoint is kept; fit again with a "
+            "lower learning_rate."
+        )
+    for optimiser in job.optimisers:
+        optimiser.step()
+    return loss.item()
+
+
+def _save(job: Job, path: Path, progress: Progress, identity: dict[str, Any]) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in job.model.state_dict().items()}
+    for index, optimiser in enumerate(job.optimisers):
+        for parameter, moments in optimiser.state_dict()["state"].items():
+            tensors |= {f"{index}/{parameter}/{name}": value for name, value in moments.items()}
+    storage.write_tensors(path, "fit", tensors, {"progress": vars(progress), "identity": identity})
+
+
+def _restore(job: Job, path: Path) -> Progress:
+    tensors, header = storage.read_tensors(path, "fit")
+    weights, states = {}, [optimiser.state_dict() for optimiser in job.optimisers]
+    for key, tensor in tensors.items():
+        owner, _, name = key.partition("/")
+        if owner == "model":
+            weights[name] = tensor
+        else:
+            parameter, name = name.split("/")
+            states[int(owner)]["state"].setdefault(int(parameter), {})[name] = tensor
+    job.model.load_state_dict(weights)
+    for optimiser, state in zip(job.optimisers, states, strict=True):
+        optimiser.load_state_dict(state)
+    return Progress(**header["progress"])

@@ -1,0 +1,1 @@
+"""Measuring a world model against recordings and against the game."""

@@ -1,0 +1,62 @@
+"""Cuts segments from a recording, and has the model play them with the recorded tokens."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+
+from marionette_env.data import Recording
+from marionette_env.envs.engine import Engine
+from marionette_env.state.rows import map_tensors, take_rows
+from marionette_env.state.world_state import Ledger, WorldState
+
+HISTORY = 24  # true frames that the model sees before it is left alone
+
+
+class Segments:
+    """For each (episode, frame) in ``moments``: its history, and ``horizon`` frames after it.
+
+    Past an episode's end, its last frame repeats.
+    """
+
+    def __init__(
+        self, recording: Recording, moments: Sequence[tuple[int, int]], horizon: int
+    ) -> None:
+        by_episode = defaultdict(list)
+        for episode, frame in sorted(moments):
+            by_episode[episode].append(frame)
+        pieces = []
+        for episode, frames in by_episode.items():
+            states = recording[episode].frames
+            index = torch.tensor(frames)[:, None] + torch.arange(-HISTORY, horizon + 1)
+            pieces.append(take_rows(states, index.clamp(0, states.rows - 1)))
+        self._states = map_tensors(lambda *parts: torch.cat(parts), *pieces)
+        self.horizon = horizon
+
+    def at(self, offset: int, device: torch.device) -> WorldState:
+        """The recorded frame ``offset`` frames after each moment, in the moments' sorted order."""
+        return map_tensors(lambda tensor: tensor[:, HISTORY + offset].to(device), self._states)
+
+
+def replay(engine: Engine, segments: Segments) -> Iterator[tuple[WorldState, WorldState]]:
+    """Yield (predicted, recorded) for each frame ahead. Only the ledger's moves are given: the
+    model runs on its own poses and positions, under the engine's rules, and lands its own hits."""
+    device = engine.world.device
+    truth = segments.at(-HISTORY, device)
+    state = replace(truth, memory=engine.dynamics.initial_memory(truth.rows))
+    for offset in range(1 - HISTORY, 1):
+        truth = segments.at(offset, device)
+        state = engine.follow(state, truth)
+    for offset in range(1, segments.horizon + 1):
+        before, truth = truth, segments.at(offset, device)
+        move, phase = truth.ledger.move, truth.ledger.phase
+        ledger = replace(
+            before.ledger, move=move, phase=phase, landed=state.ledger.landed & (phase > 0)
+        )
+
+        def admit(_: torch.Tensor, ledger: Ledger = ledger) -> Ledger:
+            return ledger
+
+        state = engine.advance_through(state, admit)
+        yield state, truth
