@@ -1,0 +1,1 @@
+"""Players, and the ways to train, record and score them."""

@@ -1,0 +1,147 @@
+"""Players that need no training. They see only the observation, and have SB3's ``predict``."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+
+class Policy(Protocol):
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = ...,
+    ) -> tuple[np.ndarray, Any]: ...
+
+
+class Baseline:
+    """``env`` is any face of the env, or anything else with its commands, fields and world."""
+
+    def __init__(self, env: Any, seed: int = 0) -> None:
+        env = getattr(env, "unwrapped", env)
+        self.commands: Sequence[str] = env.commands
+        self.fields: dict[str, slice] = env.observation_fields
+        self.bodies = env.world.bodies
+        self.rng = np.random.default_rng(seed)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, None]:
+        """Commands for one observation ``(size,)`` or a batch ``(rows, size)``."""
+        batch = np.atleast_2d(observation)
+        commands = self.act({name: batch[:, field] for name, field in self.fields.items()})
+        return commands.reshape(np.shape(observation)[:-1]), None
+
+    def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
+        """Commands ``(rows,)`` for the observation's fields, each ``(rows, size)``."""
+        raise NotImplementedError
+
+    def first_of(self, *rules: tuple[np.ndarray, str], otherwise: str) -> np.ndarray:
+        """In each row, the command of the first rule whose condition holds."""
+        choices = [self.commands.index(command) for _, command in rules]
+        return np.select([when for when, _ in rules], choices, self.commands.index(otherwise))
+
+
+class RandomPolicy(Baseline):
+    """A uniform command at every step."""
+
+    def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
+        return self.rng.integers(len(self.commands), size=len(seen["state"]))
+
+
+class IdlePolicy(Baseline):
+    def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
+        return np.zeros(len(seen["state"]), dtype=np.int64)
+
+
+class AttackOnlyPolicy(Baseline):
+    """Walks up, faces the monster and keeps attacking."""
+
+    def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
+        return self.first_of((_can_reach(seen), "light_attack"), otherwise="forward")
+
+
+class ScriptedPolicy(Baseline):
+    """Reads telegraphs: rolls through attacks, strikes in the openings, and drinks when safe."""
+
+    def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
+        monster_move = np.array(self.bodies[0].move_names)[seen["monster_move"].argmax(1)]
+        charges = monster_move == "charge"
+        swipes = np.char.startswith(monster_move, "tail_swipe")
+        left, _, ahead = seen["own_offset"].T
+        distance, stamina = seen["distance"][:, 0], 100 * seen["stamina"][:, 0]
+
+        reach = np.where(charges, 15.0, np.where(monster_move == "pounce", 11.5, 7.0))
+        threatened = (seen["threatens"][:, 0] > 0) & (distance < reach)
+        in_lane = (np.abs(left) < 2.0) & (ahead > 0)
+        threatened &= ~charges | in_lane
+        # The tail comes round from behind, so it reaches a hunter in front last.
+        impact = seen["strikes_in"][:, 0] + 0.15 * (swipes & (ahead > 0))
+        impact -= seen["busy_for"][:, 1].clip(max=0.15)
+        rolls = threatened & (impact <= 0.26) & (stamina >= 18)
+        soon = threatened & (impact <= 0.7)
+
+        opening = ~threatened & ((seen["busy_for"][:, 0] > 0.5) | (distance > 8))
+        thirsty = (seen["health"][:, 1] < 0.6) & (seen["potions"][:, 0] > 0)
+        return self.first_of(
+            (threatened & charges & (left > 0), "right"),
+            (threatened & charges, "left"),
+            (rolls & (monster_move != "pounce"), "dodge_back"),
+            (rolls & (left > 0), "dodge_right"),
+            (rolls, "dodge_left"),
+            (soon & (stamina < 18), "back"),
+            (soon, "idle"),
+            (thirsty & opening, "potion"),
+            (~_can_reach(seen), "forward"),
+            (~threatened & (seen["busy_for"][:, 0] > 0.7) & (stamina >= 50), "heavy_attack"),
+            (stamina >= 30, "light_attack"),
+            otherwise="idle",
+        )
+
+
+class NoisyPolicy(ScriptedPolicy):
+    """The scripted hunter with lapses, in which it holds a random command for a few steps.
+
+    Each row has a lapse rate of its own, so that a recording covers play of every quality.
+    """
+
+    HOLD = 0.6  # the chance that a lapse lasts another step
+
+    def __init__(self, env: Any, seed: int = 0) -> None:
+        super().__init__(env, seed)
+        self.lapse = np.empty(0, dtype=np.int64)
+        self.lapse_rate = np.empty(0)
+
+    def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
+        scripted = super().act(seen)
+        rows = len(scripted)
+        if len(self.lapse) != rows:
+            self.lapse, self.lapse_rate = np.full(rows, -1), self.rng.random(rows) ** 2
+        stays, starts = self.rng.random((2, rows))
+        fresh = np.where(
+            starts < self.lapse_rate, self.rng.integers(len(self.commands), size=rows), -1
+        )
+        self.lapse = np.where((self.lapse >= 0) & (stays < self.HOLD), self.lapse, fresh)
+        return np.where(self.lapse >= 0, self.lapse, scripted)
+
+
+def _can_reach(seen: dict[str, np.ndarray]) -> np.ndarray:
+    """Whether the hunter faces the monster, within a sword's length of its head or flank."""
+    left, _, ahead = seen["own_offset"].T
+    gap = np.hypot(left, ahead - ahead.clip(-1.2, 2.5))
+    return (gap < 2.4) & (seen["other_offset"][:, 2] > 0.85 * seen["distance"][:, 0])
+
+
+BASELINES: dict[str, type[Baseline]] = {
+    "random": RandomPolicy,
+    "idle": IdlePolicy,
+    "attack_only": AttackOnlyPolicy,
+    "scripted": ScriptedPolicy,
+    "noisy": NoisyPolicy,
+}

@@ -1,0 +1,1 @@
+"""The ``marionette`` command. Nothing imports it."""

@@ -1,0 +1,5 @@
+import sys
+
+from marionette_env.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,100 @@
+"""Flags, output and signal handling that the commands share."""
+
+import argparse
+import json
+import math
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+DYNAMICS = ("learned", "game")
+
+
+def add_command(
+    commands: Any, name: str, run: Callable[[argparse.Namespace], None], summary: str, example: str
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=f"example:\n  marionette {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=run)
+    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    return parser
+
+
+def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") -> None:
+    parser.add_argument("--world", default=default, help="arena (the default) or a world folder")
+
+
+def add_seed(parser: argparse.ArgumentParser, default: int | None = 0) -> None:
+    parser.add_argument(
+        "--seed", type=whole_from(0), default=default, metavar="N", help="default: 0"
+    )
+
+
+def whole_from(low: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.replace("_", "").isdecimal() or int(text) < low:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {low} up, got {text!r}")
+        return int(text)
+
+    return parse
+
+
+def positive(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
+    return value
+
+
+def device_name(arguments: argparse.Namespace) -> str:
+    """``--device``, checked before any work begins."""
+    from marionette_env.envs.settings import resolve_device
+
+    return str(resolve_device(arguments.device))
+
+
+def show(arguments: argparse.Namespace, figures: dict[str, Any], text: str) -> None:
+    print(json.dumps(figures, indent=2) if arguments.json else text)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(lines)
+
+
+@contextmanager
+def deferred_interrupt(advice: str) -> Iterator[Callable[[], bool]]:
+    """Hold back Ctrl-C and SIGTERM until the block has seen them and saved its work.
+
+    Yields a function that says whether one came. A second signal acts at once.
+    """
+    received = []
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    def note(number: int, frame: object) -> None:
+        received.append(number)
+        restore()
+
+    for number in handlers:
+        signal.signal(number, note)
+    try:
+        yield lambda: bool(received)
+    finally:
+        restore()
+    if received:
+        raise KeyboardInterrupt(advice)

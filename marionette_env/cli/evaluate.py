@@ -1,0 +1,87 @@
+"""``marionette evaluate``"""
+
+import argparse
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from marionette_env.cli import common
+
+if TYPE_CHECKING:
+    from marionette_env.agents.runs import EnvConfig
+
+PLACES = {"learned": "model", "game": "game"}
+
+
+def register(commands: Any) -> None:
+    example = "evaluate runs/first --dynamics game --episodes 200 --seed 0 --json"
+    summary = "score a trained run or a baseline on held-out seeds"
+    parser = common.add_command(commands, "evaluate", run, summary, example)
+    parser.add_argument(
+        "player",
+        metavar="PLAYER",
+        help="a run folder, a PPO zip, or scripted, noisy, attack_only, random or idle",
+    )
+    parser.add_argument("--dynamics", choices=common.DYNAMICS, help="where to play (default: both)")
+    parser.add_argument(
+        "--episodes", type=common.whole_from(1), default=200, metavar="N", help="default: 200"
+    )
+    common.add_seed(parser)
+    parser.add_argument("--world", help="arena or a world folder (default: the run's, or arena)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from marionette_env.agents import runs
+    from marionette_env.agents.baselines import BASELINES
+    from marionette_env.worlds.folder import load_world
+
+    player, device = arguments.player, common.device_name(arguments)
+    is_run = player not in BASELINES and Path(player).is_dir()
+    stored = runs.read_run(Path(player)) if is_run else None
+    env_config = stored.env if stored else runs.EnvConfig()
+    if arguments.world:
+        env_config = env_config.model_copy(update={"world": arguments.world})
+    if stored and load_world(env_config.world).hash != stored.world_hash:
+        print(f"Warning: {player} was trained in another world than this one.", file=sys.stderr)
+    scores = score_in(
+        arguments.dynamics, player, env_config, arguments.episodes, arguments.seed, device
+    )
+    figures = {"player": player, "seed": arguments.seed}
+    if arguments.dynamics:
+        figures |= {"dynamics": arguments.dynamics, **scores[arguments.dynamics]}
+    else:
+        figures |= scores
+    common.show(arguments, figures, describe_scores(scores))
+
+
+def score_in(
+    dynamics: str | None,
+    player: str,
+    env_config: "EnvConfig",
+    episodes: int,
+    seed: int,
+    device: str,
+) -> dict[str, dict[str, Any]]:
+    """Scores by dynamics: the one given, or all that the world has."""
+    from marionette_env.agents.evaluation import evaluate
+    from marionette_env.envs.settings import Settings
+    from marionette_env.worlds.folder import load_world
+
+    world = load_world(env_config.world)
+    present = {"learned": world.model_config, "game": world.manifest.game}
+    scores = {}
+    for name in [dynamics] if dynamics else [name for name in present if present[name]]:
+        settings = Settings.from_arguments(dict(env_config) | {"dynamics": name, "device": device})
+        scores[name] = asdict(evaluate(player, settings, episodes, seed))
+    return scores
+
+
+def describe_scores(scores: dict[str, dict[str, Any]]) -> str:
+    return "\n".join(
+        f"Win rate in the {PLACES[name] + ':':6} {score['success_rate']:6.1%} of "
+        f"{score['episodes']} episodes (95% interval {score['success_interval'][0]:.1%} to "
+        f"{score['success_interval'][1]:.1%}), return {score['mean_return']:.2f}, "
+        f"length {score['mean_seconds']:.1f} s, diverged {score['diverged_rate']:.1%}"
+        for name, score in scores.items()
+    )

@@ -1,0 +1,65 @@
+"""``marionette fit``"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from marionette_env.cli import common
+
+DEFAULT_MINUTES = 30
+EXAMPLE = "fit dynamics recordings/mine --out worlds/mine --minutes 20"
+
+
+def register(commands: Any) -> None:
+    summary = "fit a stage of a world model to recordings"
+    stages = commands.add_parser(
+        "fit", help=summary, description=summary, epilog=f"example: marionette {EXAMPLE}"
+    ).add_subparsers(required=True, metavar="STAGE")
+    summary = "fit ActionGPT and PoseGPT, and write a world folder"
+    parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
+    _add_fit_flags(parser, "small (the default), paper, or a TOML file of changes to small")
+
+
+def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
+    parser.add_argument("recordings", nargs="+", type=Path, metavar="RECORDINGS")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="WORLD", help="a fit already there is resumed"
+    )
+    parser.add_argument(
+        "--minutes",
+        type=common.positive,
+        metavar="N",
+        help=f"of training in all, earlier sittings included (default: {DEFAULT_MINUTES})",
+    )
+    parser.add_argument(
+        "--steps", type=common.whole_from(1), metavar="N", help="a budget that repeats exactly"
+    )
+    parser.add_argument("--preset", help=presets)
+    common.add_seed(parser)
+
+
+def run_dynamics(arguments: argparse.Namespace) -> None:
+    from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
+
+    _fit(arguments, "dynamics", FitConfig, fit_dynamics)
+
+
+def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any) -> None:
+    from marionette_env.configs import load_preset
+    from marionette_env.data import Recording
+    from marionette_env.envs.settings import resolve_device
+    from marionette_env.fitting.loop import Budget
+
+    config, out = load_preset(stage, arguments.preset, schema), arguments.out
+    budget = Budget(
+        arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES), arguments.steps
+    )
+    recordings = [Recording(folder) for folder in arguments.recordings]
+    device = resolve_device(arguments.device)
+    with common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped:
+        progress = fit(recordings, out, config, budget, arguments.seed, device, stopped)
+    text = (
+        f"Fitted {out} for {progress.steps:,} steps in {progress.seconds / 60:.1f} minutes. "
+        f"Curves are in {out / f'fit-{stage}' / 'tensorboard'}."
+    )
+    common.show(arguments, vars(progress), text)

@@ -1,0 +1,36 @@
+"""Parses the command line and reports errors. Commands load torch only once they run."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from marionette_env.cli import bench, evaluate, fit, record, report, train
+
+COMMANDS = (train, evaluate, record, fit, report, bench)
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="marionette",
+        description="Train agents inside a learned world model, and score them in the true game.",
+        epilog="example: marionette train --out runs/first --seed 0",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        command.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except (ValueError, OSError) as error:
+        print(f"marionette: error: {error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    except KeyboardInterrupt as interrupt:
+        print(f"\nInterrupted. {interrupt}", file=sys.stderr)
+        return EXIT_INTERRUPTED
+    return 0

@@ -1,0 +1,94 @@
+"""``marionette record``"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from marionette_env.cli import common
+
+DEFAULT_EPISODES = 100
+
+
+def register(commands: Any) -> None:
+    example = "record --out recordings/mine --hours 2 --players noisy=3 random=1 runs/first=1"
+    summary = "record episodes from a mix of players"
+    parser = common.add_command(commands, "record", run, summary, example)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="RECORDINGS", help="a new folder"
+    )
+    parser.add_argument(
+        "--episodes",
+        type=common.whole_from(1),
+        metavar="N",
+        help=f"how many (default: {DEFAULT_EPISODES}, unless --hours is given)",
+    )
+    parser.add_argument(
+        "--hours", type=common.positive, metavar="H", help="the most play to record"
+    )
+    parser.add_argument(
+        "--players",
+        nargs="+",
+        metavar="PLAYER[=SHARE]",
+        help="random, scripted, noisy, attack_only, idle, a run folder or a PPO zip "
+        "(default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1)",
+    )
+    parser.add_argument("--dynamics", choices=common.DYNAMICS, default="game", help="default: game")
+    common.add_world(parser)
+    parser.add_argument(
+        "--terrain-seed",
+        type=common.whole_from(0),
+        metavar="N",
+        help="play on newly generated terrain instead of the world's (the bundled one has seed 0)",
+    )
+    common.add_seed(parser)
+    parser.add_argument("--append", action="store_true", help="add to the recording in --out")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from marionette_env.agents import collection
+    from marionette_env.envs.settings import Settings
+    from marionette_env.worlds.folder import load_world
+
+    world = load_world(arguments.world)
+    if arguments.terrain_seed is not None:
+        from marionette_env.game.arena import on_new_terrain
+
+        world = on_new_terrain(world, arguments.terrain_seed)
+    settings = Settings(
+        dynamics=arguments.dynamics, world=world, device=common.device_name(arguments)
+    )
+    players = _shares(arguments.players) if arguments.players else collection.DEFAULT_PLAYERS
+    episodes = arguments.episodes or (None if arguments.hours else DEFAULT_EPISODES)
+    try:
+        recording = collection.record(
+            arguments.out,
+            settings,
+            players,
+            episodes,
+            arguments.hours,
+            arguments.seed,
+            arguments.append,
+        )
+    except KeyboardInterrupt:
+        advice = f"Finished episodes are kept in {arguments.out}; add to them with --append."
+        raise KeyboardInterrupt(advice) from None
+    frames = sum(recording.frame_counts())
+    hours = frames / collection.FRAMES_PER_HOUR
+    figures = {"episodes": len(recording), "frames": frames, "hours": hours}
+    text = (
+        f"{arguments.out} holds {len(recording):,} episodes: {frames:,} frames, {hours:.2f} hours."
+    )
+    common.show(arguments, figures, text)
+
+
+def _shares(entries: list[str]) -> dict[str, float]:
+    shares: dict[str, float] = {}
+    for entry in entries:
+        name, _, share = entry.rpartition("=")
+        if not name or Path(entry).exists():
+            name, share = entry, "1"
+        try:
+            shares[name] = shares.get(name, 0) + common.positive(share)
+        except argparse.ArgumentTypeError as error:
+            raise ValueError(f"--players {entry}: {error}. Write it like noisy=0.5.") from None
+    return shares

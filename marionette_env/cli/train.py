@@ -1,0 +1,71 @@
+"""``marionette train``"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from marionette_env.cli import common
+from marionette_env.cli.evaluate import describe_scores, score_in
+
+
+def register(commands: Any) -> None:
+    summary = "train PPO in the learned world, then score it in the model and in the game"
+    parser = common.add_command(commands, "train", run, summary, "train --out runs/first --seed 0")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("runs/ppo"),
+        metavar="RUN",
+        help="a run already there is resumed with its own settings (default: runs/ppo)",
+    )
+    common.add_seed(parser, default=None)
+    common.add_world(parser, default=None)
+    parser.add_argument(
+        "--dynamics", choices=common.DYNAMICS, help="where to train (default: learned)"
+    )
+    parser.add_argument("--preset", help="hunt (the default), or a TOML file of changes to it")
+    count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
+    parser.add_argument("--steps", **count, help="env steps in all (default: the preset's)")
+    parser.add_argument("--num-envs", **count, help="rows in the batch (default: the preset's)")
+    parser.add_argument(
+        "--episodes", **count, default=200, help="to score at the end (default: 200)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from marionette_env.agents import ppo, runs
+    from marionette_env.configs import load_preset
+    from marionette_env.worlds.folder import lasting_name
+
+    folder, device = arguments.out, common.device_name(arguments)
+    stored = runs.read_run(folder) if runs.is_run(folder) else None
+    sizes = _given(steps=arguments.steps, num_envs=arguments.num_envs)
+    if stored and arguments.preset is None:
+        config = runs.PPOConfig.parse(dict(stored.ppo) | sizes, folder)
+    else:
+        config = load_preset("ppo", arguments.preset, runs.PPOConfig, **sizes)
+    world = arguments.world and lasting_name(arguments.world)
+    env_config = (stored.env if stored else runs.EnvConfig()).model_copy(
+        update=_given(world=world, dynamics=arguments.dynamics)
+    )
+    seed = arguments.seed if arguments.seed is not None else stored.seed if stored else 0
+
+    if stored and stored.steps_done >= config.steps:
+        action = "Already trained (raise --steps to go on, or choose another --out):"
+    else:
+        action = "Resuming" if stored else "Training"
+    print(f"{action} {folder}, on {device}. Curves: {folder / 'tensorboard'}", file=sys.stderr)
+    with common.deferred_interrupt(
+        f"{folder} is saved. Run the same command to resume."
+    ) as stopped:
+        result = ppo.train(folder, config, env_config, seed, device, stopped)
+
+    scores = score_in(None, str(folder), env_config, arguments.episodes, seed, device)
+    figures = {"steps": result.steps_done, "train_seconds": result.seconds, **scores}
+    headline = f"Trained for {result.steps_done:,} steps in {result.seconds:.0f} s."
+    common.show(arguments, figures, f"{headline}\n{describe_scores(scores)}")
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
