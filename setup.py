@@ -10,7 +10,7 @@ setup(
     package_data={
         "marionette_env": ["py.typed"],
         "marionette_env.configs": ["*/*.toml"],
-        "marionette_env.worlds": ["arena/*.json", "arena/*.safetensors"],
+        "marionette_env.worlds": ["arena/*.json", "arena/*.safetensors", "arena/painter/*"],
     },
     include_package_data=False,
 )

@@ -1,9 +1,14 @@
 """Players that need no training. They see only the observation, and have SB3's ``predict``."""
 
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any, Protocol
 
 import numpy as np
+
+from marionette_env.checks import one_of
+
+MAX_HELD_STEPS = 1_000_000
 
 
 class Policy(Protocol):
@@ -129,6 +134,30 @@ class NoisyPolicy(ScriptedPolicy):
         )
         self.lapse = np.where((self.lapse >= 0) & (stays < self.HOLD), self.lapse, fresh)
         return np.where(self.lapse >= 0, self.lapse, scripted)
+
+
+class CommandSequence(Baseline):
+    """Plays entries such as "forward:8", a command and its steps, in turn, and then idles."""
+
+    def __init__(self, env: Any, entries: Sequence[str]) -> None:
+        super().__init__(env)
+        runs = []
+        for entry in " ".join(entries).replace(",", " ").split():
+            name, _, steps = entry.partition(":")
+            if steps and not (steps.isdecimal() and 0 < int(steps) <= MAX_HELD_STEPS):
+                raise ValueError(
+                    f"In {entry!r}, steps must be 1 to {MAX_HELD_STEPS:,}, like forward:8."
+                )
+            runs.append(
+                (self.commands.index(one_of("command", name, self.commands)), int(steps or 1))
+            )
+        if not runs:
+            raise ValueError("The command sequence is empty. Write it like forward:8 light_attack.")
+        self.steps = sum(steps for _, steps in runs)
+        self.remaining = chain.from_iterable(repeat(*run) for run in runs)
+
+    def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
+        return np.full(len(seen["state"]), next(self.remaining, 0))
 
 
 def _can_reach(seen: dict[str, np.ndarray]) -> np.ndarray:

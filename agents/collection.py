@@ -107,12 +107,8 @@ def record(
             simulation.frame_hooks.append(recorder)
             for outcome in play_out(simulation, _Team(team, assignment)):
                 for row in outcome.terminated.nonzero()[:, 0].tolist():
-                    info = {
-                        "player": list(players)[assignment[row]],
-                        "dynamics": settings.dynamics,
-                        "rules": [rule.name for rule in simulation.engine.rules],
-                        "success": bool(outcome.success[row]),
-                    }
+                    player, won = list(players)[assignment[row]], bool(outcome.success[row])
+                    info = simulation.describe() | {"player": player, "success": won}
                     episode = recorder.episode(row, info)
                     recording.add(int(numbers[row]), episode)
                     episodes_left, frames_left = episodes_left - 1, frames_left - len(episode)

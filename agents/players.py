@@ -20,7 +20,7 @@ def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
     from marionette_env.agents import runs  # loads SB3, which the baselines do without
 
     policy = runs.load_policy(name)
-    seen, given = policy.observation_space.shape, simulation.observer.space.shape
+    seen, given = policy.observation_space.shape, simulation.observation_space.shape
     if seen != given:
         raise ValueError(
             f"The policy in {name} reads observations of shape {seen}, but this env gives {given}. "

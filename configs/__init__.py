@@ -9,7 +9,7 @@ from marionette_env.storage import MAX_TEXT_BYTES, check_size
 
 Config = TypeVar("Config", bound=Record)
 
-DEFAULT_PRESETS = {"ppo": "hunt", "dynamics": "small"}
+DEFAULT_PRESETS = {"ppo": "hunt", "dynamics": "small", "painter": "small"}
 
 
 def preset_names(kind: str) -> list[str]:

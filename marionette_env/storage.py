@@ -12,7 +12,15 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-FORMAT_VERSIONS = {"world": 1, "recording": 1, "episode": 1, "run": 1, "snapshot": 1, "fit": 1}
+FORMAT_VERSIONS = {
+    "world": 1,
+    "painter": 1,
+    "recording": 1,
+    "episode": 1,
+    "run": 1,
+    "snapshot": 1,
+    "fit": 1,
+}
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_TENSOR_BYTES = 8 * 2**30
 

@@ -1,1 +1,1 @@
-"""From the explicit state to the screen: so far, the follow camera's direction."""
+"""From the explicit state to the control image. It has no parameters and needs no display."""

@@ -18,6 +18,9 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--dynamics", choices=common.DYNAMICS, default="learned", help="default: learned"
     )
+    parser.add_argument(
+        "--obs-mode", default="state", help="state (the default), rgb, control or state+rgb"
+    )
     common.add_world(parser)
 
 
@@ -28,7 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.metrics.speed import measure_speed
 
     settings = {
-        name: getattr(arguments, name) for name in ("num_envs", "dynamics", "world", "device")
+        name: getattr(arguments, name)
+        for name in ("num_envs", "obs_mode", "dynamics", "world", "device")
     }
     env = MarionetteEnv(**settings)
     speed = measure_speed(env, arguments.seconds)

@@ -37,6 +37,33 @@ def add_seed(parser: argparse.ArgumentParser, default: int | None = 0) -> None:
     )
 
 
+def add_picture_flags(parser: argparse.ArgumentParser, size: int) -> None:
+    parser.add_argument("--dynamics", choices=DYNAMICS, default="learned", help="default: learned")
+    add_world(parser, default=None)
+    parser.add_argument("--look", help="meadow, dunes, tundra or embers (default: by the seed)")
+    parser.add_argument(
+        "--size",
+        type=whole_from(32),
+        default=size,
+        metavar="PIXELS",
+        help=f"of a panel (default: {size})",
+    )
+    parser.add_argument(
+        "--denoising-steps", type=whole_from(1), default=1, metavar="N", help="default: 1"
+    )
+    add_seed(parser)
+
+
+def picture_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The env's settings among the flags of ``add_picture_flags``."""
+    names = ("dynamics", "world", "look", "denoising_steps", "device")
+    return given(**{name: getattr(arguments, name) for name in names})
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def whole_from(low: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not text.replace("_", "").isdecimal() or int(text) < low:

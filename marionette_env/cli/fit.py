@@ -18,6 +18,11 @@ def register(commands: Any) -> None:
     summary = "fit ActionGPT and PoseGPT, and write a world folder"
     parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
     _add_fit_flags(parser, "small (the default), paper, or a TOML file of changes to small")
+    summary = "fit the painter to the game's pictures of the recorded states, and add it to a world"
+    parser = common.add_command(
+        stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
+    )
+    _add_fit_flags(parser, "small (the default), or a TOML file of changes to it")
 
 
 def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
@@ -42,6 +47,12 @@ def run_dynamics(arguments: argparse.Namespace) -> None:
     from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
 
     _fit(arguments, "dynamics", FitConfig, fit_dynamics)
+
+
+def run_painter(arguments: argparse.Namespace) -> None:
+    from marionette_env.fitting.painter import PainterConfig, fit_painter
+
+    _fit(arguments, "painter", PainterConfig, fit_painter)
 
 
 def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any) -> None:

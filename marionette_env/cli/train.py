@@ -40,14 +40,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     folder, device = arguments.out, common.device_name(arguments)
     stored = runs.read_run(folder) if runs.is_run(folder) else None
-    sizes = _given(steps=arguments.steps, num_envs=arguments.num_envs)
+    sizes = common.given(steps=arguments.steps, num_envs=arguments.num_envs)
     if stored and arguments.preset is None:
         config = runs.PPOConfig.parse(dict(stored.ppo) | sizes, folder)
     else:
         config = load_preset("ppo", arguments.preset, runs.PPOConfig, **sizes)
     world = arguments.world and lasting_name(arguments.world)
     env_config = (stored.env if stored else runs.EnvConfig()).model_copy(
-        update=_given(world=world, dynamics=arguments.dynamics)
+        update=common.given(world=world, dynamics=arguments.dynamics)
     )
     seed = arguments.seed if arguments.seed is not None else stored.seed if stored else 0
 
@@ -65,7 +65,3 @@ def run(arguments: argparse.Namespace) -> None:
     figures = {"steps": result.steps_done, "train_seconds": result.seconds, **scores}
     headline = f"Trained for {result.steps_done:,} steps in {result.seconds:.0f} s."
     common.show(arguments, figures, f"{headline}\n{describe_scores(scores)}")
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}

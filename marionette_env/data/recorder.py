@@ -49,5 +49,9 @@ class Recorder:
 
     @staticmethod
     def _frame(state: WorldState, commands: Tensor, rewards: Tensor) -> dict[str, Any]:
-        frame = {"frames": replace(state, memory={}), "commands": commands, "rewards": rewards}
+        frame = {
+            "frames": replace(state, memory={}, canvas={}),
+            "commands": commands,
+            "rewards": rewards,
+        }
         return to_device(frame, "cpu")

@@ -10,6 +10,8 @@ from marionette_env.state import noise
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
+REMEDY = "Restore the folder from a copy, or fit it again."
+
 
 def load_model(world: World) -> WorldModel:
     """The world's networks, frozen, on its device."""
@@ -19,6 +21,9 @@ def load_model(world: World) -> WorldModel:
             "dynamics='game'."
         )
     config = ModelConfig.parse(world.model_config, "The world's model is damaged")
+    shapes = [len(phases) for phases in config.phases], len(config.reaches)
+    if shapes != ([len(body.moves) for body in world.bodies], len(world.bodies)):
+        raise ValueError(f"The world's model and bodies do not fit each other. {REMEDY}")
     # Initialising layers draws from torch's global generator, which is the user's.
     with torch.random.fork_rng(devices=[]):
         model = WorldModel(config, world)
@@ -26,8 +31,7 @@ def load_model(world: World) -> WorldModel:
         model.load_state_dict(world.weights)
     except RuntimeError as error:
         raise ValueError(
-            f"The world's weights do not fit its manifest ({error!s:.300}). Restore the folder "
-            "from a copy, or fit it again."
+            f"The world's weights do not fit its manifest ({error!s:.300}). {REMEDY}"
         ) from None
     return model.to(world.device).requires_grad_(False).eval()
 

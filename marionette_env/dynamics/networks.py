@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from marionette_env.checks import Record
 from marionette_env.dynamics.features import Features, motion_sizes
 from marionette_env.dynamics.transformer import TransformerConfig, WindowTransformer
+from marionette_env.precision import full_precision
 from marionette_env.state.geometry import horizontal, rotate
 from marionette_env.worlds.world import World
 
@@ -128,9 +129,7 @@ class WorldModel(nn.Module):
     ) -> Tensor:
         """PoseGPT: the next ``Features.motion``, from this frame and the next one's beats."""
         hidden = self.pose_gpt(inputs, next_beats, cache)
-        with torch.autocast(
-            inputs.device.type, enabled=False
-        ):  # bfloat16 would round to centimetres
+        with full_precision(inputs.device):  # bfloat16 would round to centimetres
             corrections = self.pose_head(hidden.float()).split([n + 2 for n in self.sizes], -1)
         current = inputs[..., : sum(self.sizes)].split(self.sizes, -1)
         means, scales = self.motion.mean.split(self.sizes), self.motion.scale.split(self.sizes)

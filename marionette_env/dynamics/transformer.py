@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from marionette_env.checks import Record
+from marionette_env.precision import full_precision
 
 
 class TransformerConfig(Record):
@@ -39,7 +40,7 @@ class Block(nn.Module):
         The heads share their keys, so they are laid out as further queries of a single head.
         """
         # Written out: on a CPU, the fused attention kernel's backward pass takes a third of a fit.
-        with torch.autocast(x.device.type, enabled=False):
+        with full_precision(x.device):
             keys, values = entries.float().chunk(2, -1)
             queries = queries.float().reshape(len(x), -1, keys.shape[-1])
             scores = torch.baddbmm(bias, queries, keys.mT, alpha=keys.shape[-1] ** -0.5)

@@ -49,10 +49,12 @@ class Engine:
         world, frame = self.world, torch.zeros_like(seed)
         draws = noise.uniform(seed, episode, frame, noise.Purpose.START)[:, 0]
         start = take_rows(world.starts, (draws * len(world.starts.terrain)).long())
+        looks = noise.uniform(seed, episode, frame, noise.Purpose.LOOK)[:, 0]
         state = WorldState(
             **vars(start),
             turns=torch.zeros_like(start.headings),
             repair=torch.zeros_like(start.roots),
+            look=(looks * len(world.manifest.looks)).long(),
             camera_yaw=camera.line_of_sight(start.roots, start.headings),
             seed=seed,
             episode=episode,

@@ -1,5 +1,6 @@
 """What the unwrapped env of every face offers beside stepping."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,18 @@ from torch import Tensor
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.snapshot import Snapshot
 from marionette_env.worlds.world import World
+
+
+def map_observation(function: Callable[[Any], Any], observation: Any) -> Any:
+    """Apply ``function`` to an observation, or to each part of a Dict one."""
+    if isinstance(observation, dict):
+        return {name: function(part) for name, part in observation.items()}
+    return function(observation)
+
+
+def row_of(observations: Any, row: int) -> Any:
+    """A copy of one row of NumPy observations."""
+    return map_observation(lambda part: part[row].copy(), observations)
 
 
 class Face:
@@ -22,6 +35,11 @@ class Face:
     def observation_fields(self) -> dict[str, slice]:
         """Where each named part lies in the state observation."""
         return self.simulation.observation_fields
+
+    @property
+    def looks(self) -> tuple[str, ...]:
+        """The names that ``look`` can take."""
+        return self.world.manifest.looks
 
     @property
     def world(self) -> World:
@@ -53,8 +71,17 @@ class Face:
         self.simulation.set_state(snapshot, rows)
         return self._observation()
 
+    def render_rows(
+        self, rows: Any = None, view: str | None = None, size: int | None = None
+    ) -> Any:
+        """Pictures of ``rows``, uint8 ``(K, size, size, 3)``, in any observation mode.
+
+        ``view`` is "control", "painted" or "game"; by default, the env's own.
+        """
+        return self._output(self.simulation.render(rows, view, size))
+
     def _observation(self) -> Any:
-        return self._output(self.simulation.observe())
+        return map_observation(self._output, self.simulation.observe())
 
     def _output(self, tensor: Tensor) -> Any:
         """``tensor``, which the env no longer refers to, in the form that the face returns."""

@@ -1,6 +1,7 @@
 """Turns what callers pass to an env into tensors, or refuses it before anything has changed."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import torch
 from gymnasium.error import ResetNeeded
 from torch import Tensor
 
-from marionette_env.checks import unknown_name, whole_number
+from marionette_env.checks import one_of, whole_number
 from marionette_env.envs.snapshot import Snapshot
 from marionette_env.state.noise import MAX_SEED
 from marionette_env.state.rows import named_tensors
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
+
+MAX_PIXELS = 2**29
 
 
 def not_started() -> ResetNeeded:
@@ -61,14 +64,31 @@ def seeds(seed: Any, rows: int) -> list[int | None] | None:
     return [None if each is None else whole_number("seed", each, 0, MAX_SEED) for each in seed]
 
 
-def check_options(options: Any, known: Sequence[str] = ()) -> None:
+def check_options(options: Any, known: Sequence[str]) -> Mapping[str, Any]:
     if options is not None and not isinstance(options, Mapping):
         raise ValueError(f"Reset options must be a dict, got {options!r:.80}.")
     for name in options or ():
-        if not known:
-            raise ValueError(f"Unknown reset option {name!r}. This env takes none; leave it out.")
-        if name not in known:
-            raise ValueError(unknown_name("reset option", name, known))
+        one_of("reset option", name, known)
+    return options or {}
+
+
+def looks(look: Any, rows: int, world: World) -> Tensor | None:
+    """Indices that broadcast to ``(rows,)``, from one name or a list. -1 stands for None."""
+    if look is None:
+        return None
+    names, known = list(look) if np.ndim(look) else [look], world.manifest.looks
+    if np.ndim(look) and len(names) != rows:
+        raise ValueError(f"Got {len(names)} looks for {rows} rows. Give one per row, or one name.")
+    indices = [-1 if name is None else known.index(one_of("look", name, known)) for name in names]
+    return torch.tensor(indices, device=world.device)
+
+
+def check_pixels(rows: int, size: int) -> None:
+    if rows * size**2 > MAX_PIXELS:
+        raise ValueError(
+            f"{rows:,} images of {size}x{size} are over the limit of {MAX_PIXELS:,} pixels in a "
+            "batch. Use fewer rows or a smaller image_size."
+        )
 
 
 def reset_mask(mask: Any, rows: int, device: torch.device) -> Tensor:
@@ -116,14 +136,36 @@ def check_snapshot(
             f"The snapshot has {len(snapshot)} rows, but {rows} are to be set. Pass rows= of the "
             "same length, or index the snapshot: one row fans out to any number."
         )
-    have = {name: (t.dtype, *t.shape) for name, t in named_tensors(snapshot.state).items()}
-    need = {n: (t.dtype, len(snapshot), *t.shape[1:]) for n, t in named_tensors(example).items()}
+    have = layout(replace(snapshot.state, canvas={}))
+    need = layout(replace(example, canvas={}), len(snapshot))
     for name in sorted(have | need):
         if have.get(name) != need.get(name):
             raise ValueError(
                 f"The snapshot's {name} is {have.get(name, 'missing')}, but this env needs "
                 f"{need.get(name, 'none')}. Use the same rules and task, and keep shapes in edits."
             )
+
+
+def layout(tree: object, rows: int | None = None) -> dict[str, tuple]:
+    """Each tensor's dtype and shape, as it is or as it would be with ``rows`` rows."""
+    tensors = named_tensors(tree).items()
+    return {
+        name: (t.dtype, *(t.shape if rows is None else (rows, *t.shape[1:]))) for name, t in tensors
+    }
+
+
+def check_ranges(state: WorldState, world: World, in_bounds: Tensor) -> None:
+    """Refuse a snapshot's state if it indexes what ``world`` lacks, or is not ``in_bounds``."""
+    ledger, move_count = state.ledger, world.moves.move_count
+    known = (ledger.move >= 0) & (ledger.move < move_count) & (ledger.interrupt < move_count)
+    valid = (known & (ledger.interrupt >= -1) & (ledger.phase >= 0)).all(1) & (state.frame >= 0)
+    valid &= (state.terrain >= 0) & (state.terrain < len(world.terrain))
+    valid &= (state.look >= 0) & (state.look < len(world.manifest.looks)) & in_bounds
+    if not valid.all():
+        raise ValueError(
+            f"Row {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, vital, "
+            "move, terrain or look out of range. Keep edits within the observation's bounds."
+        )
 
 
 def _array(value: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from marionette_env.envs import inputs
-from marionette_env.envs.face import Face
+from marionette_env.envs.face import Face, map_observation, row_of
 from marionette_env.envs.vector import MarionetteEnv
 
 
@@ -57,9 +58,9 @@ class MarionetteVecEnv(Face, VecEnv):
 
     def reset(self) -> Any:
         try:
-            for options in self._options:
-                inputs.check_options(options)
-            observations, _ = self.envs.reset(seed=list(self._seeds))  # type: ignore[arg-type]
+            looks = [inputs.check_options(each, ("look",)).get("look") for each in self._options]
+            seeds: Any = list(self._seeds)
+            observations, _ = self.envs.reset(seed=seeds, options={"look": looks})
         finally:
             self._reset_seeds()
             self._reset_options()
@@ -77,7 +78,7 @@ class MarionetteVecEnv(Face, VecEnv):
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for row in np.flatnonzero(dones):
             infos[row] = _row_info(info, row) | {
-                "terminal_observation": observations[row].copy(),
+                "terminal_observation": row_of(observations, row),
                 "TimeLimit.truncated": bool(truncated[row] and not terminated[row]),
                 "episode": {
                     "r": round(float(self._returns[row]), 6),
@@ -89,6 +90,9 @@ class MarionetteVecEnv(Face, VecEnv):
             observations, _ = self.envs.reset(options={"reset_mask": dones.copy()})
             self._returns[dones], self._lengths[dones] = 0, 0
         return observations, rewards.astype(np.float32), dones, infos
+
+    def get_images(self) -> list[np.ndarray]:
+        return list(self.render_rows())
 
     def close(self) -> None:
         self.envs.close()
@@ -114,7 +118,7 @@ class MarionetteVecEnv(Face, VecEnv):
             kwargs.setdefault("rows", rows)
         result = getattr(self, method_name)(*args, **kwargs)
         if method_name in ("action_masks", "get_state", "set_state", "ground_height"):
-            return [result[row] for row in rows]
+            return [map_observation(itemgetter(row), result) for row in rows]
         return [result for _ in rows]
 
     def env_is_wrapped(

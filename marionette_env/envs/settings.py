@@ -10,11 +10,13 @@ import torch
 
 from marionette_env.checks import one_of, whole_number
 from marionette_env.envs.engine import DYNAMICS
+from marionette_env.envs.vision import MAX_IMAGE_SIZE
 from marionette_env.rules import DEFAULT_RULES, Rule
 from marionette_env.tasks import Task
 from marionette_env.worlds.world import World
 
-OBS_MODES = ("state",)
+OBS_MODES = ("state", "rgb", "control", "state+rgb")
+MAX_DENOISING_STEPS = 32
 MAX_FRAME_SKIP = 1200
 MAX_ROWS = 262_144
 
@@ -28,11 +30,23 @@ class Settings:
     rules: Iterable[str | Rule] = DEFAULT_RULES
     frame_skip: int = 4
     device: str | torch.device = "auto"
+    image_size: int = 64  # pixels to a side
+    look: str | None = None  # None draws one at each reset
+    denoising_steps: int = 1
 
     def __post_init__(self) -> None:
         one_of("obs_mode", self.obs_mode, OBS_MODES)
         one_of("dynamics", self.dynamics, DYNAMICS)
         whole_number("frame_skip", self.frame_skip, 1, MAX_FRAME_SKIP)
+        whole_number("image_size", self.image_size, 8, MAX_IMAGE_SIZE)
+        whole_number("denoising_steps", self.denoising_steps, 1, MAX_DENOISING_STEPS)
+
+    @property
+    def view(self) -> str:
+        """Which picture the env gives."""
+        if self.obs_mode == "control":
+            return "control"
+        return "game" if self.dynamics == "game" else "painted"
 
     @classmethod
     def from_arguments(cls, arguments: dict[str, Any]) -> "Settings":

@@ -5,15 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
-from marionette_env.checks import whole_number
+from marionette_env.checks import one_of, whole_number
 from marionette_env.envs import inputs
 from marionette_env.envs.engine import Engine
 from marionette_env.envs.observation import Observer
 from marionette_env.envs.settings import MAX_ROWS, Settings, resolve_device
 from marionette_env.envs.snapshot import Snapshot
+from marionette_env.envs.vision import MAX_IMAGE_SIZE, VIEWS, Vision
 from marionette_env.rules import Rule, resolve_rules
 from marionette_env.state import rows as trees
 from marionette_env.state.bodies import FOREVER, FRAMES_PER_SECOND
@@ -50,6 +53,12 @@ class Simulation:
         self.task = resolve_task(settings.task)
         self.task.check(self.world)
         self.engine = Engine(self.world, settings.dynamics, settings.rules)
+        self.vision = Vision(self.world, self.task, settings.denoising_steps)
+        self.has_pixels = settings.obs_mode != "state"
+        if self.has_pixels:
+            inputs.check_pixels(self.rows, settings.image_size)
+            self.vision.check(settings.view, settings.image_size)
+        self._fixed_look = inputs.looks(settings.look, 1, self.world)
         self.observer = Observer(self.world, self.task, self._example())
         self.frame_hooks: list[FrameHook] = []
         self._state: WorldState | None = None
@@ -63,6 +72,14 @@ class Simulation:
         return dict(self.observer.fields)
 
     @property
+    def observation_space(self) -> spaces.Space:
+        """Of one row."""
+        image = spaces.Box(0, 255, (self.settings.image_size,) * 2 + (3,), np.uint8)
+        if self.settings.obs_mode == "state+rgb":
+            return spaces.Dict(state=self.observer.space, rgb=image)
+        return image if self.has_pixels else self.observer.space
+
+    @property
     def steps_per_second(self) -> float:
         """In the world's own time."""
         rate = FRAMES_PER_SECOND / self.settings.frame_skip
@@ -74,8 +91,17 @@ class Simulation:
             raise inputs.not_started()
         return self._state
 
-    def reset(self, seeds: Sequence[int | None] | None = None, mask: Tensor | None = None) -> None:
-        """Restart the rows in ``mask``, or all. A row with no seed goes on to its next episode."""
+    def reset(
+        self,
+        seeds: Sequence[int | None] | None = None,
+        mask: Tensor | None = None,
+        look: Any = None,
+    ) -> None:
+        """Restart the rows in ``mask``, or all. A row with no seed goes on to its next episode.
+
+        ``look`` is a name for all rows or a list with one for each, and lasts for this episode.
+        """
+        looks = inputs.looks(look, self.rows, self.world)
         if self._state is None:
             if mask is not None and not mask.all():
                 raise inputs.not_started()
@@ -87,7 +113,7 @@ class Simulation:
         if seeds is not None:
             given = torch.tensor([-1 if s is None else s for s in seeds], device=self.device)
             seed, episode = torch.where(given < 0, seed, given), episode * (given < 0)
-        fresh = self._start(seed, episode)
+        fresh = _with_looks(self._start(seed, episode), looks)
         if mask is not None and self._state is not None:
             fresh = trees.where_rows(mask, fresh, self._state)
         self._state = fresh
@@ -122,13 +148,49 @@ class Simulation:
         self._state = replace(state, ended=state.ended | truncated)
         return Outcome(reward, terminated, truncated, success, diverged)
 
-    def observe(self) -> Tensor:
-        return self.observer.observe(self.state)
+    def observe(self) -> Any:
+        """A new tensor with a row for each episode, or for "state+rgb" a dict of two."""
+        if not self.has_pixels:
+            return self.observer.observe(self.state)
+        self._state = self.vision.refresh(self.state, self.settings.view, self.settings.image_size)
+        picture = self.vision.picture(self.state, self.settings.view)
+        if self.settings.obs_mode == "state+rgb":
+            return {"rgb": picture, "state": self.observer.observe(self.state)}
+        return picture
 
-    def ood_score(self) -> Tensor:
-        """How unlike its training data the model's last input was, ``(rows,)``. 0 in the game."""
-        score = self.state.memory.get("ood_score")
-        return torch.zeros(self.rows, device=self.device) if score is None else score.nan_to_num()
+    def render(self, rows: Any = None, view: str | None = None, size: int | None = None) -> Tensor:
+        """Pictures of ``rows``, uint8 ``(K, size, size, 3)``. Nothing in the env changes."""
+        if view is None:
+            unpainted = self.settings.view == "painted" and self.world.painter_folder is None
+            view = "control" if unpainted else self.settings.view
+        one_of("view", view, VIEWS)
+        if size is None:
+            size = self.vision.painter.size if view == "painted" else self.settings.image_size
+        self.vision.check(view, whole_number("size", size, 8, MAX_IMAGE_SIZE))
+        chosen = inputs.row_indices(rows, self.rows, self.device)
+        inputs.check_pixels(len(chosen), size)
+        canvas = self.state.canvas if size == self.settings.image_size else {}
+        state = trees.take_rows(replace(self.state, memory={}, canvas=canvas), chosen)
+        return self.vision.picture(self.vision.refresh(state, view, size), view)
+
+    def describe(self) -> dict[str, Any]:
+        """How the episodes are played, for a recording's ``info``."""
+        return {
+            "dynamics": self.settings.dynamics,
+            "rules": [rule.name for rule in self.engine.rules],
+        }
+
+    def facts(self, outcome: Outcome) -> dict[str, Tensor]:
+        """The info of the step that gave ``outcome``, each ``(rows,)``.
+
+        ``is_success`` is always there, since a wrapper may end the episode at any step.
+        """
+        score = self.state.memory.get("ood_score", torch.zeros_like(outcome.reward))
+        return {
+            "is_success": outcome.success,
+            "diverged": outcome.diverged,
+            "ood_score": score.nan_to_num(),
+        }
 
     def action_masks(self) -> Tensor:
         return self.engine.gate.obeyed(self.state.ledger, self.settings.frame_skip)
@@ -164,23 +226,23 @@ class Simulation:
         )
 
     def _checked(self, snapshot: Snapshot, rows: int) -> WorldState:
-        inputs.check_snapshot(snapshot, self.world, self.settings.dynamics, self._example(), rows)
+        example = self._example()
+        inputs.check_snapshot(snapshot, self.world, self.settings.dynamics, example, rows)
         state = trees.map_tensors(lambda tensor: tensor.detach().to(self.device), snapshot.state)
-        ledger, move_count = state.ledger, self.world.moves.move_count
-        known = (ledger.move >= 0) & (ledger.move < move_count) & (ledger.interrupt < move_count)
-        known = (known & (ledger.interrupt >= -1) & (ledger.phase >= 0)).all(1) & (state.frame >= 0)
-        known &= (state.terrain >= 0) & (state.terrain < len(self.world.terrain))
-        if not (valid := known & self.observer.in_bounds(state)).all():
-            raise ValueError(
-                f"Row {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, "
-                "vital, move or terrain out of range. Keep edits within the observation's bounds."
-            )
-        return state
+        inputs.check_ranges(state, self.world, self.observer.in_bounds(state))
+        # A snapshot from another observation mode has another canvas, or none.
+        fits = inputs.layout(state.canvas) == inputs.layout(example.canvas, state.rows)
+        return state if fits else replace(state, canvas=self._blank_canvas(state))
 
     def _start(self, seed: Tensor, episode: Tensor) -> WorldState:
         state = self.engine.start(seed, episode)
         state.ledger.facts.update(self.task.initial_facts(state, self.world))
-        return state
+        return replace(_with_looks(state, self._fixed_look), canvas=self._blank_canvas(state))
+
+    def _blank_canvas(self, state: WorldState) -> dict[str, Tensor]:
+        if not self.has_pixels:
+            return {}
+        return self.vision.blank_canvas(state, self.settings.view, self.settings.image_size)
 
     def _example(self) -> WorldState:
         zero = torch.zeros(1, dtype=torch.long, device=self.device)
@@ -199,3 +261,9 @@ class Simulation:
         Simulation.__init__(self, saved["rows"], saved["settings"], saved["max_episode_steps"])
         if saved["snapshot"] is not None:
             self.set_state(saved["snapshot"])
+
+
+def _with_looks(state: WorldState, looks: Tensor | None) -> WorldState:
+    return (
+        state if looks is None else replace(state, look=torch.where(looks < 0, state.look, looks))
+    )

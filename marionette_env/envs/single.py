@@ -8,11 +8,13 @@ from gymnasium.error import ResetNeeded
 
 from marionette_env.checks import one_of, whole_number
 from marionette_env.envs import inputs
-from marionette_env.envs.face import Face
+from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.noise import MAX_SEED
+
+NO_RENDER_MODE = "render() gives nothing unless the env is made with render_mode='rgb_array'."
 
 
 class SingleMarionetteEnv(Face, gym.Env):
@@ -33,31 +35,35 @@ class SingleMarionetteEnv(Face, gym.Env):
         self.render_mode = render_mode
         self.simulation = Simulation(1, Settings.from_arguments(settings))
         self.metadata = self.metadata | {"render_fps": self.simulation.steps_per_second}
-        self.observation_space = self.simulation.observer.space
+        self.observation_space = self.simulation.observation_space
         self.action_space = gym.spaces.Discrete(len(self.commands))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        inputs.check_options(options)
+    ) -> tuple[Any, dict[str, Any]]:
+        look = inputs.check_options(options, ("look",)).get("look")
         seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
+        self.simulation.reset([seed], look=look)
         super().reset(seed=seed)
-        self.simulation.reset([seed])
         return self._observation(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         commands = inputs.commands(action, (), self.commands)
         if self.simulation.state.ended:
             raise ResetNeeded("The episode has ended. Call reset() before the next step().")
         outcome = self.simulation.step(commands.to(self.device))
-        info = {"diverged": bool(outcome.diverged), "ood_score": float(self.simulation.ood_score())}
-        if outcome.terminated:
-            info["is_success"] = bool(outcome.success)
+        info = {name: value.item() for name, value in self.simulation.facts(outcome).items()}
         return self._observation(), float(outcome.reward), bool(outcome.terminated), False, info
 
     def action_masks(self) -> np.ndarray:
         """Bool ``(commands,)``: which commands the next step would obey. Idle always is."""
         return super().action_masks()[0]
 
-    def _observation(self) -> np.ndarray:
-        return super()._observation()[0]
+    def render(self) -> Any:
+        if self.render_mode is None:
+            gym.logger.warn(NO_RENDER_MODE)
+            return None
+        return self.render_rows()[0]
+
+    def _observation(self) -> Any:
+        return row_of(super()._observation(), 0)

@@ -1,9 +1,10 @@
 """The ``gym.make_vec`` face: the native batch."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import logger, spaces
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -11,10 +12,10 @@ from torch import Tensor
 
 from marionette_env.checks import one_of
 from marionette_env.envs import inputs
-from marionette_env.envs.face import Face
+from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
-from marionette_env.envs.single import SingleMarionetteEnv
+from marionette_env.envs.single import NO_RENDER_MODE, SingleMarionetteEnv
 from marionette_env.state.rows import may_be_set
 
 _AUTORESET_MODES = {
@@ -54,18 +55,22 @@ class MarionetteEnv(Face, VectorEnv):
             "autoreset_mode": autoreset_mode,
             "render_fps": self.simulation.steps_per_second,
         }
-        self.single_observation_space = self.simulation.observer.space
+        self.single_observation_space = self.simulation.observation_space
         self.single_action_space = spaces.Discrete(len(self.commands))
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    @cached_property
+    def observation_space(self) -> spaces.Space:  # type: ignore[override]
+        """Made on demand, since a batched Box holds four arrays of the batch's full size."""
+        return batch_space(self.single_observation_space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         """Restart all rows, or those in ``options["reset_mask"]``. Row ``i`` gets ``seed + i``."""
-        inputs.check_options(options, ("reset_mask",))
+        given = inputs.check_options(options, ("reset_mask", "look"))
         seeds, mask = inputs.seeds(seed, self.num_envs), None
-        if options and "reset_mask" in options:
-            mask = inputs.reset_mask(options["reset_mask"], self.num_envs, self.device)
-        self.simulation.reset(seeds, mask)
+        if "reset_mask" in given:
+            mask = inputs.reset_mask(given["reset_mask"], self.num_envs, self.device)
+        self.simulation.reset(seeds, mask, given.get("look"))
         if seeds is not None:
             super().reset(seed=seeds[0])
         return self._observation(), {}
@@ -82,16 +87,15 @@ class MarionetteEnv(Face, VectorEnv):
             )
         outcome = simulation.step(commands)
         done = outcome.terminated | outcome.truncated
-        facts = {"diverged": outcome.diverged, "ood_score": simulation.ood_score()}
-        ending = {"is_success": outcome.success}
+        facts = simulation.facts(outcome)
 
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
             info = self._info(facts, ~done & ~waiting)
             if self.output == "torch" or done.any():
-                info |= self._final_info(facts | ending, done)
+                info |= self._final_info(facts, done)
             restart = done | waiting
         else:
-            info = self._info(facts, ~waiting) | self._info(ending, done)
+            info = self._info(facts, ~waiting)
             restart = waiting
         if self.autoreset_mode is not AutoresetMode.DISABLED and may_be_set(restart):
             simulation.reset(mask=restart)
@@ -100,6 +104,13 @@ class MarionetteEnv(Face, VectorEnv):
         reward = outcome.reward if self.output == "torch" else outcome.reward.double()
         terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
         return self._observation(), self._output(reward), terminated, truncated, info
+
+    def render(self) -> Any:
+        """A tuple of every row's picture. ``render_rows`` draws only those that are wanted."""
+        if self.render_mode is None:
+            logger.warn(NO_RENDER_MODE)
+            return None
+        return tuple(self.simulation.render().cpu().numpy())
 
     def _commands(self, actions: Any) -> tuple[Tensor, Tensor | None]:
         """The commands, and for actions on a GPU, which of them were invalid."""
@@ -121,9 +132,12 @@ class MarionetteEnv(Face, VectorEnv):
         if self.output == "torch":
             final_obs: Any = self.simulation.observe()
         else:
-            rows = np.flatnonzero(self._output(done))
-            final_obs = np.full(self.num_envs, None, dtype=object)
-            final_obs[rows] = np.fromiter(self._observation()[rows], dtype=object, count=len(rows))
+            final_obs, observations = (
+                np.full(self.num_envs, None, dtype=object),
+                self._observation(),
+            )
+            for row in np.flatnonzero(self._output(done)):
+                final_obs[row] = row_of(observations, row)
         return {
             "final_obs": final_obs,
             "_final_obs": self._output(done.clone()),

@@ -19,6 +19,8 @@ from marionette_env.dynamics.transformer import TransformerConfig
 from marionette_env.fitting import loop, losses
 from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.initialise import new_model
+from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.precision import has_fast_bfloat16
 from marionette_env.state.rows import take_rows, to_device
 from marionette_env.worlds.folder import save_world
 from marionette_env.worlds.world import World
@@ -26,7 +28,6 @@ from marionette_env.worlds.world import World
 FIT_FOLDER = "fit-dynamics"
 VALIDATION_CLIPS = 512
 VALIDATION_PASSES = 4
-CPU = torch.device("cpu")
 
 
 class FitConfig(Record):
@@ -49,7 +50,7 @@ def fit_dynamics(
     config: FitConfig,
     budget: loop.Budget,
     seed: int = 0,
-    device: torch.device = CPU,
+    device: torch.device = loop.CPU,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> loop.Progress:
     """Write a world to ``out``, with the bodies, terrain and starts of the first recording.
@@ -65,14 +66,7 @@ def fit_dynamics(
             )
     if storage.holds_files(out) and not folder.is_dir():
         raise ValueError(f"{out} holds files that are not a fit in progress. Choose another --out.")
-    identity = {
-        "preset": config.model_dump(),
-        "seed": seed,
-        "recordings": [
-            [each.world.hash, len(each), sum(each.frame_counts())] for each in recordings
-        ],
-    }
-    loop.check_resumable(folder, identity)
+    identity = loop.identify(folder, config, seed, recordings)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
         job = _DynamicsJob(ClipDataset(recordings, Path(scratch)), world, out, config, seed, device)
@@ -93,16 +87,10 @@ class _DynamicsJob:
         self.config, self.seed, self.device = config, seed, device
         self.model = new_model(dataset, world, config.action, config.pose, seed).to(device)
         self.skeleton = world.to(device).skeleton
-        self.bfloat16 = loop.has_fast_bfloat16(device)
-        hidden = {
-            n: p for n, p in self.model.named_parameters() if ".layers." in n and p.dim() == 2
-        }
-        others = [p for name, p in self.model.named_parameters() if name not in hidden]
-        rate, decay = config.learning_rate, config.weight_decay
-        self.optimisers = [
-            torch.optim.Muon(hidden.values(), rate, decay, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=0.0, fused=True),
-        ]
+        self.bfloat16 = has_fast_bfloat16(device)
+        self.optimisers = make_optimisers(
+            self.model, lambda name: ".layers." in name, config.learning_rate, config.weight_decay
+        )
 
     def loss(self, step: int, spent: float) -> Tensor:
         config, model = self.config, self.model

@@ -1,6 +1,5 @@
 """A resumable training loop, with a budget in minutes or steps."""
 
-import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,10 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from marionette_env import storage
+from marionette_env.checks import Record
+from marionette_env.data import Recording
 
+CPU = torch.device("cpu")
 CHECKPOINT_FILE = "checkpoint.safetensors"
 CHECKPOINT_SECONDS = 60
 LOG_STEPS = 50
@@ -54,7 +56,7 @@ class Job(Protocol):
     def optimisers(self) -> Sequence[torch.optim.Optimizer]: ...
 
     def loss(self, step: int, spent: float) -> Tensor:
-        """The loss of one batch. Its randomness depends only on ``step``, so a resume is exact."""
+        """The loss of one batch. Its randomness depends on ``step`` and the seed alone."""
 
     def validate(self, writer: SummaryWriter, step: int) -> None: ...
 
@@ -62,23 +64,26 @@ class Job(Protocol):
         """Write the model as it stands to where users load it from."""
 
 
-def has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    probes = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
-    return any(getattr(torch.cpu, probe, bool)() for probe in probes)
-
-
-def check_resumable(folder: Path, identity: dict[str, Any]) -> None:
-    """Refuse a checkpoint in ``folder`` that was made from other data or settings."""
+def identify(
+    folder: Path, config: Record, seed: int, recordings: Sequence[Recording]
+) -> dict[str, Any]:
+    """What a fit is made from. Refuses a checkpoint in ``folder`` made from anything else."""
+    identity = {
+        "preset": config.model_dump(mode="json"),
+        "seed": seed,
+        "recordings": [
+            [each.world.hash, len(each), sum(each.frame_counts())] for each in recordings
+        ],
+    }
     if (folder / CHECKPOINT_FILE).exists():
         with storage.open_tensors(folder / CHECKPOINT_FILE, "fit") as (_, header):
-            for name, value in json.loads(json.dumps(identity)).items():
+            for name, value in identity.items():
                 if header["identity"].get(name) != value:
                     raise ValueError(
                         f"{folder} holds a fit that differs in its {name}. Resume it as it was "
                         "started, or choose another --out."
                     )
+    return identity
 
 
 def run(
@@ -89,10 +94,10 @@ def run(
     should_stop: Callable[[], bool],
 ) -> Progress:
     """Train ``job``, from the checkpoint in ``folder`` if there is one. Curves go there too."""
-    groups = [group for optimiser in job.optimisers for group in optimiser.param_groups]
-    peak_rates = [group["lr"] for group in groups]
     path = folder / CHECKPOINT_FILE
     progress = _restore(job, path) if path.exists() else Progress()
+    groups = [group for optimiser in job.optimisers for group in optimiser.param_groups]
+    peak_rates = [group["lr"] for group in groups]
     saved_at = progress.seconds
     bar_format = "fit {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     spent = budget.spent(progress.steps, progress.seconds)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from marionette_env.dynamics.networks import WorldModel
 from marionette_env.fitting.dataset import Clips
+from marionette_env.precision import full_precision
 from marionette_env.state.geometry import horizontal
 from marionette_env.state.skeleton import Skeleton
 
@@ -76,7 +77,7 @@ def _bone_lengths(motion: Tensor, skeleton: Skeleton, body: int) -> Tensor:
     points = motion[..., :-1].unflatten(-1, (-1, 3))
     bones = list(skeleton.bones.values())[body] - skeleton.point_slices[body].start
     identity = torch.eye(points.shape[-2], device=motion.device)
-    with torch.autocast(motion.device.type, enabled=False):
+    with full_precision(motion.device):
         along = points.mT @ (identity[bones[:, 0]] - identity[bones[:, 1]]).T
     return (along.square().sum(-2) + SMOOTHING**2).sqrt()
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from marionette_env.game.dynamics import GameDynamics
+from marionette_env.game.dynamics import GameDynamics, check_is_arena
 from marionette_env.game.hunter import COMMANDS, HUNTER
 from marionette_env.game.kinematics import Ground
+from marionette_env.game.looks import LOOKS
 from marionette_env.game.monster import MONSTER
 from marionette_env.state.geometry import facing, with_height, wrap_angle
 from marionette_env.state.rows import take_rows
@@ -23,7 +24,11 @@ def build_arena(
 ) -> World:
     """The game's world, without a fitted model. Another ``terrain_seed`` gives unseen ground."""
     manifest = Manifest(
-        bodies=(MONSTER, HUNTER), commands=COMMANDS, terrain_cell_size=hills.CELL_SIZE, game="arena"
+        bodies=(MONSTER, HUNTER),
+        commands=COMMANDS,
+        terrain_cell_size=hills.CELL_SIZE,
+        looks=tuple(LOOKS),
+        game="arena",
     )
     world = World(
         manifest, hills.generate_hills(terrain_seed, terrains), Starts(*[torch.empty(0)] * 4)
@@ -34,7 +39,7 @@ def build_arena(
 
 def on_new_terrain(world: World, terrain_seed: int) -> World:
     """``world``, model and all, on terrain and starts that it has never seen."""
-    GameDynamics(world)  # refuses a world that is not the game's
+    check_is_arena(world)
     stage = build_arena(terrain_seed)
     manifest = world.manifest.model_copy(update={"terrain_cell_size": hills.CELL_SIZE})
     return replace(world, manifest=manifest, heights=stage.heights, starts=stage.starts)

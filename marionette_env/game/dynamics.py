@@ -7,21 +7,28 @@ from marionette_env.dynamics.protocol import Admit, Motion
 from marionette_env.game.behaviour import MonsterBehaviour
 from marionette_env.game.hunter import HUNTER
 from marionette_env.game.hunter_animation import HunterAnimator
+from marionette_env.game.looks import LOOKS
 from marionette_env.game.monster import MONSTER
 from marionette_env.game.monster_animation import MonsterAnimator
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import OPPONENT, World
 
 
+def check_is_arena(world: World) -> None:
+    """Refuse a world that this game cannot play or draw."""
+    found, needed = (
+        [(body.points, body.move_names, len(body.parts)) for body in bodies]
+        for bodies in (world.bodies, (MONSTER, HUNTER))
+    )
+    if world.manifest.game is None or found != needed or set(world.manifest.looks) - set(LOOKS):
+        raise ValueError("This world has no reference game. Use dynamics='learned'.")
+
+
 class GameDynamics:
     """Scripted behaviour and procedural animation. Left uncommanded, the hunter idles."""
 
     def __init__(self, world: World) -> None:
-        rigs = [(body.points, body.move_names) for body in world.bodies]
-        if world.manifest.game is None or rigs != [
-            (body.points, body.move_names) for body in (MONSTER, HUNTER)
-        ]:
-            raise ValueError("This world has no reference game. Use dynamics='learned'.")
+        check_is_arena(world)
         self.behaviour = MonsterBehaviour(world)
         self.monster, self.hunter = MonsterAnimator(world), HunterAnimator(world)
 

@@ -5,6 +5,7 @@ from marionette_env.state.bodies import FOREVER, Body, Capsule, Footprint, Move,
 
 LEGS = ("front_left", "front_right", "hind_left", "hind_right")
 SPINE = ("pelvis", "loin", "back", "chest")
+HORNS = ("left_horn", "left_horn_tip", "right_horn", "right_horn_tip")
 TAIL = tuple(f"tail_{link}" for link in range(1, 11))
 
 
@@ -58,7 +59,7 @@ MONSTER = Body(
             for leg in LEGS
         ),
     ),
-    parts=(Part(name="horns", durability=110, break_move="topple"),),
+    parts=(Part(name="horns", durability=110, break_move="topple", joints=HORNS),),
     vitals=Vitals(
         health=320,
         poise=120,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marionette_env.data import Recording
 from marionette_env.envs.engine import Engine
-from marionette_env.metrics.replay import HISTORY, Segments, replay
+from marionette_env.metrics.replay import HISTORY, Segments, draw_moments, replay, some_of
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import wrap_angle
 from marionette_env.state.world_state import WorldState
@@ -47,16 +47,7 @@ def measure_tracking(
     engine: Engine, recording: Recording, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """By body: mean root-aligned joint error over 100 frames, and mean root errors after 1 s."""
-    moments = [
-        (episode, frame)
-        for episode, length in enumerate(recording.frame_counts())
-        for frame in range(HISTORY, length - HORIZON, FRAMES_PER_SECOND)
-    ]
-    if not moments:
-        raise ValueError(
-            f"The report needs an episode of over {HISTORY + HORIZON} frames. Record more."
-        )
-    moments = _some(moments, count, rng)
+    moments = draw_moments(recording, HORIZON, count, rng)
     world, lookup = engine.world, PoseLookup(recording)
     joint_errors, lookup_errors, root_errors, heading_errors = [], [], [], []
     for predicted, truth in replay(engine, Segments(recording, moments, HORIZON)):
@@ -91,7 +82,7 @@ def measure_hits(
                 attacks[attacker].append((number, start, last - start))
     figures = {}
     for index, body in enumerate(engine.world.bodies):
-        if not (chosen := _some(attacks[index], count, rng)):
+        if not (chosen := some_of(attacks[index], count, rng)):
             continue
         ends = torch.tensor([end for *_, end in chosen])
         segments = Segments(recording, [attack[:2] for attack in chosen], int(ends.max()))
@@ -118,8 +109,3 @@ def _active_spans(frames: WorldState, recording: Recording) -> list[tuple[int, i
     edges = np.diff(active.numpy().T.astype(int), prepend=0, append=0)
     starts, stops = np.argwhere(edges > 0).tolist(), np.argwhere(edges < 0).tolist()
     return [(body, first, stop - 1) for (body, first), (_, stop) in zip(starts, stops, strict=True)]
-
-
-def _some(items: list, count: int, rng: np.random.Generator) -> list:
-    """Up to ``count`` of ``items``, in their order."""
-    return [items[index] for index in sorted(rng.permutation(len(items))[:count])]

@@ -4,14 +4,35 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from marionette_env.data import Recording
 from marionette_env.envs.engine import Engine
+from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.rows import map_tensors, take_rows
 from marionette_env.state.world_state import Ledger, WorldState
 
 HISTORY = 24  # true frames that the model sees before it is left alone
+
+
+def draw_moments(
+    recording: Recording, horizon: int, count: int, rng: np.random.Generator
+) -> list[tuple[int, int]]:
+    """Up to ``count`` (episode, frame), each with a history and ``horizon`` frames after it."""
+    moments = [
+        (episode, frame)
+        for episode, length in enumerate(recording.frame_counts())
+        for frame in range(HISTORY, length - horizon, FRAMES_PER_SECOND)
+    ]
+    if not moments:
+        raise ValueError(f"No episode has over {HISTORY + horizon} frames. Record longer ones.")
+    return some_of(moments, count, rng)
+
+
+def some_of(items: list, count: int, rng: np.random.Generator) -> list:
+    """Up to ``count`` of ``items``, in their order."""
+    return [items[index] for index in sorted(rng.permutation(len(items))[:count])]
 
 
 class Segments:

@@ -1,17 +1,23 @@
-"""Throughput and memory of the native batch."""
+"""Throughput and memory of the native batch, and of drawing it."""
 
 import statistics
 import sys
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.vector import MarionetteEnv
+from marionette_env.envs.vision import VIEWS
 
 WINDOWS = 5
 WARM_UP_STEPS = 3
+CLOSING_STEPS = 20  # until the monster is near, and fills its usual share of the picture
 
 
 def measure_speed(env: MarionetteEnv, seconds: float) -> dict[str, Any]:
@@ -40,6 +46,31 @@ def measure_speed(env: MarionetteEnv, seconds: float) -> dict[str, Any]:
         "frames_per_second_by_window": rates,
         "peak_memory_mb_by_window": peaks,
     }
+
+
+def measure_drawing(settings: Settings, rows: int, repeats: int) -> dict[str, float]:
+    """Median frames/s of each view in a batch, and milliseconds to paint one, without stepping."""
+
+    def seconds(view: str, rows: int, repeats: int) -> float:
+        simulation, times = Simulation(rows, replace(settings, dynamics="game")), []
+        simulation.reset(range(rows))
+        vision, generator, canvas = simulation.vision, torch.Generator().manual_seed(0), {}
+        for step in range(CLOSING_STEPS + repeats + 1):
+            commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
+            simulation.step(commands.to(simulation.device))
+            simulation.reset(mask=simulation.state.ended)
+            if step >= CLOSING_STEPS:
+                started = time.perf_counter()
+                drawn = vision.refresh(
+                    replace(simulation.state, canvas=canvas), view, vision.painter.size
+                )
+                vision.picture(drawn, view).cpu()
+                times.append(time.perf_counter() - started)
+                canvas = drawn.canvas
+        return statistics.median(times[1:])
+
+    figures = {f"{view}_batch": rows / seconds(view, rows, repeats) for view in VIEWS}
+    return figures | {"painted_one_ms": 1000 * seconds("painted", 1, 5 * repeats)}
 
 
 def peak_memory_mb() -> float | None:

@@ -77,10 +77,17 @@ class _Tally:
         self.previous = state
 
 
-def roll_out(settings: Settings, rows: int, frames: int, first_seed: int) -> Statistics:
-    settings = replace(settings, task=Endless(), rules=(NobodyDies(), *DEFAULT_RULES))
-    simulation = Simulation(rows, settings)
+def endless_play(settings: Settings, rows: int, first_seed: int) -> Simulation:
+    """Episodes that have just begun, in which nobody dies and no clock runs."""
+    simulation = Simulation(
+        rows, replace(settings, task=Endless(), rules=(NobodyDies(), *DEFAULT_RULES))
+    )
     simulation.reset(range(first_seed, first_seed + rows))
+    return simulation
+
+
+def roll_out(settings: Settings, rows: int, frames: int, first_seed: int) -> Statistics:
+    simulation = endless_play(settings, rows, first_seed)
     tally = _Tally(simulation.world, simulation.state)
     simulation.frame_hooks.append(tally)
     generator = torch.Generator().manual_seed(first_seed)

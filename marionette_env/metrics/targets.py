@@ -60,3 +60,44 @@ def dynamics_checks(figures: dict[str, Any]) -> Iterator[Check]:
     for situation, distance in stability["move_mix_distance"].items():
         name = f"monster's move mix, {situation.replace('_', ' and ')} (total variation)"
         yield at_most(name, distance, 0.1, "{:.3f}")
+
+
+def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
+    fidelity, long_run, speed = figures["fidelity"], figures["long_run"], figures["speed"]
+    own, after = long_run["painter"], f"after {long_run['frames']:,} frames"
+    yield at_least("painter: PSNR", fidelity["painter"]["psnr"], 28, "{:.1f} dB")
+    yield at_least("painter: PSNR on the bodies", fidelity["painter"]["body_psnr"], 23, "{:.1f} dB")
+    for variant in ("mean_image", "without_anchor", "without_previous"):
+        pair = "{psnr:.1f}, {body_psnr:.1f} dB".format(**fidelity[variant])
+        yield Check(f"{variant.replace('_', ' ')}: PSNR, and on the bodies", pair)
+    yield at_most(
+        f"painter: PSNR lost {after}, against its first 50",
+        own["psnr_first"] - own["psnr_last"],
+        0.5,
+        "{:.2f} dB",
+    )
+    yield at_most(f"painter: PSNR lost {after}, on the same states", own["decay"], 0.5, "{:.2f} dB")
+    yield at_most("painter: flicker over the game's", own["flicker"], 1.5, "{:.2f}")
+    for variant in ("without_anchor", "without_previous"):
+        pair = "{psnr_last:.1f} dB, {flicker:.2f}".format(**long_run[variant])
+        yield Check(f"{variant.replace('_', ' ')}: PSNR and flicker {after}", pair)
+    frechet = figures["frechet"]
+    if "skipped" in frechet:
+        yield Check(f"Frechet distance: {frechet['skipped']}", "not measured")
+    else:
+        for clips in ("real", "shuffled", "recorded_pose", "predicted_pose"):
+            yield Check(
+                f"Frechet distance from real clips: {clips.replace('_', ' ')}",
+                f"{frechet[clips]:.3f}",
+            )
+        yield at_most(
+            "Frechet distance: predicted over recorded pose", frechet["ratio"], 1.04, "{:.3f}"
+        )
+        yield Check(
+            "Frechet distance: 95% interval of that",
+            "{:.3f} to {:.3f}".format(*frechet["ratio_interval"]),
+        )
+    yield at_least("painter: frames/s in a batch", speed["painted_batch"], 400, "{:,.0f}")
+    yield at_most("painter: time for one frame", speed["painted_one_ms"], 25, "{:.1f} ms")
+    yield at_least("control image: frames/s in a batch", speed["control_batch"], 5000, "{:,.0f}")
+    yield at_least("game's picture: frames/s in a batch", speed["game_batch"], 1000, "{:,.0f}")

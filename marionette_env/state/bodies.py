@@ -64,6 +64,7 @@ class Part(Record):
     name: str
     durability: PositiveFloat  # damage that breaks it
     break_move: str | None = None
+    joints: tuple[str, ...] = ()  # the bones that end at these are drawn as broken
 
 
 class Vitals(Record):
@@ -114,6 +115,8 @@ class Body(Record):
         for capsule in capsules:
             one_of("point", capsule.start, self.points)
             one_of("point", capsule.end, self.points)
+        for name in (joint for part in self.parts for joint in part.joints):
+            one_of("joint", name, self.joints)
         for name in filter(None, [*self.reactions, *(move.combo_next for move in self.moves)]):
             one_of("move", name, self.move_names)
         parts = [capsule.part for capsule in capsules] + [move.weakened_by for move in self.moves]

@@ -14,20 +14,32 @@ class Purpose(IntEnum):
     START = 1
     TOKENS = 2
     WOUNDS = 3
+    LOOK = 4
+    PAINT = 5
 
 
 def uniform(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int = 1) -> Tensor:
     """Draws in [0, 1), ``(rows, count)``, from int64 counters ``(rows,)``. ``count`` < 65,536."""
-    stream = _scramble(_scramble(seed) + episode)
-    slots = torch.arange(count, device=seed.device) + (int(purpose) << 16)
-    bits = _scramble(stream[:, None] ^ ((frame[:, None] << 24) + slots))
-    return (bits & 0xFFFFFF).float() / 2**24
+    return (_bits(seed, episode, frame, purpose, count) & 0xFFFFFF).float() / 2**24
+
+
+def normal(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int) -> Tensor:
+    """Standard normal draws, ``(rows, count)``, three from each hash."""
+    bits = _bits(seed, episode, frame, purpose, -(-count // 3))
+    thirds = torch.cat([(bits >> shift).int() & 0x1FFFFF for shift in (0, 21, 42)], 1)[:, :count]
+    return ((thirds + 0.5) / 2**20 - 1).erfinv() * 2**0.5
 
 
 def pick(weights: Tensor, draws: Tensor) -> Tensor:
     """Sample an index ``(...)`` in proportion to ``weights`` ``(..., K)``, by uniform ``draws``."""
     cumulative = weights.cumsum(-1)
     return (cumulative[..., :-1] <= draws[..., None] * cumulative[..., -1:]).sum(-1)
+
+
+def _bits(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int) -> Tensor:
+    stream = _scramble(_scramble(seed) + episode)
+    slots = torch.arange(count, device=seed.device) + (int(purpose) << 16)
+    return _scramble(stream[:, None] ^ ((frame[:, None] << 24) + slots))
 
 
 def _scramble(bits: Tensor) -> Tensor:

@@ -40,6 +40,7 @@ class WorldState:
     roots: Tensor  # (rows, bodies, 3), world
     repair: Tensor  # (rows, bodies, 3), world: how far the rules moved each root in this frame
     terrain: Tensor  # int64 (rows,): index into the terrain bank
+    look: Tensor  # int64 (rows,): index into the world's looks; only pictures depend on it
     camera_yaw: Tensor  # (rows,): the heading that the command "forward" follows
     seed: Tensor  # int64 (rows,)
     episode: Tensor  # int64 (rows,): resets since the seed was given
@@ -47,6 +48,7 @@ class WorldState:
     ended: Tensor  # bool (rows,): the episode is over, and the row stands still until it is reset
     ledger: Ledger
     memory: dict[str, Tensor] = field(default_factory=dict)  # the dynamics' own, (rows, ...)
+    canvas: dict[str, Tensor] = field(default_factory=dict)  # the painter's context, (rows, ...)
 
     @property
     def rows(self) -> int:
@@ -65,6 +67,6 @@ class WorldState:
             names = [name for name in remaining if name.startswith(prefix)]
             return {name.removeprefix(prefix): remaining.pop(name) for name in names}
 
-        facts, memory = pop_branch("ledger.facts."), pop_branch("memory.")
+        facts, memory, canvas = map(pop_branch, ("ledger.facts.", "memory.", "canvas."))
         ledger = Ledger(facts=facts, **pop_branch("ledger."))
-        return cls(ledger=ledger, memory=memory, **remaining)
+        return cls(ledger=ledger, memory=memory, canvas=canvas, **remaining)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from marionette_env.state.props import Props
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
@@ -41,6 +42,10 @@ class Task(ABC):
     def observe(self, state: WorldState, world: World) -> dict[str, Field]:
         """Fields to append to the state observation."""
         return {}
+
+    def props(self, state: WorldState, world: World) -> Props | None:
+        """What the task has placed in the world, for the pictures to show."""
+        return None
 
     @abstractmethod
     def judge(self, state: WorldState, previous: WorldState, world: World) -> Verdict:

@@ -17,6 +17,7 @@ BUNDLED = {"arena": Path(__file__).parent / "arena"}
 MANIFEST_FILE = "world.json"
 STAGE_FILE = "stage.safetensors"
 WEIGHTS_FILE = "dynamics.safetensors"
+PAINTER_FOLDER = "painter"
 
 
 class _Index(Record):
@@ -26,7 +27,7 @@ class _Index(Record):
 
 
 def save_world(world: World, folder: str | os.PathLike[str]) -> None:
-    """Write ``world``. The manifest goes last, so a folder that has one is whole."""
+    """Write all but the painter. The manifest goes last, so a folder that has one is whole."""
     folder = Path(folder)
     files = {STAGE_FILE: {"heights": world.heights, **named_tensors(world.starts)}}
     if world.model_config is not None:
@@ -53,7 +54,7 @@ def load_world(source: "str | os.PathLike[str] | World") -> World:
             f"No world at {str(source)!r}: there is no {folder / MANIFEST_FILE}. Use 'arena', or a "
             "folder written by `marionette fit dynamics`."
         )
-    files = [folder / name for name in (MANIFEST_FILE, STAGE_FILE, WEIGHTS_FILE)]
+    files = [folder / name for name in (MANIFEST_FILE, STAGE_FILE, WEIGHTS_FILE, PAINTER_FOLDER)]
     stats = [file.stat() for file in files if file.exists()]
     return _read(folder.resolve(), tuple((stat.st_size, stat.st_ctime_ns) for stat in stats))
 
@@ -81,7 +82,10 @@ def _read(folder: Path, file_stamps: object) -> World:
     stage = read_checked(STAGE_FILE)
     weights = {} if index.model is None else read_checked(WEIGHTS_FILE)
     _check_stage(stage, index.manifest, folder / STAGE_FILE)
-    return World(index.manifest, stage.pop("heights"), Starts(**stage), index.model, weights)
+    painter = folder / PAINTER_FOLDER if (folder / PAINTER_FOLDER).is_dir() else None
+    return World(
+        index.manifest, stage.pop("heights"), Starts(**stage), index.model, weights, painter
+    )
 
 
 def _check_stage(stage: dict[str, Tensor], manifest: Manifest, path: Path) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -24,6 +25,7 @@ class Manifest(Record):
     bodies: Annotated[tuple[Body, ...], Field(min_length=1, max_length=2)]
     commands: Annotated[dict[str, str], Field(min_length=1)]  # name -> the player's move it starts
     terrain_cell_size: PositiveFloat
+    looks: Annotated[tuple[str, ...], Field(min_length=1, max_length=256)] = ("plain",)
     game: Literal["arena"] | None = None  # the reference game that plays this world, if any
 
     @model_validator(mode="after")
@@ -50,6 +52,7 @@ class World:
     starts: Starts
     model_config: dict[str, Any] | None = None  # None until dynamics are fitted
     weights: dict[str, Tensor] = field(default_factory=dict)
+    painter_folder: Path | None = None  # read only when a picture is asked for
 
     @property
     def bodies(self) -> tuple[Body, ...]:
@@ -77,7 +80,7 @@ class World:
 
     @cached_property
     def hash(self) -> str:
-        """SHA-256 of all that decides the world's behaviour, wherever it is stored."""
+        """SHA-256 of all that decides the world's states, wherever it is stored."""
         # Defaults are left out, so that a field added in a later release keeps stored hashes.
         digest = hashlib.sha256(self.manifest.model_dump_json(exclude_defaults=True).encode())
         digest.update(repr(self.model_config).encode())
@@ -92,5 +95,13 @@ class World:
             return self
         return replace(self, heights=self.heights.to(device), starts=to_device(self.starts, device))
 
+    def require_painter(self) -> Path:
+        if self.painter_folder is None:
+            raise ValueError(
+                "This world has no painter. Fit one with `marionette fit painter RECORDINGS --out "
+                "WORLD`, or use the control image, which needs none."
+            )
+        return self.painter_folder
+
     def without_model(self) -> "World":
-        return replace(self, model_config=None, weights={})
+        return replace(self, model_config=None, weights={}, painter_folder=None)

@@ -1,0 +1,114 @@
+"""Pictures of states, in three views. Each view's code is loaded when it is first asked for."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from marionette_env.bridge.bars import draw_bars
+from marionette_env.state.props import Props, check_props
+from marionette_env.state.rows import named_tensors, take_rows
+from marionette_env.state.world_state import WorldState
+from marionette_env.tasks import Task
+from marionette_env.worlds.world import World
+
+if TYPE_CHECKING:
+    from marionette_env.bridge.control import Bridge
+    from marionette_env.game.renderer import GameRenderer
+    from marionette_env.painter.sampler import Painter
+
+VIEWS = ("control", "painted", "game")
+MAX_IMAGE_SIZE = 4096
+MAX_PAINTED_GAP = 4  # frames back that the painter was trained to look
+# Rows are drawn in chunks of about this many pixels, which bounds memory and suits the caches.
+PIXELS_AT_ONCE = {"control": 2**20, "painted": 2**16, "game": 2**18}
+
+
+class Vision:
+    """A state's ``canvas`` holds the last picture made of it, and what that picture showed."""
+
+    def __init__(self, world: World, task: Task, denoising_steps: int = 1) -> None:
+        self.world, self.task, self.denoising_steps = world, task, denoising_steps
+
+    @cached_property
+    def bridge(self) -> "Bridge":
+        from marionette_env.bridge.control import Bridge
+
+        return Bridge(self.world)
+
+    @cached_property
+    def renderer(self) -> "GameRenderer":
+        from marionette_env.game.renderer import GameRenderer
+
+        return GameRenderer(self.world)
+
+    @cached_property
+    def painter(self) -> "Painter":
+        self.world.require_painter()
+        from marionette_env.painter.sampler import Painter
+
+        return Painter(self.world, self.denoising_steps)
+
+    def check(self, view: str, size: int) -> None:
+        """Raise now what drawing would raise later."""
+        if view == "painted" and size != self.painter.size:
+            raise ValueError(
+                f"This world's painter paints {self.painter.size} pixels to a side, not {size}. "
+                "Ask for that size; the control image and the game's pictures come in any."
+            )
+
+    def blank_canvas(self, state: WorldState, view: str, size: int) -> dict[str, Tensor]:
+        return {
+            f"{view}.image": state.pose.new_zeros(state.rows, size, size, 3, dtype=torch.uint8),
+            f"{view}.shows": torch.zeros_like(self._subject(state, self._props(state))),
+            f"{view}.frame": torch.full_like(state.frame, -1),
+        }
+
+    def refresh(self, state: WorldState, view: str, size: int) -> WorldState:
+        """``state`` with a canvas that shows it. Only rows that have changed are drawn again."""
+        blank = self.blank_canvas(state, view, size) if f"{view}.image" not in state.canvas else {}
+        canvas, props = state.canvas | blank, self._props(state)
+        image, drawn_at = canvas[f"{view}.image"], canvas[f"{view}.frame"]
+        subject = self._subject(state, props)
+        stale = (drawn_at != state.frame) | (subject != canvas[f"{view}.shows"]).any(1)
+        # A state that was edited has no past, so it is painted without a previous frame.
+        gap = state.frame - drawn_at
+        follows = (drawn_at >= 0) & (gap >= 1) & (gap <= MAX_PAINTED_GAP)
+        image, bare = image.clone(), replace(state, memory={}, canvas={})
+        for rows in stale.nonzero()[:, 0].split(max(PIXELS_AT_ONCE[view] // size**2, 1)):
+            if len(rows):
+                some, their_props = take_rows(bare, rows), props and take_rows(props, rows)
+                if view == "painted":
+                    image[rows] = self.painter.paint(some, image[rows], follows[rows], their_props)
+                else:
+                    artist = self.bridge if view == "control" else self.renderer
+                    image[rows] = artist.draw(some, (size, size), their_props)
+        fresh = {f"{view}.image": image, f"{view}.shows": subject, f"{view}.frame": state.frame}
+        return replace(state, canvas=canvas | fresh)
+
+    def picture(self, state: WorldState, view: str) -> Tensor:
+        """A copy of a refreshed canvas, uint8 ``(rows, size, size, 3)``. Control gets no bars."""
+        image = state.canvas[f"{view}.image"]
+        return image.clone() if view == "control" else draw_bars(image, state.ledger, self.world)
+
+    def _props(self, state: WorldState) -> Props | None:
+        props = self.task.props(state, self.world)
+        if props is not None:
+            check_props(props, state.rows)
+        return props
+
+    @staticmethod
+    def _subject(state: WorldState, props: Props | None) -> Tensor:
+        """All that a picture depends on, ``(rows, size)``."""
+        parts = [
+            state.pose,
+            state.headings,
+            state.roots,
+            state.camera_yaw,
+            state.terrain,
+            state.look,
+        ]
+        parts += [state.ledger.enraged, state.ledger.broken, *named_tensors(props or {}).values()]
+        return torch.cat([part[:, None].flatten(1).float() for part in parts], 1)

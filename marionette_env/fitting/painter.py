@@ -1,0 +1,228 @@
+"""Fits the painter to the game's pictures of recorded states."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from marionette_env import storage
+from marionette_env.checks import Record, whole_number
+from marionette_env.data import Recording
+from marionette_env.fitting import loop
+from marionette_env.fitting.footage import Footage, Shot
+from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.painter import sampler
+from marionette_env.painter.folder import PainterParts, save_painter
+from marionette_env.painter.network import (
+    CONTROL_SCALE,
+    PATCH,
+    Conditions,
+    PainterNetwork,
+    from_bytes,
+    to_bytes,
+)
+from marionette_env.precision import has_fast_bfloat16
+from marionette_env.worlds.folder import PAINTER_FOLDER, load_world, save_world
+
+FIT_FOLDER = "fit-painter"
+STREAMS = 16  # batches of clips that take turns, so that consecutive steps see other scenes
+VALIDATION_CLIPS, VALIDATION_FRAMES, GRID_COLUMNS = 48, 3, 12
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Channels = Annotated[int, Field(ge=4, le=2048, multiple_of=4)]
+
+
+class NetworkConfig(Record):
+    image_size: Annotated[int, Field(ge=16, le=128)]
+    block_out_channels: Annotated[tuple[Channels, ...], Field(min_length=1, max_length=5)]
+    layers_per_block: Annotated[int, Field(ge=1, le=8)]
+    pixel_channels: Channels
+    head_channels: Channels
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.image_size % (multiple := PATCH << (len(self.block_out_channels) - 1)):
+            raise ValueError(f"With these blocks, image_size must be a multiple of {multiple}.")
+        return self
+
+
+class PainterConfig(Record):
+    network: NetworkConfig
+    clips: Annotated[int, Field(ge=1, le=4096)]  # per batch
+    clip_frames: Annotated[int, Field(ge=2, le=64)]
+    showings: Annotated[int, Field(ge=1)]  # times that a drawn clip is trained on
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat
+    body_weight: PositiveFloat  # of a body's pixel in the loss, against 1 for others
+    later_step_share: Share  # of frames that train the steps after the first
+    previous_noise: Annotated[float, Field(ge=0, lt=1)]  # the most that is added
+    anchor_dropout: Share
+    pose_jitter: NonNegativeFloat  # the most that is added, in metres per metre from the root
+
+
+def fit_painter(
+    recordings: Sequence[Recording],
+    out: Path,
+    config: PainterConfig,
+    budget: loop.Budget,
+    seed: int = 0,
+    device: torch.device = loop.CPU,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> loop.Progress:
+    """Add a painter to the world in ``out``. A new ``out`` starts as the bundled world without one.
+
+    The checkpoint, curves and sample grids are in ``out/fit-painter``; calling again goes on.
+    """
+    whole_number("seed", seed, 0, 2**32 - 1)
+    folder, is_new = out / FIT_FOLDER, not storage.holds_files(out)
+    world = load_world("arena" if is_new else out.resolve())
+    for recording in recordings:
+        if (recording.world.bodies, recording.world.manifest.looks) != (
+            world.bodies,
+            world.manifest.looks,
+        ):
+            raise ValueError(
+                f"{recording.folder} has other bodies or looks than {out}. Record in that world."
+            )
+    if (out / PAINTER_FOLDER).exists() and not folder.is_dir():
+        raise ValueError(
+            f"{out} already has a painter. Move {out / PAINTER_FOLDER} away, or use another --out."
+        )
+    identity = loop.identify(folder, config, seed, recordings)
+    job = _PainterJob(Footage(recordings, config.network.image_size, device), out, config, seed)
+    if is_new:
+        save_world(world, out)
+    return loop.run(job, folder, identity, budget, should_stop)
+
+
+@dataclass
+class _Stream:
+    cycle: int  # which batch of clips it is showing
+    shots: list[Shot]
+    painted: Tensor | None = None  # what the network made of the last one
+
+
+class _PainterJob:
+    """Each clip is painted frame by frame over several steps, and what the network made of one
+    frame is its previous frame for the next. So it trains on its own output at no extra cost."""
+
+    def __init__(self, footage: Footage, out: Path, config: PainterConfig, seed: int) -> None:
+        self.footage, self.out, self.config, self.seed = footage, out, config, seed
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.model = PainterNetwork(**config.network.model_dump())
+        self.model.to(footage.device, memory_format=torch.channels_last)
+        self.scheduler, self.anchors = sampler.new_scheduler(), footage.anchors()
+        self.bfloat16 = has_fast_bfloat16(footage.device)
+        self.optimisers = make_optimisers(
+            self.model,
+            lambda name: name.startswith(("unet", "gather", "refine")) and "time_emb" not in name,
+            config.learning_rate,
+            config.weight_decay,
+        )
+        self.streams: dict[int, _Stream] = {}
+
+    def loss(self, step: int, spent: float) -> Tensor:
+        config, device = self.config, self.footage.device
+        turn, stream = divmod(step, STREAMS)
+        showing, frame = divmod(turn + stream, config.clip_frames)
+        cycle = (showing + stream) // config.showings
+        if stream not in self.streams or self.streams[stream].cycle != cycle:
+            self.streams[stream] = _Stream(cycle, self._film(stream, cycle))
+        shot, previous = (
+            self.streams[stream].shots[frame],
+            self.streams[stream].painted if frame else None,
+        )
+        generator = torch.Generator(device).manual_seed(self.seed * 2**31 + step)
+
+        def uniform(*shape: int) -> Tensor:
+            return torch.rand(config.clips, *shape, generator=generator, device=device)
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(config.clips, *shape, generator=generator, device=device)
+
+        target = from_bytes(shot.picture)
+        level = config.previous_noise * uniform() ** 2
+        if previous is not None:
+            previous = previous + level[:, None, None, None] * normal(*target.shape[1:])
+        high, low = (math.log(sigma) for sigma in sampler.LATER_SIGMAS)
+        later = (low + (high - low) * uniform(1, 1, 1)).exp()
+        sigma = torch.where(uniform(1, 1, 1) < config.later_step_share, later, sampler.FIRST_SIGMA)
+        anchored = uniform() >= config.anchor_dropout
+        painted = self._denoise(
+            target + sigma * normal(*target.shape[1:]), sigma, shot, previous, level, anchored
+        )
+        self.streams[stream].painted = painted.detach().clamp(-1, 1)
+        weights = 1 + (config.body_weight - 1) * shot.on_body[..., None]
+        # As a root, so that the gradient keeps its size while the error shrinks.
+        return (weights * (painted - target).square()).mean().sqrt()
+
+    @torch.no_grad()
+    def validate(self, writer: SummaryWriter, step: int) -> None:
+        script = self.footage.script(
+            np.random.default_rng([self.seed, 0]), VALIDATION_CLIPS, VALIDATION_FRAMES
+        )
+        generator, painted = torch.Generator().manual_seed(0), None
+        level = torch.zeros(VALIDATION_CLIPS, device=self.footage.device)
+        sigma = (level + sampler.FIRST_SIGMA)[:, None, None, None]
+        for frame in range(VALIDATION_FRAMES):
+            shot = self.footage.shoot(script, frame)
+            noise = sigma * torch.randn(shot.picture.shape, generator=generator).to(level.device)
+            painted = self._denoise(noise, sigma, shot, painted, level, level == 0).clamp(-1, 1)
+        assert painted is not None
+        error = ((painted - from_bytes(shot.picture)) / 2).square()
+        for name, errors in (("psnr", error), ("body_psnr", error[shot.on_body])):
+            writer.add_scalar(f"validation/{name}", -10 * errors.mean().log10(), step)
+        panels = (
+            shot.control[:, ::CONTROL_SCALE, ::CONTROL_SCALE],
+            to_bytes(painted),
+            shot.picture,
+        )
+        grid = torch.cat([torch.cat(list(panel[:GRID_COLUMNS]), 1) for panel in panels])
+        writer.add_image("control, painted, game", grid.cpu(), step, dataformats="HWC")
+
+    def export(self) -> None:
+        save_painter(
+            PainterParts(self.model, self.scheduler, self.anchors), self.out / PAINTER_FOLDER
+        )
+
+    def _film(self, stream: int, cycle: int) -> list[Shot]:
+        config, rng = self.config, np.random.default_rng([self.seed, 1, stream, cycle])
+        script = self.footage.script(rng, config.clips, config.clip_frames)
+        levels = config.pose_jitter * rng.random((config.clips, 1, 1, 1)) ** 2
+        jitter = torch.from_numpy(levels * rng.normal(size=script.states.pose.shape)).to(
+            script.states.pose
+        )
+        return [
+            self.footage.shoot(script, frame, jitter[:, frame])
+            for frame in range(config.clip_frames)
+        ]
+
+    def _denoise(
+        self,
+        noisy: Tensor,
+        sigma: Tensor,
+        shot: Shot,
+        previous: Tensor | None,
+        level: Tensor,
+        anchored: Tensor,
+    ) -> Tensor:
+        if previous is None:
+            previous, level = torch.zeros_like(noisy), torch.ones_like(level)
+        anchors = from_bytes(self.anchors)
+        codes = self.model.encode_anchors(torch.cat([anchors, torch.zeros_like(anchors[:1])]))
+        anchor = codes[torch.where(anchored, shot.look, len(anchors))]
+        conditions = Conditions(shot.control, shot.camera, anchor, previous, level)
+        timestep = self.scheduler.precondition_noise(sigma.flatten())
+        with torch.autocast(noisy.device.type, torch.bfloat16, self.bfloat16):
+            output = self.model(
+                self.scheduler.precondition_inputs(noisy, sigma), timestep, conditions
+            )
+        return self.scheduler.precondition_outputs(noisy, output, sigma)

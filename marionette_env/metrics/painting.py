@@ -1,0 +1,138 @@
+"""How closely the painter follows the game's pictures. The bars' pixels are left out throughout."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from marionette_env.bridge.bars import bar_mask
+from marionette_env.data import Recording
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.vision import Vision
+from marionette_env.metrics.replay import Segments, draw_moments
+from marionette_env.metrics.stability import endless_play
+from marionette_env.state.world_state import WorldState
+
+CLIP_STEPS, STEP_FRAMES = 16, 4
+WINDOW = 50  # frames at each end of a long run
+VARIANTS = ("painter", "without_anchor", "without_previous")
+
+
+class Film:
+    """Paints successive states of a batch, each over the last."""
+
+    def __init__(self, vision: Vision, variant: str = "painter") -> None:
+        self.painter, self.variant = vision.painter, variant
+        self.last: Tensor | None = None
+
+    def paint(self, state: WorldState) -> Tensor:
+        size = self.painter.size
+        follows = torch.full_like(
+            state.ended, self.last is not None and self.variant != "without_previous"
+        )
+        blank = state.pose.new_zeros(state.rows, size, size, 3, dtype=torch.uint8)
+        previous = blank if self.last is None else self.last
+        self.last = self.painter.paint(
+            state, previous, follows, use_anchor=self.variant != "without_anchor"
+        )
+        return self.last
+
+
+class Fidelity:
+    """Pools squared error over frames, and compares their change from frame to frame."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, float] = defaultdict(float)
+        self.last: tuple[Tensor, Tensor] | None = None
+
+    def add(self, picture: Tensor, truth: Tensor, on_body: Tensor) -> None:
+        shown = ~bar_mask(*truth.shape[1:3]).to(truth.device)
+        picture, truth = picture[:, shown] / 255, truth[:, shown] / 255
+        error = (picture - truth).square().mean(-1)
+        for name, errors in (("all", error), ("body", error[on_body[:, shown]])):
+            self.sums[name] += float(errors.sum())
+            self.sums[f"{name}_pixels"] += errors.numel()
+        if self.last is not None:
+            self.sums["change"] += float((picture - self.last[0]).abs().sum())
+            self.sums["true_change"] += float((truth - self.last[1]).abs().sum())
+        self.last = picture, truth
+
+    def psnr(self, pixels: str = "all") -> float:
+        return -10 * math.log10(max(self.sums[pixels] / self.sums[f"{pixels}_pixels"], 1e-10))
+
+    @property
+    def flicker(self) -> float:
+        """Mean absolute change between frames, over the game's."""
+        return self.sums["change"] / self.sums["true_change"]
+
+
+def measure_fidelity(
+    vision: Vision, recording: Recording, clips: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """PSNR over clips painted as the env paints them: every fourth frame, each over the last."""
+    horizon, size = CLIP_STEPS * STEP_FRAMES, (vision.painter.size,) * 2
+    segments = Segments(recording, draw_moments(recording, horizon, clips, rng), horizon)
+    states = [segments.at(frame, vision.world.device) for frame in range(0, horizon, STEP_FRAMES)]
+    shots = [vision.renderer.draw_with_mask(state, size) for state in states]
+    # Taken from the very frames that it is scored on, which can only flatter it.
+    looks, clip_means = (
+        states[0].look,
+        torch.stack([picture.float() for picture, _ in shots]).mean(0),
+    )
+    same_look = (looks[:, None] == looks).float()
+    mean_images = torch.einsum(
+        "ab,bhwc->ahwc", same_look / same_look.sum(1, keepdim=True), clip_means
+    )
+
+    figures = {}
+    for variant in tqdm((*VARIANTS, "mean_image"), "painting", leave=False, delay=1):
+        film, fidelity = Film(vision, variant), Fidelity()
+        for state, shot in zip(states, shots, strict=True):
+            fidelity.add(mean_images if variant == "mean_image" else film.paint(state), *shot)
+        figures[variant] = {"psnr": fidelity.psnr(), "body_psnr": fidelity.psnr("body")}
+    return figures
+
+
+def measure_long_run(
+    vision: Vision, settings: Settings, rows: int, frames: int, first_seed: int
+) -> dict[str, Any]:
+    """Paint ``frames`` of the game in a row, and then ``WINDOW`` more.
+
+    Some moments are harder to paint than others. So that last window is also painted as the first
+    frames of a new film, and ``decay`` is the PSNR that it loses by coming late instead.
+    """
+    simulation = endless_play(replace(settings, dynamics="game", frame_skip=1), rows, first_seed)
+    looks = torch.arange(rows, device=simulation.device) // 2 % len(vision.world.manifest.looks)
+    films = {variant: (Film(vision, variant), Film(vision, variant)) for variant in VARIANTS}
+    scores: dict[tuple[str, str], Fidelity] = defaultdict(Fidelity)
+    generator = torch.Generator().manual_seed(first_seed)
+    for frame in tqdm(
+        range(frames + WINDOW), "painting long runs", unit="frame", leave=False, delay=1
+    ):
+        if frame % STEP_FRAMES == 0:
+            commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
+        simulation.step(commands.to(simulation.device))
+        state, span = replace(simulation.state, look=looks), "first" if frame < WINDOW else "last"
+        scored = frame < WINDOW or frame >= frames
+        shot = vision.renderer.draw_with_mask(state, (vision.painter.size,) * 2) if scored else None
+        for variant, (long_film, new_film) in films.items():
+            if shot is not None:
+                scores[variant, span].add(long_film.paint(state), *shot)
+                if span == "last":
+                    scores[variant, "anew"].add(new_film.paint(state), *shot)
+            elif variant != "without_previous":  # which has no past to carry on
+                long_film.paint(state)
+    return {"frames": frames} | {
+        variant: {
+            "psnr_first": scores[variant, "first"].psnr(),
+            "psnr_last": scores[variant, "last"].psnr(),
+            "decay": scores[variant, "anew"].psnr() - scores[variant, "last"].psnr(),
+            "flicker": scores[variant, "last"].flicker,
+        }
+        for variant in VARIANTS
+    }

@@ -1,0 +1,65 @@
+"""All of a world's measurements, on a held-out recording of its game."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marionette_env.data import Recording
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.simulation import Simulation
+from marionette_env.metrics import accuracy, frechet, painting, speed, stability
+
+
+class Sizes(NamedTuple):
+    episodes: int
+    segments: int
+    attacks: int  # of each body
+    rollouts: int
+    rollout_frames: int
+    painted_clips: int
+    films: int
+    film_frames: int
+    frechet_clips: int  # in each set, about
+    timed_rows: int
+    timings: int
+
+
+FULL = Sizes(256, 512, 1500, 64, 10_000, 128, 16, 2000, 256, 256, 9)
+QUICK = Sizes(16, 64, 100, 32, 400, 8, 2, 60, 16, 16, 2)
+
+
+def measure_dynamics(
+    settings: Settings, held_out: Recording, sizes: Sizes, seed: int
+) -> dict[str, Any]:
+    engine, rng = Simulation(1, settings).engine, np.random.default_rng(seed)
+    return {
+        "tracking": accuracy.measure_tracking(engine, held_out, sizes.segments, rng),
+        "hits": accuracy.measure_hits(engine, held_out, sizes.attacks, rng),
+        "stability": stability.measure_stability(
+            settings, sizes.rollouts, sizes.rollout_frames, seed
+        ),
+    }
+
+
+def measure_painter(
+    settings: Settings, held_out: Recording, sizes: Sizes, seed: int
+) -> dict[str, Any]:
+    simulation, rng = Simulation(1, settings), np.random.default_rng(seed)
+    vision = simulation.vision
+    figures = {
+        "speed": speed.measure_drawing(settings, sizes.timed_rows, sizes.timings),
+        "fidelity": painting.measure_fidelity(vision, held_out, sizes.painted_clips, rng),
+        "long_run": painting.measure_long_run(
+            vision, settings, sizes.films, sizes.film_frames, seed
+        ),
+    }
+    try:
+        encoder = frechet.FrameEncoder(simulation.device)
+    except ImportError:
+        return figures | {"frechet": {"skipped": 'it needs `pip install ".[frechet]"`'}}
+    except OSError:
+        return figures | {"frechet": {"skipped": f"{frechet.NETWORK} could not be downloaded"}}
+    distances = frechet.measure_frechet(
+        encoder, simulation.engine, vision, held_out, sizes.frechet_clips, rng
+    )
+    return figures | {"frechet": distances}

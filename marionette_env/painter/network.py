@@ -1,0 +1,176 @@
+"""The painter's denoiser: a diffusers U-Net between thin layers at full resolution."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from diffusers import UNet2DModel
+from diffusers.configuration_utils import ConfigMixin, register_to_config
+from diffusers.models.modeling_utils import ModelMixin
+from torch import Tensor, nn
+
+from marionette_env.bridge.camera import Camera
+
+CONTROL_SCALE = 2  # the control image is this much finer than the picture, to place edges
+PATCH = 4  # pixels to a side of one cell of the U-Net
+ID_CHANNELS, DIRECTION_CHANNELS, TRUNK_CHANNELS = 6, 4, 12
+ID_GAIN = 8.0  # lets the codes of the ids learn as fast as the layers that read them
+DIRECTION_GRID = (48, 384)  # cells over slopes of -0.75 to 0.75, and around the compass
+SLOPE_RANGE = 0.75
+
+
+@dataclass
+class Conditions:
+    """What a frame is painted from. Pictures are ``(rows, size, size, 3)``, from -1 to 1."""
+
+    control: Tensor  # uint8 (rows, 2 * size, 2 * size, 3)
+    camera: Camera
+    anchor: Tensor  # (rows, width): the reference frame, from ``encode_anchors``
+    previous: Tensor
+    previous_noise: Tensor  # (rows,): the deviation of the noise on it; 1 where there is no frame
+
+
+class PainterNetwork(ModelMixin, ConfigMixin):
+    @register_to_config
+    def __init__(
+        self,
+        image_size: int = 64,
+        block_out_channels: tuple[int, ...] = (64, 96),
+        layers_per_block: int = 1,
+        pixel_channels: int = 20,
+        head_channels: int = 32,
+    ) -> None:
+        super().__init__()
+        width, levels = block_out_channels[0], len(block_out_channels)
+        self.image_size = image_size
+        self.ids = nn.Parameter(0.5 * torch.randn(256, ID_CHANNELS) / ID_GAIN)
+        self.ids.data[:, 0] = 2 / ID_GAIN  # at first, one channel marks whatever is solid
+        self.ids.data[0] = 0
+        # The control image has no sky and no compass, so each ray's direction gets a learned code.
+        self.directions = nn.Parameter(torch.zeros(1, DIRECTION_CHANNELS, *DIRECTION_GRID))
+        control_channels = CONTROL_SCALE**2 * (ID_CHANNELS + 2) + 4
+        self.from_pixels = nn.Linear(
+            3 + 3 + DIRECTION_CHANNELS + 2 + control_channels, pixel_channels
+        )
+        self.from_pixels.weight.data[:, :3] = 0  # at first, no noise is let in
+        self.gather = nn.Linear(PATCH**2 * pixel_channels, width)
+        self.unet = UNet2DModel(
+            sample_size=image_size // PATCH,
+            in_channels=width,
+            out_channels=PATCH**2 * TRUNK_CHANNELS,
+            block_out_channels=tuple(block_out_channels),
+            layers_per_block=layers_per_block,
+            down_block_types=("DownBlock2D",) * levels,
+            up_block_types=("UpBlock2D",) * levels,
+            add_attention=False,
+            norm_num_groups=4,
+            class_embed_type="identity",
+            resnet_time_scale_shift="scale_shift",
+            time_embedding_dim=width,
+        )
+        self.anchor_encoder = nn.Sequential(
+            nn.Conv2d(3, 32, 4, stride=4),
+            nn.SiLU(),
+            nn.AdaptiveAvgPool2d(4),
+            nn.Flatten(),
+            nn.Linear(32 * 16, width),
+            nn.LayerNorm(width),
+        )
+        self.from_previous_noise = nn.Linear(1, width)
+        self.head_in = nn.Linear(TRUNK_CHANNELS + pixel_channels, head_channels, bias=False)
+        self.head_style = nn.Linear(width + 1, 2 * head_channels)
+        self.refine = nn.Sequential(
+            nn.Conv2d(head_channels, head_channels, 3, padding=2, dilation=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(head_channels, head_channels, 3, padding=1),
+        )
+        self.head_out = nn.Linear(head_channels, 3)
+        for weight in (*self.head_style.parameters(), *self.head_out.parameters()):
+            nn.init.zeros_(weight)
+
+    def encode_anchors(self, anchors: Tensor) -> Tensor:
+        """``(N, width)`` from reference frames ``(N, size, size, 3)``. All zeros means none."""
+        return self.anchor_encoder(anchors.permute(0, 3, 1, 2).to(self.ids.dtype))
+
+    def forward(self, sample: Tensor, timestep: Tensor, conditions: Conditions) -> Tensor:
+        """The scheduler's model output, from its scaled ``sample`` and ``timestep`` ``(rows,)``."""
+        # Whole images are large, so they are made in the working precision from the start.
+        device, dtype = sample.device.type, self.ids.dtype
+        if torch.is_autocast_enabled(device):
+            dtype = torch.get_autocast_dtype(device)
+        layers = [sample, conditions.previous, *self._ray_codes(conditions.camera, dtype)]
+        layers += self._control_codes(conditions.control, dtype)
+        pixels = self.from_pixels(torch.cat([layer.to(dtype) for layer in layers], -1))
+
+        doubt = conditions.previous_noise[:, None].to(dtype)
+        style = conditions.anchor + self.from_previous_noise(doubt)
+        cells = self.gather(_fold(pixels, PATCH)).permute(0, 3, 1, 2)
+        trunk = self.unet(cells, timestep, class_labels=style).sample.permute(0, 2, 3, 1)
+
+        # The style scales and shifts the head's hidden layer, by way of each row's own weights.
+        styled = self.head_style(torch.cat([style, timestep[:, None].to(style.dtype)], 1))
+        scale, shift = styled[:, None].chunk(2, -1)
+        features = torch.cat([_unfold(trunk, PATCH), pixels], -1).flatten(1, 2)
+        hidden = torch.baddbmm(shift, features, self.head_in.weight.T * (1 + scale)).relu_()
+        hidden = hidden.view(*sample.shape[:3], -1).permute(0, 3, 1, 2)
+        hidden = self.refine(hidden).add_(hidden).relu_()
+        return self.head_out(hidden.permute(0, 2, 3, 1)).float()
+
+    def _control_codes(self, control: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        """Green names a bone, so it is looked up. Red and blue are amounts; their small changes
+        from pixel to pixel are the ground's slope, so those are given too, magnified."""
+        cells = F.pixel_unshuffle(control.permute(0, 3, 1, 2), CONTROL_SCALE).permute(0, 2, 3, 1)
+        red, green, blue = cells.chunk(3, -1)
+        ids, table = green.flatten().int(), (ID_GAIN * self.ids).to(dtype)
+        codes = table.detach().index_select(0, ids)
+        if torch.is_grad_enabled():  # Nine pixels in ten have id 0, and need send back no gradient.
+            solid = ids.nonzero()[:, 0]
+            codes.index_copy_(0, solid, table.float().index_select(0, ids[solid]).to(dtype))
+        amounts = torch.cat([red, blue], -1).to(dtype).sub_(128).div_(64)
+
+        means = F.avg_pool2d(control.permute(0, 3, 1, 2)[:, ::2].float(), CONTROL_SCALE)
+        slopes = torch.cat(torch.gradient(means, dim=(2, 3)), 1).mul_(0.5).tanh_().mul_(2)
+        return [codes.view(*green.shape[:3], -1), amounts, slopes.permute(0, 2, 3, 1)]
+
+    def _ray_codes(self, camera: Camera, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        across, up = camera.ray_slopes(self.image_size, self.image_size)
+        turns = (camera.yaw[:, None] - across.atan()) / (2 * math.pi)
+        # Bilinear weights as two products: far quicker to differentiate than a gather per pixel.
+        lines, columns = DIRECTION_GRID
+        line = ((up / SLOPE_RANGE + 1) / 2).clamp(0, 1) * (lines - 1)
+        line_gap = line[..., None] - torch.arange(lines, device=up.device)
+        column = turns % 1 * columns
+        left, share = column.floor().long(), column.frac()[..., None].to(dtype)
+        table = self.directions[0].permute(2, 1, 0).flatten(1).to(dtype)
+        strips = torch.lerp(
+            F.embedding(left % columns, table), F.embedding((left + 1) % columns, table), share
+        )
+        strips = strips.unflatten(-1, (lines, -1)).transpose(1, 2).flatten(2)
+        codes = (1 - line_gap.abs()).clamp_min(0).to(strips.dtype) @ strips
+        slopes = torch.stack(torch.broadcast_tensors(across, up[..., None]), -1)
+        return 4 * codes.unflatten(-1, (self.image_size, -1)), 4 * slopes
+
+
+def _fold(images: Tensor, side: int) -> Tensor:
+    """``(rows, H, W, C)`` to ``(rows, H / side, W / side, side * side * C)``."""
+    rows, height, width, _ = images.shape
+    cells = images.reshape(rows, height // side, side, width // side, -1)
+    return cells.transpose(2, 3).flatten(3)
+
+
+def _unfold(cells: Tensor, side: int) -> Tensor:
+    rows, height, width, _ = cells.shape
+    return (
+        cells.unflatten(3, (side, -1))
+        .transpose(2, 3)
+        .reshape(rows, height * side, width * side, -1)
+    )
+
+
+def from_bytes(images: Tensor) -> Tensor:
+    return images / 127.5 - 1
+
+
+def to_bytes(images: Tensor) -> Tensor:
+    return (images * 127.5 + 128).clamp(0, 255).to(torch.uint8)

@@ -1,0 +1,84 @@
+"""Paints frames: the denoising loop around the network."""
+
+import numpy as np
+import torch
+from diffusers import EDMEulerScheduler
+from torch import Tensor, nn
+
+from marionette_env.bridge.camera import follow_camera
+from marionette_env.bridge.control import Bridge
+from marionette_env.painter.folder import load_painter
+from marionette_env.painter.network import CONTROL_SCALE, Conditions, from_bytes, to_bytes
+from marionette_env.precision import has_fast_bfloat16
+from marionette_env.state import noise
+from marionette_env.state.props import Props
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
+
+# So much noise that nothing of a frame shows through it in training, as nothing does in use.
+FIRST_SIGMA = 80.0
+LATER_SIGMAS = (0.25, 0.03)  # the range that further steps span
+
+
+def new_scheduler() -> EDMEulerScheduler:
+    """EDM's scalings, under which the network gives the clean frame when the noise is high."""
+    return EDMEulerScheduler(sigma_min=LATER_SIGMAS[1], sigma_max=FIRST_SIGMA, sigma_data=0.5)
+
+
+class Painter:
+    """A world's painter, ready to run on the world's device."""
+
+    def __init__(self, world: World, denoising_steps: int = 1) -> None:
+        folder = world.require_painter()
+        parts = load_painter(folder)
+        self.size = parts.network.image_size
+        if parts.anchors.shape != (len(world.manifest.looks), self.size, self.size, 3):
+            raise ValueError(
+                f"{folder} was fitted for other looks. Run `marionette fit painter` again."
+            )
+        self.world, self.bridge, self.scheduler = world, Bridge(world), parts.scheduler
+        dtype = torch.bfloat16 if has_fast_bfloat16(world.device) else torch.float32
+        # Module.to, since diffusers' own warns of half precision on a CPU whatever the processor.
+        self.network = nn.Module.to(
+            parts.network, world.device, dtype, memory_format=torch.channels_last
+        )
+        anchors = from_bytes(parts.anchors.to(world.device))
+        self.anchors = self.network.encode_anchors(anchors)
+        self.no_anchor = self.network.encode_anchors(torch.zeros_like(anchors[:1]))
+        sigmas = torch.tensor([FIRST_SIGMA, *np.geomspace(*LATER_SIGMAS, denoising_steps - 1)])
+        # The scheduler takes noise levels as places on its Karras ramp, from 0 to 1.
+        root = 1 / self.scheduler.config["rho"]
+        self.ramp = (FIRST_SIGMA**root - sigmas**root) / (
+            FIRST_SIGMA**root - LATER_SIGMAS[1] ** root
+        )
+
+    @torch.no_grad()
+    def paint(
+        self,
+        state: WorldState,
+        previous: Tensor,
+        has_previous: Tensor,
+        props: Props | None = None,
+        use_anchor: bool = True,
+    ) -> Tensor:
+        """uint8 ``(rows, size, size, 3)``, as is ``previous``, used where ``has_previous``."""
+        conditions = Conditions(
+            control=self.bridge.draw(state, (CONTROL_SCALE * self.size,) * 2, props),
+            camera=follow_camera(state, self.world),
+            anchor=self.anchors[state.look] if use_anchor else self.no_anchor,
+            previous=from_bytes(previous) * has_previous[:, None, None, None],
+            previous_noise=(~has_previous).float(),
+        )
+        draws = noise.normal(
+            state.seed, state.episode, state.frame, noise.Purpose.PAINT, previous[0].numel()
+        )
+        sample, scheduler = FIRST_SIGMA * draws.view(previous.shape), self.scheduler
+        scheduler.set_timesteps(sigmas=self.ramp)
+        scheduler.set_begin_index(0)
+        for timestep in scheduler.timesteps:
+            timesteps = torch.full_like(conditions.previous_noise, float(timestep))
+            output = self.network(
+                scheduler.scale_model_input(sample, timestep), timesteps, conditions
+            )
+            sample = scheduler.step(output, timestep, sample).prev_sample
+        return to_bytes(sample)

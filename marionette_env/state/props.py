@@ -1,0 +1,35 @@
+"""Things that a task places in the world."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from torch import Tensor
+
+MAX_PROPS = 64
+
+
+class PropKind(IntEnum):
+    NONE = 0
+    PICKUP = 1
+    GATE_SHUT = 2
+    GATE_OPEN = 3
+
+
+@dataclass
+class Props:
+    """A fixed number of slots per row. An empty slot has the kind ``NONE``."""
+
+    kind: Tensor  # int64 (rows, slots)
+    xz: Tensor  # (rows, slots, 2), world; a prop stands on the ground there
+    heading: Tensor  # (rows, slots); a gate is passed through along it
+
+
+def check_props(props: Props, rows: int) -> None:
+    shape = props.kind.shape
+    fits = len(shape) == 2 and shape[0] == rows and shape[1] <= MAX_PROPS
+    if not fits or props.heading.shape != shape or props.xz.shape != (*shape, 2):
+        raise ValueError(
+            f"A task's props need kind and heading of shape ({rows}, slots) and xz of shape "
+            f"({rows}, slots, 2), with at most {MAX_PROPS} slots. Got {tuple(shape)}, "
+            f"{tuple(props.heading.shape)} and {tuple(props.xz.shape)}."
+        )

@@ -1,0 +1,1 @@
+"""Seeing episodes: panels side by side, video files, and the window to play in."""

@@ -1,0 +1,56 @@
+"""One episode's views, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from marionette_env.checks import one_of, whole_number
+from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.vision import VIEWS
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
+
+MAX_PANEL_SIZE = 2048
+
+
+def views_of(world: World) -> list[str]:
+    """The views that ``world`` can show."""
+    present = {"control": True, "painted": world.painter_folder, "game": world.manifest.game}
+    return [view for view in VIEWS if present[view]]
+
+
+class Panels:
+    """Keeps a canvas of its own, so that watching an episode never changes it."""
+
+    def __init__(self, simulation: Simulation, views: Sequence[str], size: int) -> None:
+        self.vision, self.size = simulation.vision, whole_number("size", size, 32, MAX_PANEL_SIZE)
+        self.sizes = {
+            one_of("panel", view, VIEWS): self.vision.painter.size if view == "painted" else size
+            for view in views
+        }
+        self.font = ImageFont.load_default(max(size // 18, 9))
+        self.canvas: dict[str, Tensor] = {}
+
+    def draw(self, state: WorldState) -> np.ndarray:
+        """uint8 ``(size, panels * size, 3)`` of a state with one row."""
+        state, panels = replace(state, canvas=self.canvas), []
+        for view, size in self.sizes.items():
+            state = self.vision.refresh(state, view, size)
+            panel = Image.fromarray(self.vision.picture(state, view)[0].cpu().numpy())
+            panel = panel.resize((self.size, self.size), Image.Resampling.NEAREST)
+            label = view if size == self.size else f"{view}, {size}x{size}"
+            ImageDraw.Draw(panel).text(
+                (5, self.size - 5),
+                label,
+                "white",
+                self.font,
+                "ls",
+                stroke_width=1,
+                stroke_fill="black",
+            )
+            panels.append(np.asarray(panel))
+        self.canvas = state.canvas
+        return np.concatenate(panels, 1)
