@@ -1,0 +1,52 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from marionette_env.agents.collection import record
+from marionette_env.envs.settings import Settings
+from marionette_env.worlds.folder import load_world
+
+settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("seeded")
+
+TINY_PRESET = """
+clips = 8
+clip_frames = 8
+[action]
+width = 16
+layers = 1
+mlp_width = 16
+[pose]
+width = 32
+layers = 2
+mlp_width = 32
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    # The batches here are small, and a second thread only waits when the machine is busy.
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def world():
+    return load_world("arena")
+
+
+@pytest.fixture(params=["learned", "game"])
+def dynamics(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def recording(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recording")
+    return record(folder, Settings(dynamics="game", device="cpu"), episodes=10, seed=7)
+
+
+@pytest.fixture(scope="session")
+def tiny_preset(tmp_path_factory):
+    path = tmp_path_factory.mktemp("preset") / "tiny.toml"
+    path.write_text(TINY_PRESET)
+    return str(path)

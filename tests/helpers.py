@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from marionette_env import ENV_ID
+from marionette_env.envs.engine import Engine
+from marionette_env.rules import DEFAULT_RULES
+from marionette_env.state.rows import named_tensors
+from marionette_env.tasks import Hunt, Verdict
+
+MONSTER, HUNTER = 0, 1
+
+
+def make(**settings):
+    return gym.make(ENV_ID, **{"device": "cpu"} | settings)
+
+
+def make_vec(num_envs, **settings):
+    return gym.make_vec(ENV_ID, num_envs=num_envs, **{"device": "cpu"} | settings)
+
+
+def random_actions(steps, rows, seed=0):
+    return np.random.default_rng(seed).integers(17, size=(steps, rows))
+
+
+def play(env, actions):
+    """The observations of a batch, (steps, rows, ...)."""
+    return np.stack([env.step(each)[0] for each in actions])
+
+
+def same_tensors(first, second):
+    first, second = named_tensors(first), named_tensors(second)
+    return first.keys() == second.keys() and all(torch.equal(first[n], second[n]) for n in first)
+
+
+class Duel:
+    """The game on flat ground, frame by frame. The monster is at the origin facing +Z, and makes
+    only the moves that it is told to. The hunter faces it from (x, z)."""
+
+    def __init__(self, world, x=0.0, z=4.5, rules=DEFAULT_RULES, heights=None):
+        heights = torch.zeros_like(world.heights) if heights is None else heights
+        self.world = replace(world, heights=heights)
+        self.engine = Engine(self.world, "game", rules)
+        self.state = self.engine.start(torch.tensor([0]), torch.tensor([0]))
+        self.state.terrain[:] = 0
+        self.state.roots[0] = torch.tensor([[0, 0, 0], [x, 0, z]])
+        self.state.headings[0] = torch.tensor([0, np.arctan2(-x, -z)])
+        self.state.camera_yaw[0] = self.state.headings[0, HUNTER]
+        self.state.ledger.phase[0, MONSTER] = 15  # at the end of its idle
+
+    @property
+    def ledger(self):
+        return self.state.ledger
+
+    def move_of(self, body):
+        return self.world.bodies[body].move_names[self.ledger.move[0, body]]
+
+    def run(self, frames, command="idle", monster="idle"):
+        tokens = [
+            self.world.bodies[MONSTER].move_names.index(monster),
+            self.world.bodies[HUNTER].move_names.index(self.world.manifest.commands[command]),
+        ]
+        for _ in range(frames):
+            ledger = self.engine.gate.admit(self.ledger, torch.tensor([tokens]))
+            self.state = self.engine.advance_through(self.state, lambda _, ledger=ledger: ledger)
+        return self
+
+
+# A row's numbers depend on the batch around it only through the rounding of matrix products.
+TOLERANCE = 2e-3
+
+
+class Staggered(Hunt):
+    """Rows end at different frames, some of them inside a step."""
+
+    def judge(self, state, previous, world):
+        verdict = super().judge(state, previous, world)
+        over = state.frame >= 6 + 5 * ((state.seed + state.episode) % 4)
+        return Verdict(verdict.reward + 1, over, state.seed % 2 == 0)

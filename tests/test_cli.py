@@ -1,0 +1,137 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from itertools import pairwise
+
+import pytest
+
+from marionette_env.agents import runs
+from marionette_env.agents.evaluation import wilson_interval
+from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
+from marionette_env.cli.main import COMMANDS, main
+from marionette_env.configs import load_preset
+from marionette_env.data import Recording
+
+SHORT_RUN = ["--num-envs", "8", "--episodes", "2"]
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*words):
+        status = main([*map(str, words), "--json"])
+        printed = capsys.readouterr()
+        return json.loads(printed.out) if status == 0 else printed.err
+
+    return call
+
+
+@pytest.mark.parametrize("command", [module.__name__.split(".")[-1] for module in COMMANDS])
+def test_help_has_an_example(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert f"marionette {command}" in capsys.readouterr().out.split("example:")[1]
+
+
+def test_train_resume_evaluate_and_record_a_policy(cli, tmp_path, world):
+    run = tmp_path / "run"
+    first = cli("train", "--out", run, "--seed", 4, "--steps", 256, *SHORT_RUN)
+    assert (first["steps"], first["learned"]["episodes"], first["game"]["episodes"]) == (256, 2, 2)
+    assert list((run / "tensorboard").glob("events.*"))
+    assert (runs.read_run(run).world_hash, runs.read_run(run).precision) == (world.hash, "float32")
+    assert "seed 4, not 5" in cli("train", "--out", run, "--seed", 5)
+
+    assert cli("train", "--out", run, "--steps", 384, "--episodes", 1)["steps"] == 384
+    score = cli("evaluate", run, "--dynamics", "game", "--episodes", 3)
+    assert (score["episodes"], score["success_rate"]) == (3, 0)
+    cli("record", "--out", tmp_path / "played", "--episodes", 2, "--players", run, "idle=1")
+    assert {e.info["player"] for e in Recording(tmp_path / "played")} == {str(run), "idle"}
+
+    (run / "policy.zip").write_bytes(b"junk")
+    assert "policy.zip is damaged" in cli("evaluate", run)
+
+
+def test_ctrl_c_saves_the_run(tmp_path):
+    command = [sys.executable, "-m", "marionette_env.cli", "train", "--out", tmp_path, *SHORT_RUN]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not runs.is_run(tmp_path) and process.poll() is None:
+            time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        assert "to resume" in process.communicate()[1]
+    assert process.returncode == 130
+    assert runs.load_policy(tmp_path).num_timesteps == runs.read_run(tmp_path).steps_done > 0
+
+
+def test_fit_then_report_names_what_a_poor_model_misses(cli, recording, tiny_preset, tmp_path):
+    fit = cli(
+        "fit",
+        "dynamics",
+        recording.folder,
+        "--out",
+        tmp_path,
+        "--minutes",
+        0.005,
+        "--preset",
+        tiny_preset,
+    )
+    assert fit["steps"] > 0
+    assert "hunter: root error after 1 s" in cli("report", "--world", tmp_path, "--quick")["missed"]
+
+
+def test_bench_counts_frames_and_steps(cli):
+    figures = cli("bench", "--num-envs", 4, "--seconds", 0.1)
+    assert figures["frames_per_second"] == 4 * figures["steps_per_second"] > 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["evaluate", "scriptd"], "Did you mean 'scripted'"),
+        (["evaluate", "."], "No run at"),
+        (["evaluate", "random", "--device", "cuda:99"], "CUDA GPUs"),
+        (["train", "--out", "new", "--world", "nowhere"], "No world at"),
+        (["train", "--out", "new", "--preset", "hnt"], "Did you mean 'hunt'"),
+        (["train", "--out", "."], "not a run"),
+        (["train", "--out", "notes.txt"], "is a file"),
+        (["record", "--out", "new", "--players", "random=-1"], "above 0"),
+        (["record", "--out", "new", "--players", "nobody"], "Unknown player"),
+        (["fit", "dynamics", "nothing", "--out", "new"], "No recording at"),
+    ],
+)
+def test_bad_input_is_explained_and_writes_nothing(cli, words, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    assert message in cli(*words)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_users_preset_changes_only_what_it_names(tmp_path, encoding):
+    (tmp_path / "mine.toml").write_bytes("gamma = 0.5\r\n".encode(encoding))
+    mine = load_preset("ppo", str(tmp_path / "mine.toml"), runs.PPOConfig)
+    assert mine == load_preset("ppo", None, runs.PPOConfig, gamma=0.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gama = 0.5", "Did you mean 'gamma'"),
+        ("gamma = 2", "gamma: .* got 2"),
+        ("gamma =", "not TOML"),
+    ],
+)
+def test_a_bad_preset_is_explained(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        load_preset("ppo", str(tmp_path / "mine.toml"), runs.PPOConfig)
+
+
+def test_seed_blocks_do_not_overlap():
+    firsts = sorted(first_row_seed(use, seed) for use in Use for seed in (0, 1, 2**32 - 1))
+    assert all(b - a >= MAX_EPISODES for a, b in pairwise(firsts))
+    assert firsts[-1] + MAX_EPISODES < 2**63
+
+
+def test_wilson_interval():
+    assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
