@@ -39,7 +39,7 @@ def test_the_bundled_painter_follows_the_game_and_needs_its_anchor(simulation, r
     figures = painting.measure_fidelity(simulation.vision, recording, 8, np.random.default_rng(0))
     assert figures["painter"]["psnr"] > max(26, figures["mean_image"]["psnr"] + 5)
     assert figures["painter"]["body_psnr"] > figures["mean_image"]["body_psnr"] + 7
-    assert figures["without_anchor"]["psnr"] < figures["painter"]["psnr"] - 3
+    assert figures["without_anchor"]["psnr"] < figures["painter"]["psnr"] - 1
 
 
 @pytest.mark.parametrize("settings", [{"frame_skip": 1}, {"frame_skip": 3}, {"denoising_steps": 3}])

@@ -1,16 +1,16 @@
 """Installs a CPU build of torch on Linux without a GPU, where pip's default is gigabytes of CUDA.
 
-It installs nothing if it finds no such build, and leaves the choice to the project's own install.
+It looks wherever pip is set up to look. If it finds none, the project's own install chooses.
 """
 
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
 
-# Only CPU builds carry the "+cpu" label, so the first try cannot fetch a CUDA build.
-FROM_CONFIGURED_SOURCES = ["torch==2.13.0+cpu"]
-FROM_PYTORCH = ["torch>=2.9,<3", "--index-url", "https://download.pytorch.org/whl/cpu"]
+PIP = [sys.executable, "-m", "pip"]
+OLDEST_MINOR = 9  # of torch 2, as in pyproject.toml
 
 
 def has_gpu() -> bool:
@@ -18,15 +18,24 @@ def has_gpu() -> bool:
     return tool is not None and subprocess.run([tool, "-L"], capture_output=True).returncode == 0
 
 
+def cpu_builds() -> list[str]:
+    """The versions on offer that carry the "+cpu" label, newest first."""
+    listing = subprocess.run([*PIP, "index", "versions", "torch"], capture_output=True, text=True)
+    found = re.findall(r"\b(2\.(\d+)\.\d+\+cpu)\b", listing.stdout)
+    return [version for version, minor in found if int(minor) >= OLDEST_MINOR]
+
+
 def main() -> None:
     if sys.platform != "linux" or importlib.util.find_spec("torch") or has_gpu():
         return
-    print("No GPU found: installing a CPU build of torch.", flush=True)
-    for request in (FROM_CONFIGURED_SOURCES, FROM_PYTORCH):
-        install = [sys.executable, "-m", "pip", "install", "--retries", "1", *request]
-        if subprocess.run(install, capture_output=True).returncode == 0:
-            return
-    print("No CPU build could be installed, so pip will take its default build.")
+    if builds := cpu_builds():
+        print(f"No GPU found: installing torch {builds[0]}.", flush=True)
+        subprocess.run([*PIP, "install", "--quiet", f"torch=={builds[0]}"], check=True)
+    else:
+        print(
+            "No GPU found, and pip offers no CPU-only torch, so it will take the default build. "
+            "For a far smaller install, set PIP_EXTRA_INDEX_URL to PyTorch's CPU wheel index."
+        )
 
 
 if __name__ == "__main__":

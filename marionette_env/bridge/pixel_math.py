@@ -1,6 +1,7 @@
 """Arithmetic that runs on torch tensors as it stands, and on numbers inside a Numba kernel.
 
 A formula marked ``@per_pixel`` and written with these serves both paths from one definition.
+Numba renews a cached kernel only when its own file changes: touch it after editing a formula.
 """
 
 import math
@@ -18,7 +19,7 @@ Value = Any  # a tensor or a number
 Triple = tuple[Value, Value, Value]
 
 # NaN and infinity keep their meaning: a ray that misses is told by them.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
 per_pixel = register_jitable(forceinline=True, **_OPTIONS)
 kernel = numba.njit(nogil=True, cache=True, **_OPTIONS)
 

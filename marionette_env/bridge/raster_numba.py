@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marionette_env.bridge.camera import FAR, HALF_VIEW, NEAR, Camera
 from marionette_env.bridge.cones import END, END_RADIUS, START, START_RADIUS, cone_depth
-from marionette_env.bridge.pixel_math import kernel, run_over_rows
+from marionette_env.bridge.pixel_math import dot, kernel, plus, run_over_rows, triple
 from marionette_env.terrain.bank import TerrainBank
 
 
@@ -48,7 +48,9 @@ def _cast_rows(
             )
             _walk_column(field, x, z, dx, dz, position[row, 1], up[row], depth[row], column)
         for index in range(cones.shape[1]):
-            _draw_cone(cones[row, index], index, across, up[row], depth[row], nearest[row])
+            cone = cones[row, index]
+            if cone[START_RADIUS] > 0 and np.isfinite(cone.sum()):
+                _draw_cone(cone, index, across, up[row], depth[row], nearest[row])
 
 
 @kernel
@@ -109,8 +111,6 @@ def _draw_cone(
     nearest: np.ndarray,
 ) -> None:
     """Test only the pixels within the cone's bounding box."""
-    if not cone[START_RADIUS] > 0 or not np.isfinite(cone.sum()):
-        return
     per_slope = len(up) / (2 * HALF_VIEW)
     low_x, high_x = _slope_range(cone, 0)
     low_y, high_y = _slope_range(cone, 1)
@@ -122,9 +122,21 @@ def _draw_cone(
     )
     # As a tuple, it is known not to change while the images are written.
     held = (cone[0], cone[1], cone[2], cone[3], cone[4], cone[5], cone[6], cone[7])
+    start, thickest = triple(held, START), max(cone[START_RADIUS], cone[END_RADIUS])
+    axis, front = (
+        plus(triple(held, END), start, -1.0),
+        min(cone[START + 2], cone[END + 2]) - thickest,
+    )
     for line in range(first_line, last_line):
         for column in range(first_column, last_column):
-            hit = cone_depth(held, (np.float64(across[column]), np.float64(up[line]), 1.0))
+            x, y = np.float64(across[column]), np.float64(up[line])
+            # Skip a ray that already ends in front of the cone, or passes wide of its axis.
+            square = (y * axis[2] - axis[1], axis[0] - x * axis[2], x * axis[1] - y * axis[0])
+            if depth[line, column] < front or dot(start, square) ** 2 > thickest**2 * dot(
+                square, square
+            ):
+                continue
+            hit = cone_depth(held, (x, y, 1.0))
             if hit < depth[line, column]:
                 depth[line, column], nearest[line, column] = hit, index
 

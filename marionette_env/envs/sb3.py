@@ -76,7 +76,7 @@ class MarionetteVecEnv(Face, VecEnv):
         self._returns += rewards
         self._lengths += 1
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for row in np.flatnonzero(dones):
+        for row in np.flatnonzero(dones).tolist():
             infos[row] = _row_info(info, row) | {
                 "terminal_observation": row_of(observations, row),
                 "TimeLimit.truncated": bool(truncated[row] and not terminated[row]),

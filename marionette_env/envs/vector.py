@@ -132,11 +132,9 @@ class MarionetteEnv(Face, VectorEnv):
         if self.output == "torch":
             final_obs: Any = self.simulation.observe()
         else:
-            final_obs, observations = (
-                np.full(self.num_envs, None, dtype=object),
-                self._observation(),
-            )
-            for row in np.flatnonzero(self._output(done)):
+            final_obs = np.full(self.num_envs, None, dtype=object)
+            observations = self._observation()
+            for row in np.flatnonzero(self._output(done)).tolist():
                 final_obs[row] = row_of(observations, row)
         return {
             "final_obs": final_obs,

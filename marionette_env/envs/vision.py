@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 VIEWS = ("control", "painted", "game")
 MAX_IMAGE_SIZE = 4096
 MAX_PAINTED_GAP = 4  # frames back that the painter was trained to look
-# Rows are drawn in chunks of about this many pixels, which bounds memory and suits the caches.
-PIXELS_AT_ONCE = {"control": 2**20, "painted": 2**16, "game": 2**18}
+# Rows are drawn in chunks of about this many pixels, which bounds memory.
+PIXELS_AT_ONCE = {"control": 2**20, "painted": 2**19, "game": 2**19}
 
 
 class Vision:

@@ -1,6 +1,6 @@
 """Fits ActionGPT and PoseGPT to recordings."""
 
-import tempfile
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -67,10 +67,14 @@ def fit_dynamics(
     if storage.holds_files(out) and not folder.is_dir():
         raise ValueError(f"{out} holds files that are not a fit in progress. Choose another --out.")
     identity = loop.identify(folder, config, seed, recordings)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
-        job = _DynamicsJob(ClipDataset(recordings, Path(scratch)), world, out, config, seed, device)
+    # One fixed place, so that a killed fit's scratch files are reused and then removed.
+    scratch = folder / "scratch"
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        job = _DynamicsJob(ClipDataset(recordings, scratch), world, out, config, seed, device)
         return loop.run(job, folder, identity, budget, should_stop)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 class _DynamicsJob:

@@ -7,9 +7,11 @@ import torch
 
 from marionette_env.game.dynamics import GameDynamics, check_is_arena
 from marionette_env.game.hunter import COMMANDS, HUNTER
+from marionette_env.game.hunter_animation import HunterAnimator
 from marionette_env.game.kinematics import Ground
 from marionette_env.game.looks import LOOKS
 from marionette_env.game.monster import MONSTER
+from marionette_env.game.monster_animation import MonsterAnimator
 from marionette_env.state.geometry import facing, with_height, wrap_angle
 from marionette_env.state.rows import take_rows
 from marionette_env.terrain import hills
@@ -59,7 +61,8 @@ def _draw_starts(world: World, rng: np.random.Generator, count: int) -> Starts:
 
     game, poses = GameDynamics(world), []
     clear = world.terrain.gradient(terrain, xz).norm(dim=-1).amax(1) < 0.6
-    for body, animator in enumerate((game.monster, game.hunter)):
+    animators: list[MonsterAnimator | HunterAnimator] = [game.monster, game.hunter]
+    for body, animator in enumerate(animators):
         ground = Ground(world.terrain, terrain, xz[:, body], headings[:, body])
         poses.append(animator.pose(animator.clips.rest.repeat(tries, 1), ground))
         clear &= (poses[-1][..., 1] >= ground.under(poses[-1]))[:, 1:].all(1)

@@ -39,12 +39,11 @@ class GameDynamics:
         token = self.behaviour.choose(state, draws[:, OPPONENT])
         ledger = admit(torch.stack([token, torch.zeros_like(token)], 1))
         monster, hunter = self.monster.advance(state, ledger), self.hunter.advance(state, ledger)
-        offsets, travel, altitude, turns, memory = zip(monster, hunter, strict=True)
         return Motion(
             ledger=ledger,
-            offsets=torch.cat(offsets, 1),
-            travel=torch.stack(travel, 1),
-            altitude=torch.stack(altitude, 1),
-            turns=torch.stack(turns, 1),
-            memory=memory[0] | memory[1],
+            offsets=torch.cat([monster.offsets, hunter.offsets], 1),
+            travel=torch.stack([monster.travel, hunter.travel], 1),
+            altitude=torch.stack([monster.altitude, hunter.altitude], 1),
+            turns=torch.stack([monster.turn, hunter.turn], 1),
+            memory=monster.memory | hunter.memory,
         )

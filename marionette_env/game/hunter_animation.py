@@ -6,7 +6,7 @@ from torch import Tensor
 from marionette_env.game import hunter_clips
 from marionette_env.game.hunter import HUNTER, RUN_DIRECTIONS
 from marionette_env.game.keyframes import ClipTable, blend
-from marionette_env.game.kinematics import Ground, axes, direction, drape, reach, unit
+from marionette_env.game.kinematics import BodyMotion, Ground, axes, direction, drape, reach, unit
 from marionette_env.state.geometry import facing, horizontal, wrap_angle
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.worlds.world import PLAYER, World
@@ -52,10 +52,7 @@ class HunterAnimator:
             "hunter_gait": controls.new_zeros(rows, dtype=torch.long),
         }
 
-    def advance(
-        self, state: WorldState, ledger: Ledger
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Tensor]]:
-        """The hunter's offsets, travel, altitude, turn and memory, as in ``Motion``."""
+    def advance(self, state: WorldState, ledger: Ledger) -> BodyMotion:
         move, phase = ledger.move[:, PLAYER], ledger.phase[:, PLAYER]
         # The gait runs on through changes of direction, although each is a new move.
         gait = torch.where(self.runs[move], state.memory["hunter_gait"] + 1, 0)
@@ -79,7 +76,7 @@ class HunterAnimator:
         xz = horizontal(state.roots[:, PLAYER]) + velocity
         offsets = self.pose(controls, Ground(self.terrain, state.terrain, xz, heading + turn))
         memory = {"hunter_controls": controls, "hunter_velocity": velocity, "hunter_gait": gait}
-        return offsets, velocity, torch.zeros_like(turn), turn, memory
+        return BodyMotion(offsets, velocity, torch.zeros_like(turn), turn, memory)
 
     def pose(self, controls: Tensor, ground: Ground) -> Tensor:
         """Offsets ``(rows, 34, 3)`` from the root, in the order of ``HUNTER.points``."""

@@ -1,10 +1,22 @@
 """Batched building blocks for posing a rig. Angles are in degrees, as in the clips."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from marionette_env.state.geometry import EPSILON, horizontal, rotate, with_height
 from marionette_env.terrain.bank import TerrainBank
+
+
+class BodyMotion(NamedTuple):
+    """One body's share of a ``Motion``."""
+
+    offsets: Tensor
+    travel: Tensor
+    altitude: Tensor
+    turn: Tensor
+    memory: dict[str, Tensor]
 
 
 class Ground:

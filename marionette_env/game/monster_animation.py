@@ -5,7 +5,7 @@ from torch import Tensor
 
 from marionette_env.game import monster_clips
 from marionette_env.game.keyframes import MAX_CLIP_FRAMES, ClipTable, blend, stride
-from marionette_env.game.kinematics import Ground, axes, direction, drape, reach
+from marionette_env.game.kinematics import BodyMotion, Ground, axes, direction, drape, reach
 from marionette_env.game.monster import LEGS, MONSTER, TAIL
 from marionette_env.state.geometry import bearing, horizontal, rotate, with_height, wrap_angle
 from marionette_env.state.world_state import Ledger, WorldState
@@ -43,10 +43,7 @@ class MonsterAnimator:
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
         return {"monster_controls": self.clips.rest.repeat(rows, 1)}
 
-    def advance(
-        self, state: WorldState, ledger: Ledger
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Tensor]]:
-        """The monster's offsets, travel, altitude, turn and memory, as in ``Motion``."""
+    def advance(self, state: WorldState, ledger: Ledger) -> BodyMotion:
         move, phase = ledger.move[:, OPPONENT], ledger.phase[:, OPPONENT]
         enraged = ledger.enraged[:, OPPONENT, None]
         target = self.clips.at(move, phase) + self.enraged * enraged
@@ -67,7 +64,7 @@ class MonsterAnimator:
         xz = horizontal(state.roots[:, OPPONENT]) + travel
         offsets = self.pose(controls, Ground(self.terrain, state.terrain, xz, heading + turn))
         altitude = self.clips.named(controls)["altitude"]
-        return offsets, travel, altitude, turn, {"monster_controls": controls}
+        return BodyMotion(offsets, travel, altitude, turn, {"monster_controls": controls})
 
     def pose(self, controls: Tensor, ground: Ground) -> Tensor:
         """Offsets ``(rows, 54, 3)`` from the root, in the order of ``MONSTER.joints``."""

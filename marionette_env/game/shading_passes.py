@@ -21,6 +21,7 @@ from marionette_env.bridge.pixel_math import (
 )
 from marionette_env.game import shader
 
+SHADOW_RUN = 16  # pixels
 SAMPLES = 2  # rays per pixel along each side
 STAND_TERRAIN, STAND_POSITION, STAND_SIN, STAND_COS, STAND_TURNS, STAND_U, STAND_V = (
     0,
@@ -126,82 +127,92 @@ def _shade_rows(
     images: np.ndarray,
 ) -> None:
     width = len(across)
-    shade, u, v, sums = (
-        np.empty(width),
-        np.empty(width),
-        np.empty(width),
-        np.empty((width // SAMPLES, 3)),
-    )
-    for row in range(len(images)):
-        air, stand, layer = airs[row], stands[row], 2 * int(stands[row, STAND_TERRAIN])
-        for line in range(up.shape[1]):
-            if line % SAMPLES == 0:
-                sums[:] = 0
-            slope = np.float64(up[row, line])
-            _shade_line(casters[row], stand, across, slope, depths[row, line], shade, u, v)
-            for column in range(width):
-                depth, cone = np.float64(depths[row, line, column]), cones[row, line, column]
-                ray = (np.float64(across[column]), slope, 1.0)
-                if cone >= 0:
-                    colour = shader.solid_colour(air, solids[row, cone], ray, depth)
-                elif depth < FAR:
-                    colour = _ground(
-                        noise,
-                        gradients,
-                        period,
-                        layer,
-                        air,
-                        stand,
-                        scaled(ray, depth),
-                        shade[column],
-                    )
-                else:
-                    colour = shader.sky_colour(
-                        air, noise, stand[STAND_TURNS] + turns[column], slope
-                    )
-                for channel in range(3):
-                    sums[column // SAMPLES, channel] += saturate(colour[channel])
-            if line % SAMPLES == SAMPLES - 1:
-                for column in range(width // SAMPLES):
-                    for channel in range(3):
-                        images[row, line // SAMPLES, column, channel] = (
-                            sums[column, channel] * (255 / SAMPLES**2) + 0.5
-                        )
+    scratch = np.empty((3, width))
+    sums = np.zeros((width // SAMPLES, 3))
+    for row, line in np.ndindex(up.shape):
+        slope, depth = np.float64(up[row, line]), depths[row, line]
+        _shadow_line(casters[row], stands[row], across, slope, depth, cones[row, line], scratch)
+        scenery = Scenery(noise, gradients, period, across, turns)
+        _colour_line(
+            scenery,
+            airs[row],
+            stands[row],
+            solids[row],
+            slope,
+            depth,
+            cones[row, line],
+            scratch[0],
+            sums,
+        )
+        if line % SAMPLES == SAMPLES - 1:
+            for column, channel in np.ndindex(sums.shape):
+                level = sums[column, channel] * (255 / SAMPLES**2) + 0.5
+                images[row, line // SAMPLES, column, channel], sums[column, channel] = level, 0
 
 
 @kernel
-def _shade_line(
+def _colour_line(
+    scenery: Scenery,
+    air: np.ndarray,
+    stand: np.ndarray,
+    solids: np.ndarray,
+    slope: float,
+    depths: np.ndarray,
+    cones: np.ndarray,
+    shade: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add one line of samples to the ``sums`` of their pixels."""
+    noise, gradients, period, across, turns = scenery
+    layer = np.uint32(2 * stand[STAND_TERRAIN])
+    for column in range(len(across)):
+        depth, ray = np.float64(depths[column]), (np.float64(across[column]), slope, 1.0)
+        if cones[column] >= 0:
+            colour = shader.solid_colour(air, solids[cones[column]], ray, depth)
+        elif depth < FAR:
+            point = scaled(ray, depth)
+            colour = _ground(noise, gradients, period, layer, air, stand, point, shade[column])
+        else:
+            colour = shader.sky_colour(air, noise, stand[STAND_TURNS] + turns[column], slope)
+        pixel = column // SAMPLES
+        sums[pixel, 0] += saturate(colour[0])
+        sums[pixel, 1] += saturate(colour[1])
+        sums[pixel, 2] += saturate(colour[2])
+
+
+@kernel
+def _shadow_line(
     casters: np.ndarray,
     stand: np.ndarray,
     across: np.ndarray,
     slope: float,
     depths: np.ndarray,
-    shade: np.ndarray,
-    u: np.ndarray,
-    v: np.ndarray,
+    cones: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    """Fill ``shade`` for one line of pixels, skipping what lies outside a caster's bounds."""
-    lowest, highest = math.inf, -math.inf
-    for column in range(len(across)):
-        point = scaled((np.float64(across[column]), slope, 1.0), depths[column])
-        u[column], v[column] = (
-            dot(point, triple(stand, STAND_U)),
-            dot(point, triple(stand, STAND_V)),
-        )
-        shade[column] = 0
-        if depths[column] < FAR:
-            lowest, highest = min(lowest, v[column]), max(highest, v[column])
-    for index in range(len(casters)):
-        caster = casters[index]
-        margin = max(caster[4], caster[5]) + shader.PENUMBRA
-        low_u, high_u = min(caster[0], caster[2]) - margin, max(caster[0], caster[2]) + margin
-        low_v, high_v = min(caster[1], caster[3]) - margin, max(caster[1], caster[3]) + margin
-        if caster[4] > 0 and low_v < highest and high_v > lowest:
-            for column in range(len(across)):
-                if (
-                    (low_u < u[column])
-                    & (u[column] < high_u)
-                    & (low_v < v[column])
-                    & (v[column] < high_v)
-                ):
-                    shade[column] = max(shade[column], shader.shadow(caster, u[column], v[column]))
+    """Fill ``scratch[0]`` with the shade on one line's ground. Each run of pixels is tested only
+    against the casters whose bounds, seen from the sun, meet its own."""
+    shade, u, v = scratch[0], scratch[1], scratch[2]
+    for first in range(0, len(across), SHADOW_RUN):
+        last = min(first + SHADOW_RUN, len(across))
+        low_u, high_u, low_v, high_v = math.inf, -math.inf, math.inf, -math.inf
+        for at in range(first, last):
+            point = scaled((np.float64(across[at]), slope, 1.0), depths[at])
+            u[at], v[at] = dot(point, triple(stand, STAND_U)), dot(point, triple(stand, STAND_V))
+            shade[at] = 0
+            if depths[at] < FAR and cones[at] < 0:
+                low_u, high_u = min(low_u, u[at]), max(high_u, u[at])
+                low_v, high_v = min(low_v, v[at]), max(high_v, v[at])
+        for index in range(len(casters) if low_u <= high_u else 0):
+            u0, v0, u1, v1 = (
+                casters[index, 0],
+                casters[index, 1],
+                casters[index, 2],
+                casters[index, 3],
+            )
+            caster = (u0, v0, u1, v1, casters[index, 4], casters[index, 5])
+            margin = max(caster[4], caster[5]) + shader.PENUMBRA
+            meets = (min(v0, v1) - margin < high_v) & (max(v0, v1) + margin > low_v)
+            if meets & (min(u0, u1) - margin < high_u) & (max(u0, u1) + margin > low_u):
+                for at in range(first, last):
+                    shade[at] = max(shade[at], shader.shadow(caster, u[at], v[at]))

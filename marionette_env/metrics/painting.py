@@ -20,11 +20,15 @@ from marionette_env.state.world_state import WorldState
 
 CLIP_STEPS, STEP_FRAMES = 16, 4
 WINDOW = 50  # frames at each end of a long run
+OPENING_FRAMES = 100
 VARIANTS = ("painter", "without_anchor", "without_previous")
 
 
 class Film:
-    """Paints successive states of a batch, each over the last."""
+    """Paints successive states of a batch, each over the last.
+
+    Without the anchor, a film still has it for its first frame, and must then keep the look alone.
+    """
 
     def __init__(self, vision: Vision, variant: str = "painter") -> None:
         self.painter, self.variant = vision.painter, variant
@@ -37,9 +41,8 @@ class Film:
         )
         blank = state.pose.new_zeros(state.rows, size, size, 3, dtype=torch.uint8)
         previous = blank if self.last is None else self.last
-        self.last = self.painter.paint(
-            state, previous, follows, use_anchor=self.variant != "without_anchor"
-        )
+        anchored = self.last is None or self.variant != "without_anchor"
+        self.last = self.painter.paint(state, previous, follows, use_anchor=anchored)
         return self.last
 
 
@@ -111,6 +114,9 @@ def measure_long_run(
     films = {variant: (Film(vision, variant), Film(vision, variant)) for variant in VARIANTS}
     scores: dict[tuple[str, str], Fidelity] = defaultdict(Fidelity)
     generator = torch.Generator().manual_seed(first_seed)
+    # Played unpainted, so that both ends of the film are from the thick of the fight.
+    for _ in range(OPENING_FRAMES):
+        simulation.step(torch.zeros_like(looks))
     for frame in tqdm(
         range(frames + WINDOW), "painting long runs", unit="frame", leave=False, delay=1
     ):

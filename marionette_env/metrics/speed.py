@@ -54,7 +54,8 @@ def measure_drawing(settings: Settings, rows: int, repeats: int) -> dict[str, fl
     def seconds(view: str, rows: int, repeats: int) -> float:
         simulation, times = Simulation(rows, replace(settings, dynamics="game")), []
         simulation.reset(range(rows))
-        vision, generator, canvas = simulation.vision, torch.Generator().manual_seed(0), {}
+        vision, generator = simulation.vision, torch.Generator().manual_seed(0)
+        canvas = simulation.state.canvas
         for step in range(CLOSING_STEPS + repeats + 1):
             commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
             simulation.step(commands.to(simulation.device))

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from marionette_env.bridge.camera import Camera
 
 CONTROL_SCALE = 2  # the control image is this much finer than the picture, to place edges
+SIGMA_DATA = 0.5  # the deviation of pixels that the scheduler assumes
 PATCH = 4  # pixels to a side of one cell of the U-Net
 ID_CHANNELS, DIRECTION_CHANNELS, TRUNK_CHANNELS = 6, 4, 12
+PICTURE_CHANNELS = 3 + 3 + DIRECTION_CHANNELS + 2  # sample, previous frame, and the ray
 ID_GAIN = 8.0  # lets the codes of the ids learn as fast as the layers that read them
 DIRECTION_GRID = (48, 384)  # cells over slopes of -0.75 to 0.75, and around the compass
 SLOPE_RANGE = 0.75
@@ -50,9 +52,7 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         # The control image has no sky and no compass, so each ray's direction gets a learned code.
         self.directions = nn.Parameter(torch.zeros(1, DIRECTION_CHANNELS, *DIRECTION_GRID))
         control_channels = CONTROL_SCALE**2 * (ID_CHANNELS + 2) + 4
-        self.from_pixels = nn.Linear(
-            3 + 3 + DIRECTION_CHANNELS + 2 + control_channels, pixel_channels
-        )
+        self.from_pixels = nn.Linear(PICTURE_CHANNELS + control_channels, pixel_channels)
         self.from_pixels.weight.data[:, :3] = 0  # at first, no noise is let in
         self.gather = nn.Linear(PATCH**2 * pixel_channels, width)
         self.unet = UNet2DModel(
@@ -99,9 +99,7 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         device, dtype = sample.device.type, self.ids.dtype
         if torch.is_autocast_enabled(device):
             dtype = torch.get_autocast_dtype(device)
-        layers = [sample, conditions.previous, *self._ray_codes(conditions.camera, dtype)]
-        layers += self._control_codes(conditions.control, dtype)
-        pixels = self.from_pixels(torch.cat([layer.to(dtype) for layer in layers], -1))
+        pixels = self._read_pixels(sample, conditions, dtype)
 
         doubt = conditions.previous_noise[:, None].to(dtype)
         style = conditions.anchor + self.from_previous_noise(doubt)
@@ -115,23 +113,55 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         hidden = torch.baddbmm(shift, features, self.head_in.weight.T * (1 + scale)).relu_()
         hidden = hidden.view(*sample.shape[:3], -1).permute(0, 3, 1, 2)
         hidden = self.refine(hidden).add_(hidden).relu_()
-        return self.head_out(hidden.permute(0, 2, 3, 1)).float()
+        clean = SIGMA_DATA * self.head_out(hidden.permute(0, 2, 3, 1)).float()
 
-    def _control_codes(self, control: Tensor, dtype: torch.dtype) -> list[Tensor]:
-        """Green names a bone, so it is looked up. Red and blue are amounts; their small changes
-        from pixel to pixel are the ground's slope, so those are given too, magnified."""
-        cells = F.pixel_unshuffle(control.permute(0, 3, 1, 2), CONTROL_SCALE).permute(0, 2, 3, 1)
-        red, green, blue = cells.chunk(3, -1)
-        ids, table = green.flatten().int(), (ID_GAIN * self.ids).to(dtype)
-        codes = table.detach().index_select(0, ids)
-        if torch.is_grad_enabled():  # Nine pixels in ten have id 0, and need send back no gradient.
-            solid = ids.nonzero()[:, 0]
-            codes.index_copy_(0, solid, table.float().index_select(0, ids[solid]).to(dtype))
-        amounts = torch.cat([red, blue], -1).to(dtype).sub_(128).div_(64)
+        # The layers give the clean frame at every noise level: they are too few to cancel noise
+        # well. This restates it as what EDM adds to its own share of the noisy frame.
+        sigma = (4 * timestep.float()).exp()[:, None, None, None]
+        spread = (sigma**2 + SIGMA_DATA**2).sqrt()
+        return (clean * spread - sample * SIGMA_DATA**2) / (sigma * SIGMA_DATA)
 
-        means = F.avg_pool2d(control.permute(0, 3, 1, 2)[:, ::2].float(), CONTROL_SCALE)
-        slopes = torch.cat(torch.gradient(means, dim=(2, 3)), 1).mul_(0.5).tanh_().mul_(2)
-        return [codes.view(*green.shape[:3], -1), amounts, slopes.permute(0, 2, 3, 1)]
+    def _read_pixels(self, sample: Tensor, conditions: Conditions, dtype: torch.dtype) -> Tensor:
+        """``from_pixels`` over all inputs. It is applied in parts, as joining them is far slower.
+
+        Green names a bone, so it is looked up. Red and blue are amounts; their small changes from
+        pixel to pixel are the ground's slope, so those are given too, magnified.
+        """
+        control, fine = conditions.control, CONTROL_SCALE**2
+        weights = self.from_pixels.weight.split(
+            [PICTURE_CHANNELS, fine * ID_CHANNELS, 2 * fine, 4], 1
+        )
+        for_pictures, for_ids, for_amounts, for_slopes = weights
+
+        red, blue = for_amounts.unflatten(1, (2, CONTROL_SCALE, CONTROL_SCALE)).unbind(1)
+        kernel = torch.stack([red, torch.zeros_like(red), blue], 1) / 64
+        centred = control.to(dtype).sub_(128).permute(0, 3, 1, 2)
+        pixels = F.conv2d(centred, kernel, self.from_pixels.bias, CONTROL_SCALE).permute(0, 2, 3, 1)
+        flat = pixels.reshape(-1, pixels.shape[-1])
+
+        layers = [
+            sample,
+            conditions.previous,
+            *self._ray_codes(conditions.camera, dtype),
+            _slopes(control),
+        ]
+        columns = (
+            torch.cat([for_pictures, for_slopes], 1)
+            .to(dtype)
+            .split([each.shape[-1] for each in layers], 1)
+        )
+        for layer, weight in zip(layers, columns, strict=True):
+            flat.addmm_(layer.to(dtype).flatten(0, 2), weight.T)
+
+        # Nine pixels in ten have id 0, whose code is zero.
+        row, y, x = control[..., 1].nonzero().unbind(1)
+        corner = y % CONTROL_SCALE * CONTROL_SCALE + x % CONTROL_SCALE
+        table = torch.einsum("ic,pkc->kip", ID_GAIN * self.ids, for_ids.unflatten(1, (fine, -1)))
+        codes = table.flatten(0, 1).float().index_select(0, corner * 256 + control[row, y, x, 1])
+        places = (row * self.image_size + y // CONTROL_SCALE) * self.image_size + x // CONTROL_SCALE
+        return flat.scatter_add_(0, places[:, None].expand_as(codes), codes.to(dtype)).view(
+            pixels.shape
+        )
 
     def _ray_codes(self, camera: Camera, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         across, up = camera.ray_slopes(self.image_size, self.image_size)
@@ -150,6 +180,13 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         codes = (1 - line_gap.abs()).clamp_min(0).to(strips.dtype) @ strips
         slopes = torch.stack(torch.broadcast_tensors(across, up[..., None]), -1)
         return 4 * codes.unflatten(-1, (self.image_size, -1)), 4 * slopes
+
+
+def _slopes(control: Tensor) -> Tensor:
+    """How red and blue change down and across each pixel, squashed: ``(rows, size, size, 4)``."""
+    lines = control[:, 0::2].short() + control[:, 1::2]
+    means = torch.stack([lines[:, :, 0::2, at] + lines[:, :, 1::2, at] for at in (0, 2)], 1) / 8
+    return torch.cat(torch.gradient(means, dim=(2, 3)), 1).tanh_().mul_(2).permute(0, 2, 3, 1)
 
 
 def _fold(images: Tensor, side: int) -> Tensor:

@@ -1,28 +1,39 @@
 """Paints frames: the denoising loop around the network."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from diffusers import EDMEulerScheduler
-from torch import Tensor, nn
+from torch import Tensor
 
 from marionette_env.bridge.camera import follow_camera
 from marionette_env.bridge.control import Bridge
 from marionette_env.painter.folder import load_painter
-from marionette_env.painter.network import CONTROL_SCALE, Conditions, from_bytes, to_bytes
+from marionette_env.painter.network import (
+    CONTROL_SCALE,
+    SIGMA_DATA,
+    Conditions,
+    from_bytes,
+    to_bytes,
+)
 from marionette_env.precision import has_fast_bfloat16
 from marionette_env.state import noise
 from marionette_env.state.props import Props
+from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
 # So much noise that nothing of a frame shows through it in training, as nothing does in use.
 FIRST_SIGMA = 80.0
 LATER_SIGMAS = (0.25, 0.03)  # the range that further steps span
+ROWS_AT_ONCE = 32  # so that the layers at full resolution stay in a CPU's cache
 
 
 def new_scheduler() -> EDMEulerScheduler:
-    """EDM's scalings, under which the network gives the clean frame when the noise is high."""
-    return EDMEulerScheduler(sigma_min=LATER_SIGMAS[1], sigma_max=FIRST_SIGMA, sigma_data=0.5)
+    return EDMEulerScheduler(
+        sigma_min=LATER_SIGMAS[1], sigma_max=FIRST_SIGMA, sigma_data=SIGMA_DATA
+    )
 
 
 class Painter:
@@ -38,10 +49,7 @@ class Painter:
             )
         self.world, self.bridge, self.scheduler = world, Bridge(world), parts.scheduler
         dtype = torch.bfloat16 if has_fast_bfloat16(world.device) else torch.float32
-        # Module.to, since diffusers' own warns of half precision on a CPU whatever the processor.
-        self.network = nn.Module.to(
-            parts.network, world.device, dtype, memory_format=torch.channels_last
-        )
+        self.network = parts.network.to(world.device, memory_format=torch.channels_last).type(dtype)
         anchors = from_bytes(parts.anchors.to(world.device))
         self.anchors = self.network.encode_anchors(anchors)
         self.no_anchor = self.network.encode_anchors(torch.zeros_like(anchors[:1]))
@@ -65,20 +73,32 @@ class Painter:
         conditions = Conditions(
             control=self.bridge.draw(state, (CONTROL_SCALE * self.size,) * 2, props),
             camera=follow_camera(state, self.world),
-            anchor=self.anchors[state.look] if use_anchor else self.no_anchor,
+            anchor=self.anchors[state.look]
+            if use_anchor
+            else self.no_anchor.expand(state.rows, -1),
             previous=from_bytes(previous) * has_previous[:, None, None, None],
             previous_noise=(~has_previous).float(),
         )
         draws = noise.normal(
             state.seed, state.episode, state.frame, noise.Purpose.PAINT, previous[0].numel()
         )
-        sample, scheduler = FIRST_SIGMA * draws.view(previous.shape), self.scheduler
+        batch: dict[str, Any] = {
+            "sample": FIRST_SIGMA * draws.view(previous.shape),
+            "conditions": conditions,
+        }
+        chunks = (
+            slice(first, first + ROWS_AT_ONCE) for first in range(0, state.rows, ROWS_AT_ONCE)
+        )
+        return torch.cat([self._denoise(**take_rows(batch, rows)) for rows in chunks])
+
+    def _denoise(self, sample: Tensor, conditions: Conditions) -> Tensor:
+        scheduler = self.scheduler
         scheduler.set_timesteps(sigmas=self.ramp)
         scheduler.set_begin_index(0)
         for timestep in scheduler.timesteps:
             timesteps = torch.full_like(conditions.previous_noise, float(timestep))
-            output = self.network(
-                scheduler.scale_model_input(sample, timestep), timesteps, conditions
-            )
-            sample = scheduler.step(output, timestep, sample).prev_sample
+            scaled = scheduler.scale_model_input(sample, timestep)
+            sample = scheduler.step(self.network(scaled, timesteps, conditions), timestep, sample)[
+                0
+            ]
         return to_bytes(sample)

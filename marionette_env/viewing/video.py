@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import imageio_ffmpeg
 import numpy as np
@@ -11,7 +12,7 @@ from marionette_env.storage import atomic_path
 
 # A palette for each frame, since one for the whole film would need all of it in memory.
 _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-FORMATS = {
+FORMATS: dict[str, dict[str, Any]] = {
     ".mp4": {"macro_block_size": 2, "quality": 8, "output_params": ["-f", "mp4"]},
     ".gif": {
         "macro_block_size": 1,
