@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -156,3 +157,9 @@ def test_masks_say_which_commands_would_be_obeyed():
         if env.step(action)[2]:
             break
     assert refused > 100
+
+
+def test_the_docs_list_every_field_of_the_observation():
+    env, page = make().unwrapped, (Path(__file__).parent.parent / "docs/observation.md").read_text()
+    assert f"of {env.observation_space.shape[0]} numbers" in page
+    assert [name for name in env.observation_fields if f"`{name}`" not in page] == []
