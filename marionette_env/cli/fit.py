@@ -1,6 +1,7 @@
 """``marionette fit``"""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,9 @@ def register(commands: Any) -> None:
         stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
     )
     _add_fit_flags(parser, "small (the default), or a TOML file of changes to it")
+    parser.add_argument(
+        "--start-from", metavar="WORLD", help="go on from the painter of arena or a world folder"
+    )
 
 
 def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
@@ -52,7 +56,7 @@ def run_dynamics(arguments: argparse.Namespace) -> None:
 def run_painter(arguments: argparse.Namespace) -> None:
     from marionette_env.fitting.painter import PainterConfig, fit_painter
 
-    _fit(arguments, "painter", PainterConfig, fit_painter)
+    _fit(arguments, "painter", PainterConfig, partial(fit_painter, start_from=arguments.start_from))
 
 
 def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any) -> None:

@@ -6,22 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from marionette_env.precision import has_fast_bfloat16
 
-class _Muon(torch.optim.Muon):
-    """torch's Muon takes only matrices, so a convolution's kernel is shown to it as one."""
+MOMENTUM = 0.95
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the published coefficients, for five rounds
+ADAMW_STEP_SIZE = 0.2  # root mean square; matching it lets both share one learning rate
+
+
+class _Muon(torch.optim.Optimizer):
+    """torch's own takes no convolution kernels, and uses bfloat16 even where that is emulated."""
 
     def __init__(self, weights: Iterable[Tensor], rate: float, decay: float) -> None:
-        self.pairs = [(weight, _as_matrix(weight.detach())) for weight in weights]
-        if any(weight.data_ptr() != matrix.data_ptr() for weight, matrix in self.pairs):
-            raise ValueError("Convolution kernels must be in the channels-last memory format.")
-        super().__init__(
-            [matrix for _, matrix in self.pairs], rate, decay, adjust_lr_fn="match_rms_adamw"
-        )
+        super().__init__(list(weights), {"lr": rate, "weight_decay": decay})
 
+    @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for weight, matrix in self.pairs:
-            matrix.grad = None if weight.grad is None else _as_matrix(weight.grad)
-        return super().step(closure)
+        (group,) = self.param_groups
+        for weight in (each for each in group["params"] if each.grad is not None):
+            velocity = self.state[weight].setdefault("velocity", torch.zeros_like(weight))
+            ahead = weight.grad.lerp(velocity.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
+            update = _orthogonalised(ahead.flatten(1))
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            rate = group["lr"] * ADAMW_STEP_SIZE * max(update.shape) ** 0.5
+            weight.sub_(update.reshape(weight.shape), alpha=rate)
 
 
 def make_optimisers(
@@ -36,5 +43,14 @@ def make_optimisers(
     ]
 
 
-def _as_matrix(weight: Tensor) -> Tensor:
-    return weight.movedim(1, -1).flatten(1)
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """``matrix`` with every singular value brought near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    x = matrix / matrix.norm().clamp_min(1e-7)
+    x = x.bfloat16() if has_fast_bfloat16(x.device) else x
+    linear, cubic, quintic = NEWTON_SCHULZ
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return x

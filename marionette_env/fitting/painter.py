@@ -19,7 +19,7 @@ from marionette_env.fitting import loop
 from marionette_env.fitting.footage import Footage, Shot
 from marionette_env.fitting.optimisers import make_optimisers
 from marionette_env.painter import sampler
-from marionette_env.painter.folder import PainterParts, save_painter
+from marionette_env.painter.folder import PainterParts, load_painter, save_painter
 from marionette_env.painter.network import (
     CONTROL_SCALE,
     PATCH,
@@ -75,10 +75,12 @@ def fit_painter(
     seed: int = 0,
     device: torch.device = loop.CPU,
     should_stop: Callable[[], bool] = lambda: False,
+    start_from: str | Path | None = None,
 ) -> loop.Progress:
     """Add a painter to the world in ``out``. A new ``out`` starts as the bundled world without one.
 
     The checkpoint, curves and sample grids are in ``out/fit-painter``; calling again goes on.
+    ``start_from`` names a world whose painter gives the first weights and the anchors.
     """
     whole_number("seed", seed, 0, 2**32 - 1)
     folder, is_new = out / FIT_FOLDER, not storage.holds_files(out)
@@ -97,6 +99,8 @@ def fit_painter(
         )
     identity = loop.identify(folder, config, seed, recordings)
     job = _PainterJob(Footage(recordings, config.network.image_size, device), out, config, seed)
+    if start_from is not None and not (folder / loop.CHECKPOINT_FILE).exists():
+        job.adopt(load_painter(load_world(start_from).require_painter()))
     if is_new:
         save_world(world, out)
     return loop.run(job, folder, identity, budget, should_stop)
@@ -128,6 +132,19 @@ class _PainterJob:
             config.weight_decay,
         )
         self.streams: dict[int, _Stream] = {}
+
+    def adopt(self, parts: PainterParts) -> None:
+        shapes = [
+            {name: weight.shape for name, weight in network.state_dict().items()}
+            for network in (parts.network, self.model)
+        ]
+        if shapes[0] != shapes[1] or parts.anchors.shape != self.anchors.shape:
+            raise ValueError(
+                "The painter to start from has other sizes or looks than this fit. Use the preset "
+                "that it was fitted with, or leave out --start-from."
+            )
+        self.model.load_state_dict(parts.network.state_dict())
+        self.anchors = parts.anchors.to(self.anchors.device)
 
     def loss(self, step: int, spent: float) -> Tensor:
         config, device = self.config, self.footage.device
