@@ -6,9 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from marionette_env.checks import one_of
-
-MAX_HELD_STEPS = 1_000_000
+from marionette_env.checks import counted_names, one_of
 
 
 class Policy(Protocol):
@@ -141,16 +139,10 @@ class CommandSequence(Baseline):
 
     def __init__(self, env: Any, entries: Sequence[str]) -> None:
         super().__init__(env)
-        runs = []
-        for entry in " ".join(entries).replace(",", " ").split():
-            name, _, steps = entry.partition(":")
-            if steps and not (steps.isdecimal() and 0 < int(steps) <= MAX_HELD_STEPS):
-                raise ValueError(
-                    f"In {entry!r}, steps must be 1 to {MAX_HELD_STEPS:,}, like forward:8."
-                )
-            runs.append(
-                (self.commands.index(one_of("command", name, self.commands)), int(steps or 1))
-            )
+        runs = [
+            (self.commands.index(one_of("command", name, self.commands)), steps)
+            for name, steps in counted_names(" ".join(entries), "command")
+        ]
         if not runs:
             raise ValueError("The command sequence is empty. Write it like forward:8 light_attack.")
         self.steps = sum(steps for _, steps in runs)

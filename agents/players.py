@@ -6,13 +6,17 @@ from pathlib import Path
 import torch
 
 from marionette_env.agents.baselines import BASELINES, Policy
+from marionette_env.agents.crest_runner import CrestRunner
 from marionette_env.checks import unknown_name
 from marionette_env.envs import inputs
-from marionette_env.envs.simulation import Outcome, Simulation
+from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.watcher import Outcome
 
 
 def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
     """A baseline by name, or the policy in a run folder or an SB3 PPO zip."""
+    if name == "scripted" and "crest_offsets" in simulation.observation_fields:
+        return CrestRunner(simulation, seed)
     if name in BASELINES:
         return BASELINES[name](simulation, seed)
     if not Path(name).exists():

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from stable_baselines3 import PPO
 
 from marionette_env import storage
@@ -50,8 +50,19 @@ class EnvConfig(Record):
     dynamics: Literal["learned", "game"] = "learned"
     obs_mode: str = "state"
     task: str = "hunt"
-    rules: tuple[str, ...] = DEFAULT_RULES
+    rules: tuple[str | dict[str, JsonValue], ...] = DEFAULT_RULES
     frame_skip: int = 4
+    temperature: float = 1.0
+
+
+class Preset(PPOConfig):
+    """A file in ``configs/ppo``."""
+
+    env: EnvConfig = EnvConfig()
+
+    @property
+    def ppo(self) -> PPOConfig:
+        return PPOConfig(**self.model_dump(exclude={"env"}))
 
 
 class Run(Record):

@@ -2,10 +2,12 @@
 
 import difflib
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import pydantic
+
+MAX_SCRIPT_LENGTH = 1_000_000
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
@@ -29,6 +31,28 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, got {value!r}.")
     return int(value)
+
+
+def real_number(name: str, value: object, low: float, high: float) -> float:
+    """Return ``value`` as a float if it is a number from ``low`` to ``high``."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise ValueError(f"{name} must be a number from {low:g} to {high:g}, got {value!r:.80}.")
+    return float(value)
+
+
+def counted_names(text: object, kind: str) -> list[tuple[str, int]]:
+    """The names and counts in text such as "forward:8, guard"."""
+    if not isinstance(text, str):
+        raise ValueError(f"A {kind} must be a name, got {text!r:.80}.")
+    runs = []
+    for entry in text.replace(",", " ").split():
+        name, colon, count = entry.partition(":")
+        if colon and not (count.isdecimal() and 0 < float(count) <= MAX_SCRIPT_LENGTH):
+            raise ValueError(
+                f"In {entry!r:.80}, the count must be 1 to {MAX_SCRIPT_LENGTH:,}, like {name}:8."
+            )
+        runs.append((name, int(count or 1)))
+    return runs
 
 
 class Record(pydantic.BaseModel):

@@ -1,6 +1,7 @@
 """Versioned files that are written atomically and read without unpickling."""
 
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -35,6 +36,25 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def claim(folder: Path, pattern: str, first: int = 0) -> Iterator[Path]:
+    """Yield the first path ``pattern.format(number)`` that no file or other process has."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(first):
+        path = folder / pattern.format(number)
+        lock = path.with_name(f".{path.name}.claim")
+        try:
+            lock.touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        try:
+            if not path.exists():
+                yield path
+                return
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 def holds_files(folder: Path) -> bool:

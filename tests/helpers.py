@@ -7,7 +7,7 @@ import torch
 from marionette_env import ENV_ID
 from marionette_env.envs.engine import Engine
 from marionette_env.rules import DEFAULT_RULES
-from marionette_env.state.rows import named_tensors
+from marionette_env.state.rows import map_tensors, named_tensors
 from marionette_env.tasks import Hunt, Verdict
 
 MONSTER, HUNTER = 0, 1
@@ -66,6 +66,23 @@ class Duel:
             ledger = self.engine.gate.admit(self.ledger, torch.tensor([tokens]))
             self.state = self.engine.advance_through(self.state, lambda _, ledger=ledger: ledger)
         return self
+
+
+def separations(state):
+    return (state.roots[..., MONSTER, ::2] - state.roots[..., HUNTER, ::2]).norm(dim=-1)
+
+
+def frames_of(env, actions, seed=0):
+    """The start and every frame after it, without the dynamics' memory, ``(frames, rows, ...)``."""
+    simulation = env.unwrapped.simulation
+    if seed is not None:
+        env.reset(seed=seed)
+    frames = [replace(simulation.state, memory={})]
+    simulation.frame_hooks.append(lambda state, *_: frames.append(replace(state, memory={})))
+    for each in actions:
+        env.step(each)
+    simulation.frame_hooks.pop()
+    return map_tensors(lambda *parts: torch.stack(parts), *frames)
 
 
 # A row's numbers depend on the batch around it only through the rounding of matrix products.

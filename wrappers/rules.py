@@ -3,65 +3,121 @@
 The rule then acts inside every frame, and replaces any rule of its kind that the env had.
 """
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, ClassVar
 
-import gymnasium as gym
-from gymnasium.vector import VectorEnv, VectorWrapper
-
-from marionette_env.envs.face import Face
-from marionette_env.rules import BodyCollisionRule, Rule, TerrainColliderRule
-
-
-class VectorRuleWrapper(VectorWrapper):
-    """What a rule wrapper is when it is given a vector env."""
-
-    def __init__(self, env: VectorEnv, rule: Rule) -> None:
-        super().__init__(env)
-        _install(rule, env)
+from marionette_env import rules
+from marionette_env.envs.simulation import Simulation
+from marionette_env.rules.registry import make_rule
+from marionette_env.rules.trigger import Condition, Effect
+from marionette_env.wrappers.base import EngineWrapper
 
 
-class RuleWrapper(gym.Wrapper):
-    """A subclass says how to ``make_rule`` from its constructor's arguments."""
+class RuleWrapper(EngineWrapper):
+    rule_type: ClassVar[Callable[..., rules.Rule]]
 
-    @staticmethod
-    def make_rule(*args: Any, **kwargs: Any) -> Rule:
-        raise NotImplementedError
-
-    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(env, VectorEnv):
-            return VectorRuleWrapper(env, cls.make_rule(*args, **kwargs))
-        return super().__new__(cls)
-
-    def __init__(self, env: Any, **arguments: Any) -> None:
-        _install(self.make_rule(**arguments), env)
-        super().__init__(env)
+    def attach(self, simulation: Simulation, closing: ExitStack, **arguments: Any) -> None:
+        simulation.install_rule(type(self).rule_type(**arguments))
 
 
-class TerrainCollider(RuleWrapper, gym.utils.RecordConstructorArgs):
+class TerrainCollider(RuleWrapper):
     """No joint goes under the ground, and no body climbs ground steeper than ``max_slope``."""
 
-    make_rule = staticmethod(TerrainColliderRule)
+    rule_type = rules.TerrainColliderRule
 
-    def __init__(self, env: Any, max_slope: float = TerrainColliderRule.max_slope) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, max_slope=max_slope)
-        RuleWrapper.__init__(self, env, max_slope=max_slope)
+    def __init__(self, env: Any, max_slope: float = rule_type.max_slope) -> None:
+        super().__init__(env, max_slope=max_slope)
 
 
-class BodyCollision(RuleWrapper, gym.utils.RecordConstructorArgs):
+class BodyCollision(RuleWrapper):
     """The bodies do not pass through each other."""
 
-    make_rule = staticmethod(BodyCollisionRule)
+    rule_type = rules.BodyCollisionRule
 
     def __init__(self, env: Any) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
-        RuleWrapper.__init__(self, env)
+        super().__init__(env)
 
 
-def _install(rule: Rule, env: Any) -> None:
-    face = getattr(env, "unwrapped", None)
-    if not isinstance(face, Face) or not isinstance(env, gym.Env | VectorEnv):
-        raise ValueError(
-            f"A rule wrapper needs an env from gym.make or gym.make_vec of 'Marionette-v0', got "
-            f"{type(env).__name__}. For SB3, pass it to make_sb3_env(wrappers=[...])."
-        )
-    face.simulation.install_rule(rule)
+class SeparationCap(RuleWrapper):
+    """The roots are never more than ``max_distance`` metres apart along the ground."""
+
+    rule_type = rules.SeparationCapRule
+
+    def __init__(self, env: Any, max_distance: float = rule_type.max_distance) -> None:
+        super().__init__(env, max_distance=max_distance)
+
+
+class BoneLengths(RuleWrapper):
+    """Every bone has the length that it has in the rig."""
+
+    rule_type = rules.BoneLengthsRule
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+
+
+class ArenaBounds(RuleWrapper):
+    """The roots stay within ``radius`` metres of ``centre``, by default the middle of the start."""
+
+    rule_type = rules.ArenaBoundsRule
+
+    def __init__(
+        self, env: Any, radius: float = rule_type.radius, centre: tuple[float, float] | None = None
+    ) -> None:
+        super().__init__(env, radius=radius, centre=centre)
+
+
+class Trigger(RuleWrapper):
+    """When a condition holds, sets a lasting fact or applies an effect. See ``TriggerRule``."""
+
+    rule_type = rules.TriggerRule
+
+    def __init__(
+        self,
+        env: Any,
+        when: Condition,
+        fact: str | None = None,
+        effect: Effect | None = None,
+        once: bool = True,
+    ) -> None:
+        super().__init__(env, when=when, fact=fact, effect=effect, once=once)
+
+
+class ForceMoves(RuleWrapper):
+    """In every episode, ``body`` takes ``moves`` in turn. See ``ForceMovesRule``."""
+
+    rule_type = rules.ForceMovesRule
+
+    def __init__(self, env: Any, body: str, moves: Any, repeat: bool = False) -> None:
+        super().__init__(env, body=body, moves=moves, repeat=repeat)
+
+
+class ScriptPath(RuleWrapper):
+    """In every episode, the root of ``body`` follows ``path``. See ``ScriptPathRule``."""
+
+    rule_type = rules.ScriptPathRule
+
+    def __init__(
+        self, env: Any, body: str, path: Any, relative: bool = True, face_travel: bool = False
+    ) -> None:
+        super().__init__(env, body=body, path=path, relative=relative, face_travel=face_travel)
+
+
+class Autopilot(RuleWrapper):
+    """ActionGPT plays the hunter, and actions are ignored."""
+
+    rule_type = rules.AutopilotRule
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+
+
+class ApplyRule(EngineWrapper):
+    """Installs your own ``Rule``, or a function ``(state, previous, world) -> state``."""
+
+    def __init__(self, env: Any, rule: rules.RuleSpec) -> None:
+        super().__init__(env, rule=rule)
+
+    def attach(self, simulation: Simulation, closing: ExitStack, **arguments: Any) -> None:
+        simulation.install_rule(make_rule(arguments["rule"]))

@@ -31,6 +31,24 @@ def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") ->
     parser.add_argument("--world", default=default, help="arena (the default) or a world folder")
 
 
+def add_task_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", help="hunt or crests (default: a run's own, or hunt)")
+    parser.add_argument(
+        "--rules",
+        nargs="*",
+        metavar="RULE[:KEY=VALUE,...]",
+        help="all the rules, like terrain_collider separation_cap:max_distance=5; none if left "
+        "empty (default: a run's own, or body_collision terrain_collider)",
+    )
+
+
+def task_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The env's settings among the flags of ``add_task_flags``."""
+    return given(
+        task=arguments.task, rules=None if arguments.rules is None else tuple(arguments.rules)
+    )
+
+
 def add_seed(parser: argparse.ArgumentParser, default: int | None = 0) -> None:
     parser.add_argument(
         "--seed", type=whole_from(0), default=default, metavar="N", help="default: 0"

@@ -18,12 +18,12 @@ def register(commands: Any) -> None:
     ).add_subparsers(required=True, metavar="STAGE")
     summary = "fit ActionGPT and PoseGPT, and write a world folder"
     parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
-    _add_fit_flags(parser, "small (the default), paper, or a TOML file of changes to small")
+    _add_fit_flags(parser, "small (the default), paper, blind, or a TOML file of changes to small")
     summary = "fit the painter to the game's pictures of the recorded states, and add it to a world"
     parser = common.add_command(
         stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
     )
-    _add_fit_flags(parser, "small (the default), or a TOML file of changes to it")
+    _add_fit_flags(parser, "small (the default), polish, or a TOML file of changes to small")
     parser.add_argument(
         "--start-from", metavar="WORLD", help="go on from the painter of arena or a world folder"
     )

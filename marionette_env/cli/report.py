@@ -1,6 +1,7 @@
 """``marionette report``"""
 
 import argparse
+import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -8,47 +9,108 @@ from typing import Any
 
 from marionette_env.cli import common
 
-STAGES = ("dynamics", "painter")
+PARTS = ("dynamics", "experiments", "persistence", "painter")
+OTHER_DATA = (
+    "The paper's figures come from its own game, data and far larger models. They give a scale, "
+    "and are no like-for-like comparison."
+)
 
 
 def register(commands: Any) -> None:
     summary = "measure a world model against the game, on held-out seeds and terrain"
-    parser = common.add_command(commands, "report", run, summary, "report --world worlds/mine")
+    example = "report --world worlds/mine --out reports/mine"
+    parser = common.add_command(commands, "report", run, summary, example)
     common.add_world(parser)
     common.add_seed(parser)
-    parser.add_argument("--only", choices=STAGES, help="default: both, if the world has a painter")
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, help="default: all; the painter if the world has one"
+    )
     parser.add_argument("--quick", action="store_true", help="far fewer samples, and noisy figures")
+    parser.add_argument(
+        "--out", type=Path, metavar="FOLDER", help="also write the table, the JSON and plots there"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from marionette_env import storage
+    from marionette_env.metrics import targets
+    from marionette_env.worlds.folder import load_world
+
+    fitted, out = load_world(arguments.world), arguments.out
+    parts = arguments.only or [p for p in PARTS if p != "painter" or fitted.painter_folder]
+    if "painter" in parts:
+        fitted.require_painter()
+    if out and storage.holds_files(out):
+        raise ValueError(f"{out} is not empty. Choose another --out, or delete it first.")
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    figures = {"world_hash": fitted.hash, "seed": arguments.seed} | _measure(arguments, parts)
+
+    bodies = [body.name for body in fitted.bodies]
+    checkers = {
+        "dynamics": targets.dynamics_checks,
+        "experiments": lambda found: targets.experiment_checks(found, bodies),
+        "persistence": targets.persistence_checks,
+        "painter": targets.painter_checks,
+    }
+    checks = [check for part in PARTS if part in parts for check in checkers[part](figures[part])]
+    figures["missed"] = [check.measure for check in checks if check.met is False]
+    figures["paper"] = {check.measure: check.paper for check in checks if check.paper}
+    verdicts = {True: "met", False: "MISSED", None: ""}
+    rows = [(c.measure, c.value, c.target, verdicts[c.met], c.paper) for c in checks]
+    title = f"World {fitted.hash:.12}, on held-out seeds and terrain"
+    heading = (title, "Measured", "Target", "", "Paper" if figures["paper"] else "")
+    sections = [common.table([heading, *rows])]
+    if figures["paper"]:
+        figures["paper"]["note"] = OTHER_DATA
+        sections.append(OTHER_DATA)
+    if "experiments" in parts:
+        drift = common.table(targets.drift_table(figures["experiments"]["drift"], bodies))
+        sections.append(f"{drift}\nPairs are: {', '.join(bodies)}.")
+    text = "\n\n".join(sections)
+    common.show(arguments, figures, text)
+    if out:
+        for name, content in (("report.txt", text), ("report.json", json.dumps(figures, indent=1))):
+            with storage.atomic_path(out / name) as partial:
+                partial.write_text(f"{content}\n", encoding="utf-8")
+        if "experiments" in parts:
+            from marionette_env.metrics.plots import save_plots
+
+            save_plots(figures["experiments"], bodies, out)
+
+
+def _measure(arguments: argparse.Namespace, parts: list[str]) -> dict[str, Any]:
     from marionette_env.agents.collection import record
     from marionette_env.agents.seeds import Use, first_row_seed
     from marionette_env.envs.settings import Settings
     from marionette_env.game.arena import on_new_terrain
-    from marionette_env.metrics import report, targets
+    from marionette_env.metrics import report
+    from marionette_env.metrics.stability import NobodyDies
     from marionette_env.worlds.folder import load_world
 
     sizes = report.QUICK if arguments.quick else report.FULL
-    seed, fitted = first_row_seed(Use.REPORT, arguments.seed), load_world(arguments.world)
-    if arguments.only == "painter":
-        fitted.require_painter()
-    settings = Settings(world=on_new_terrain(fitted, seed), device=common.device_name(arguments))
-    figures: dict[str, Any] = {"world_hash": fitted.hash, "seed": arguments.seed}
-    checks: list[targets.Check] = []
+    seed = first_row_seed(Use.REPORT, arguments.seed)
+    world = on_new_terrain(load_world(arguments.world), seed)
+    settings, figures = Settings(world=world, device=common.device_name(arguments)), {}
     with tempfile.TemporaryDirectory() as scratch:
-        in_game = replace(settings, dynamics="game")
-        held_out = record(
-            Path(scratch), in_game, episodes=sizes.episodes, seed=arguments.seed, use=Use.REPORT
-        )
-        if arguments.only != "painter":
-            figures["dynamics"] = report.measure_dynamics(settings, held_out, sizes, seed)
-            checks += targets.dynamics_checks(figures["dynamics"])
-        if arguments.only != "dynamics" and fitted.painter_folder:
-            figures["painter"] = report.measure_painter(settings, held_out, sizes, seed)
-            checks += targets.painter_checks(figures["painter"])
 
-    figures["missed"] = [check.measure for check in checks if check.met is False]
-    verdicts = {True: "met", False: "MISSED", None: ""}
-    rows = [(check.measure, check.value, check.target, verdicts[check.met]) for check in checks]
-    title = f"World {fitted.hash:.12}, on held-out seeds and terrain"
-    common.show(arguments, figures, common.table([(title, "Measured", "Target", ""), *rows]))
+        def from_game(name: str, episodes: int, *rules: Any) -> Any:
+            in_game = replace(settings, dynamics="game", rules=(*rules, *settings.rules))
+            folder = Path(scratch) / name
+            return record(folder, in_game, episodes=episodes, seed=arguments.seed, use=Use.REPORT)
+
+        if "persistence" in parts:
+            figures["persistence"] = report.measure_persistence(settings, sizes, seed)
+        if set(parts) == {"persistence"}:
+            return figures
+        held_out = from_game("held_out", sizes.episodes)
+        if "dynamics" in parts:
+            figures["dynamics"] = report.measure_dynamics(settings, held_out, sizes, seed)
+        if "experiments" in parts:
+            endless = from_game("endless", sizes.drift_rollouts, NobodyDies())
+            figures["experiments"] = report.measure_experiments(
+                settings, held_out, endless, sizes, seed
+            )
+        if "painter" in parts:
+            figures["painter"] = report.measure_painter(settings, held_out, sizes, seed)
+    return figures

@@ -24,7 +24,10 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--dynamics", choices=common.DYNAMICS, help="where to train (default: learned)"
     )
-    parser.add_argument("--preset", help="hunt (the default), or a TOML file of changes to it")
+    common.add_task_flags(parser)
+    parser.add_argument(
+        "--preset", help="hunt, crests or a TOML file of changes (default: the task's)"
+    )
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
     parser.add_argument("--steps", **count, help="env steps in all (default: the preset's)")
     parser.add_argument("--num-envs", **count, help="rows in the batch (default: the preset's)")
@@ -35,20 +38,24 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import ppo, runs
-    from marionette_env.configs import load_preset
+    from marionette_env.configs import load_preset, preset_names
     from marionette_env.worlds.folder import lasting_name
 
     folder, device = arguments.out, common.device_name(arguments)
     stored = runs.read_run(folder) if runs.is_run(folder) else None
     sizes = common.given(steps=arguments.steps, num_envs=arguments.num_envs)
+    env_config = stored.env if stored else runs.EnvConfig()
+    changes = common.given(world=arguments.world, dynamics=arguments.dynamics)
+    changes |= common.task_settings(arguments)
     if stored and arguments.preset is None:
         config = runs.PPOConfig.parse(dict(stored.ppo) | sizes, folder)
     else:
-        config = load_preset("ppo", arguments.preset, runs.PPOConfig, **sizes)
-    world = arguments.world and lasting_name(arguments.world)
-    env_config = (stored.env if stored else runs.EnvConfig()).model_copy(
-        update=common.given(world=world, dynamics=arguments.dynamics)
-    )
+        own = arguments.task if arguments.task in preset_names("ppo") else None
+        preset = load_preset("ppo", arguments.preset or own, runs.Preset, **sizes)
+        config, changes = preset.ppo, preset.env.model_dump(exclude_unset=True) | changes
+    if "world" in changes:
+        changes["world"] = lasting_name(changes["world"])
+    env_config = runs.EnvConfig.parse(dict(env_config) | changes, "The env's settings")
     seed = arguments.seed if arguments.seed is not None else stored.seed if stored else 0
 
     if stored and stored.steps_done >= config.steps:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marionette_env.data.episode import NO_COMMAND, Episode
 from marionette_env.data.labels import label_frames
-from marionette_env.state.rows import map_tensors, to_device
+from marionette_env.state.rows import named_tensors
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
@@ -16,42 +16,49 @@ INITIAL_CAPACITY = 1280  # frames per row; it doubles when an episode is longer
 
 
 class Recorder:
-    """A frame hook that keeps each row's frames, on the CPU, from ``start`` on."""
+    """A frame hook that keeps frames on the CPU, from ``start`` on.
 
-    def __init__(self, start: WorldState, world: World) -> None:
+    It keeps ``rows`` of the batch, or all, and its methods number them from 0.
+    """
+
+    def __init__(self, start: WorldState, world: World, rows: Tensor | None = None) -> None:
         self.world = world.to(torch.device("cpu"))
-        self.lengths = torch.ones(start.rows, dtype=torch.long)
-        self.capacity = 1
-        first = self._frame(start, torch.full((start.rows,), NO_COMMAND), torch.zeros(start.rows))
-        self.buffers = map_tensors(lambda tensor: tensor[:, None], first)
-        self._grow(INITIAL_CAPACITY)
+        self.rows = torch.arange(start.rows, device=start.device) if rows is None else rows
+        self.lengths, self.first_frames = torch.zeros(2, len(self.rows), dtype=torch.long)
+        self.capacity = INITIAL_CAPACITY
+        self.buffers: dict[str, Tensor] = {}
+        self.restart(start, torch.ones_like(start.ended))
+
+    def restart(self, state: WorldState, mask: Tensor) -> None:
+        """Begin new episodes at ``state``, in the batch's rows where ``mask`` is set."""
+        chosen = mask[self.rows].cpu()
+        self.first_frames[chosen] = state.frame[self.rows].cpu()[chosen]
+        self(state, torch.full_like(state.frame, NO_COMMAND), torch.zeros_like(mask).float(), mask)
 
     def __call__(self, state: WorldState, commands: Tensor, rewards: Tensor, plays: Tensor) -> None:
-        if self.lengths.max() == self.capacity:
-            self._grow(2 * self.capacity)
-        rows = plays.cpu().nonzero()[:, 0]
-        slots = (rows, self.lengths[rows])
-        frame = self._frame(state, commands, rewards)
-        map_tensors(lambda buffer, new: buffer.index_put_(slots, new[rows]), self.buffers, frame)
-        self.lengths[rows] += 1
+        kept = plays[self.rows].nonzero()[:, 0]
+        rows, kept = self.rows[kept], kept.cpu()
+        # By the frame's own number, so that the frames of a step that raised are overwritten.
+        slots = state.frame[rows].cpu() - self.first_frames[kept]
+        while (slots >= self.capacity).any():
+            self.buffers = {
+                name: torch.cat([buffer, torch.empty_like(buffer)], 1)
+                for name, buffer in self.buffers.items()
+            }
+            self.capacity *= 2
+        frame = named_tensors(replace(state, memory={}, canvas={}))
+        frame |= {"commands": commands, "rewards": rewards}
+        for name in frame.keys() - self.buffers.keys():
+            shape = (len(self.rows), self.capacity, *frame[name].shape[1:])
+            is_late = self.lengths.any()  # the fact of a rule added since, zero until now
+            make = torch.zeros if is_late else torch.empty
+            self.buffers[name] = make(shape, dtype=frame[name].dtype)
+        for name, buffer in self.buffers.items():
+            buffer[kept, slots] = frame[name][rows].cpu() if name in frame else 0
+        self.lengths[kept] = slots + 1
 
     def episode(self, row: int, info: dict[str, Any]) -> Episode:
-        kept = map_tensors(lambda buffer: buffer[row, : self.lengths[row]].clone(), self.buffers)
-        return Episode(**kept, labels=label_frames(kept["frames"], self.world), info=info)
-
-    def _grow(self, capacity: int) -> None:
-        def grown(buffer: Tensor) -> Tensor:
-            larger = buffer.new_empty(len(buffer), capacity, *buffer.shape[2:])
-            larger[:, : self.capacity] = buffer
-            return larger
-
-        self.buffers, self.capacity = map_tensors(grown, self.buffers), capacity
-
-    @staticmethod
-    def _frame(state: WorldState, commands: Tensor, rewards: Tensor) -> dict[str, Any]:
-        frame = {
-            "frames": replace(state, memory={}, canvas={}),
-            "commands": commands,
-            "rewards": rewards,
-        }
-        return to_device(frame, "cpu")
+        kept = {name: each[row, : self.lengths[row]].clone() for name, each in self.buffers.items()}
+        commands, rewards = kept.pop("commands"), kept.pop("rewards")
+        frames = WorldState.from_tensors(kept)
+        return Episode(frames, commands, rewards, label_frames(frames, self.world), info)

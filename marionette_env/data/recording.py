@@ -6,7 +6,7 @@ from pathlib import Path
 
 from marionette_env import storage
 from marionette_env.data.episode import Episode
-from marionette_env.worlds.folder import load_world, save_world
+from marionette_env.worlds.folder import MANIFEST_FILE, load_world, save_world
 from marionette_env.worlds.world import World
 
 RECORDING_FILE = "recording.json"
@@ -32,12 +32,14 @@ class Recording:
         """A new recording of ``world``, or with ``append``, the one already in ``folder``."""
         world = world.without_model()
         if not storage.holds_files(folder):
-            save_world(world, folder / "world")
             storage.write_json(folder / RECORDING_FILE, "recording", {})
         elif not append:
             raise ValueError(
                 f"{folder} is not empty. Choose another folder, or add to it with --append."
             )
+        # In this order, several processes can create one recording at once.
+        if (folder / RECORDING_FILE).is_file() and not (folder / "world" / MANIFEST_FILE).exists():
+            save_world(world, folder / "world")
         recording = cls(folder)
         if recording.world.hash != world.hash:
             raise ValueError(
@@ -57,6 +59,12 @@ class Recording:
             path, "episode", episode.to_tensors(self.world.skeleton), episode.info
         )
         self.paths.append(path)
+
+    def append(self, episode: Episode) -> None:
+        """Write one episode under a free number. Other processes may be appending too."""
+        first = int(self.paths[-1].stem) + 1 if self.paths else 0
+        with storage.claim(self.folder / "episodes", "{:08d}.safetensors", first) as path:
+            self.add(int(path.stem), episode)
 
     def __len__(self) -> int:
         return len(self.paths)

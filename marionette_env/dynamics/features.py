@@ -40,10 +40,14 @@ class Features:
 
 
 class Encoder:
-    """``reaches`` is each body's size in metres, which its patch of ground is scaled to."""
+    """``reaches`` is each body's size in metres, which its patch of ground is scaled to.
 
-    def __init__(self, world: World, reaches: Sequence[float]) -> None:
-        self.world = world
+    Without ``sees_other``, nothing says where the other body is. That rules out the camera too,
+    since it looks along the line between them.
+    """
+
+    def __init__(self, world: World, reaches: Sequence[float], sees_other: bool = True) -> None:
+        self.world, self.sees_other = world, sees_other
         axis = torch.linspace(-1, 1, PATCH_SIDE, device=world.device)
         self.patches = [reach * torch.cartesian_prod(axis / 2, axis) for reach in reaches]
 
@@ -63,7 +67,7 @@ class Encoder:
             )
             level = unrepaired[:, body, 1] - altitude[:, body]
             probes.append(terrain.height(state.terrain, xz) - level[:, None])
-        view = wrap_angle(state.camera_yaw[:, None] - state.headings)
+        view = wrap_angle(state.camera_yaw[:, None] - state.headings) * self.sees_other
         ground = torch.cat(probes, 1).clamp(-MAX_RELIEF, MAX_RELIEF)
         return Features(torch.cat(motion, 1), self._situation(state, view), ground, view)
 
@@ -81,7 +85,7 @@ class Encoder:
 
     def _situation(self, state: WorldState, view: Tensor) -> Tensor:
         per_body = [facing(view), view[..., None] / math.pi, state.ledger.enraged[..., None]]
-        if len(self.world.bodies) == 2:
+        if len(self.world.bodies) == 2 and self.sees_other:
             other = rotate(state.roots.flip(1) - state.roots, -state.headings)
             distance = horizontal(other).norm(dim=-1, keepdim=True)
             per_body += [

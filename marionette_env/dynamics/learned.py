@@ -37,11 +37,11 @@ def load_model(world: World) -> WorldModel:
 
 
 class LearnedDynamics:
-    """ActionGPT samples the tokens, at temperature 1, and PoseGPT gives the next state."""
+    """ActionGPT samples the tokens, and PoseGPT gives the next state."""
 
-    def __init__(self, world: World) -> None:
-        self.model = load_model(world)
-        self.encoder = Encoder(world, self.model.config.reaches)
+    def __init__(self, world: World, temperature: float = 1.0) -> None:
+        self.model, self.temperature = load_model(world), temperature
+        self.encoder = Encoder(world, self.model.config.reaches, self.model.config.sees_other)
         # Staggers and deaths are the ledger's to start.
         reactions = torch.where(world.moves.is_reaction, -torch.inf, 0.0)
         self.token_masks = reactions.split(self.model.move_counts)
@@ -63,7 +63,7 @@ class LearnedDynamics:
         beats = model.beats(state.ledger.move, state.ledger.phase)
         logits = model.token_logits(inputs, beats, (memory["action_cache"], seen))
         tokens = [
-            noise.pick((body_logits + mask).softmax(-1), draws[:, body])
+            noise.pick(noise.tempered(body_logits + mask, self.temperature), draws[:, body])
             for body, (body_logits, mask) in enumerate(zip(logits, self.token_masks, strict=True))
         ]
         ledger = admit(torch.stack(tokens, 1))

@@ -21,7 +21,7 @@ Cache = tuple[Tensor, Tensor]
 
 
 class ModelConfig(Record):
-    """All that fixes the networks' shapes. Fitting reads all but the first two off the data."""
+    """All that fixes the networks' shapes. Fitting reads the sizes off the data."""
 
     action: TransformerConfig
     pose: TransformerConfig
@@ -29,6 +29,7 @@ class ModelConfig(Record):
     phases: tuple[tuple[Annotated[int, Field(ge=1, le=MAX_PHASES)], ...], ...]  # by body and move
     situation_size: PositiveInt
     ground_size: PositiveInt
+    sees_other: bool = True
 
 
 class Standardiser(nn.Module):

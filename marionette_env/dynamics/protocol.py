@@ -25,6 +25,8 @@ class Motion:
 
 
 class Dynamics(Protocol):
+    temperature: float  # that tokens are sampled at
+
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
         """``WorldState.memory`` for episodes that have just begun."""
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from marionette_env.bridge import camera
 from marionette_env.checks import one_of
 from marionette_env.dynamics.protocol import Admit, Dynamics, Motion
-from marionette_env.rules import DEFAULT_RULES, Rule, resolve_rules
+from marionette_env.rules import DEFAULT_RULES, RuleSpec
+from marionette_env.rules.chain import Corrections, RuleChain
 from marionette_env.rules.gate import Gate
 from marionette_env.rules.ledger import Bookkeeper
 from marionette_env.state import noise
@@ -21,26 +22,30 @@ from marionette_env.worlds.world import PLAYER, World
 DYNAMICS = ("learned", "game")
 
 
-def make_dynamics(name: str, world: World) -> Dynamics:
+def make_dynamics(name: str, world: World, temperature: float = 1.0) -> Dynamics:
     # Imported on demand, so that the learned path never loads the game.
     if one_of("dynamics", name, DYNAMICS) == "game":
         from marionette_env.game.dynamics import GameDynamics
 
-        return GameDynamics(world)
+        return GameDynamics(world, temperature)
     from marionette_env.dynamics.learned import LearnedDynamics
 
-    return LearnedDynamics(world)
+    return LearnedDynamics(world, temperature)
 
 
 class Engine:
     """Functions from one ``WorldState`` to the next. It holds no episode itself."""
 
     def __init__(
-        self, world: World, dynamics: str = "learned", rules: Iterable[str | Rule] = DEFAULT_RULES
+        self,
+        world: World,
+        dynamics: str = "learned",
+        rules: Iterable[RuleSpec] = DEFAULT_RULES,
+        temperature: float = 1.0,
     ) -> None:
         self.world = world
-        self.rules = resolve_rules(rules)
-        self.dynamics = make_dynamics(dynamics, world)
+        self.chain = RuleChain(rules, world)
+        self.dynamics = make_dynamics(dynamics, world, temperature)
         self.gate = Gate(world)
         self.bookkeeper = Bookkeeper(world)
 
@@ -63,25 +68,31 @@ class Engine:
             ledger=world.moves.fresh_ledger(len(seed)),
             memory=self.dynamics.initial_memory(len(seed)),
         )
-        for rule in self.rules:
-            state.ledger.facts.update(rule.initial_facts(state, world))
-        return state
+        return self.chain.start(state)
 
-    def advance(self, state: WorldState, commands: Tensor) -> WorldState:
+    def advance(self, state: WorldState, commands: Tensor) -> tuple[WorldState, Corrections]:
         """The next frame under ``commands`` ``(rows,)``. It may write into ``state.memory``."""
 
         def admit(chosen: Tensor) -> Ledger:
             wanted = torch.cat([chosen[:, :PLAYER], self.gate.command_tokens[commands, None]], 1)
-            return self.gate.admit(state.ledger, wanted)
+            return self.gate.admit(state.ledger, self.chain.steer(wanted, chosen, state))
 
-        return self.advance_through(state, admit)
+        return self._frame(state, admit)
 
     def advance_through(self, state: WorldState, admit: Admit) -> WorldState:
         """The next frame, with ``admit`` in the gate's place to decide each body's move."""
+        return self._frame(state, admit)[0]
+
+    def follow(self, state: WorldState, seen: WorldState) -> WorldState:
+        """Take ``seen``, a frame from the game or a recording, as the one after ``state``.
+
+        The learned dynamics remember it as their own, so they can go on from any real moment.
+        """
+        return replace(seen, memory=self._move(state, lambda _: seen.ledger).memory)
+
+    def _frame(self, state: WorldState, admit: Admit) -> tuple[WorldState, Corrections]:
         placed = self._place(state, self._move(state, admit))
-        repaired = placed
-        for rule in self.rules:
-            repaired = rule.apply(repaired, state, self.world)
+        repaired, corrections = self.chain.apply(placed, state)
         steps = rotate(repaired.roots - state.roots, -repaired.headings)
         result = replace(
             repaired,
@@ -90,14 +101,7 @@ class Engine:
             repair=repaired.roots - placed.roots,
             camera_yaw=camera.follow(state.camera_yaw, repaired.roots, repaired.headings),
         )
-        return replace(result, ledger=self.bookkeeper.settle(result, state))
-
-    def follow(self, state: WorldState, seen: WorldState) -> WorldState:
-        """Take ``seen``, a frame from the game or a recording, as the one after ``state``.
-
-        The learned dynamics remember it as their own, so they can go on from any real moment.
-        """
-        return replace(seen, memory=self._move(state, lambda _: seen.ledger).memory)
+        return replace(result, ledger=self.bookkeeper.settle(result, state)), corrections
 
     def _move(self, state: WorldState, admit: Admit) -> Motion:
         bodies = len(self.world.bodies)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.snapshot import Snapshot
+from marionette_env.rules import ForceMovesRule, ScriptPathRule
 from marionette_env.worlds.world import World
 
 
@@ -71,6 +72,32 @@ class Face:
         self.simulation.set_state(snapshot, rows)
         return self._observation()
 
+    def edit(self, *edits: str, rows: Any = None) -> Any:
+        """Make edits such as "monster.health = 50" in ``rows``, or all; return the observation."""
+        self.simulation.edit(edits, rows)
+        return self._observation()
+
+    def force_moves(self, body: str, moves: Any, repeat: bool = False) -> None:
+        """From now, and from the start of later episodes, ``body`` takes ``moves`` in turn.
+
+        See ``rules.ForceMovesRule``. None releases it.
+        """
+        self._direct(ForceMovesRule(body, moves, repeat), moves is not None)
+
+    def script_path(
+        self, body: str, path: Any, relative: bool = True, face_travel: bool = False
+    ) -> None:
+        """From now, and from the start of later episodes, the root of ``body`` follows ``path``.
+
+        See ``rules.ScriptPathRule``. None releases it.
+        """
+        points = [[0, 0]] if path is None else path
+        self._direct(ScriptPathRule(body, points, relative, face_travel), path is not None)
+
+    def set_temperature(self, temperature: float) -> None:
+        """Sample tokens at ``temperature`` from now on. 0 takes the likeliest."""
+        self.simulation.set_temperature(temperature)
+
     def render_rows(
         self, rows: Any = None, view: str | None = None, size: int | None = None
     ) -> Any:
@@ -79,6 +106,13 @@ class Face:
         ``view`` is "control", "painted" or "game"; by default, the env's own.
         """
         return self._output(self.simulation.render(rows, view, size))
+
+    def _direct(self, rule: ForceMovesRule | ScriptPathRule, wanted: bool) -> None:
+        self.world.body_index(rule.body)
+        if wanted:
+            self.simulation.install_rule(rule)
+        else:
+            self.simulation.remove_rule(rule.name)
 
     def _observation(self) -> Any:
         return map_observation(self._output, self.simulation.observe())

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from marionette_env.checks import one_of, whole_number
+from marionette_env.checks import one_of, real_number, whole_number
 from marionette_env.envs.engine import DYNAMICS
 from marionette_env.envs.vision import MAX_IMAGE_SIZE
-from marionette_env.rules import DEFAULT_RULES, Rule
+from marionette_env.rules import DEFAULT_RULES, RuleSpec
 from marionette_env.tasks import Task
 from marionette_env.worlds.world import World
 
@@ -19,6 +19,7 @@ OBS_MODES = ("state", "rgb", "control", "state+rgb")
 MAX_DENOISING_STEPS = 32
 MAX_FRAME_SKIP = 1200
 MAX_ROWS = 262_144
+MAX_TEMPERATURE = 1000
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,13 @@ class Settings:
     dynamics: str = "learned"
     world: str | os.PathLike[str] | World = "arena"
     task: str | Task = "hunt"
-    rules: Iterable[str | Rule] = DEFAULT_RULES
+    rules: Iterable[RuleSpec] = DEFAULT_RULES
     frame_skip: int = 4
     device: str | torch.device = "auto"
     image_size: int = 64  # pixels to a side
     look: str | None = None  # None draws one at each reset
     denoising_steps: int = 1
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
         one_of("obs_mode", self.obs_mode, OBS_MODES)
@@ -40,6 +42,7 @@ class Settings:
         whole_number("frame_skip", self.frame_skip, 1, MAX_FRAME_SKIP)
         whole_number("image_size", self.image_size, 8, MAX_IMAGE_SIZE)
         whole_number("denoising_steps", self.denoising_steps, 1, MAX_DENOISING_STEPS)
+        real_number("temperature", self.temperature, 0, MAX_TEMPERATURE)
 
     @property
     def view(self) -> str:

@@ -1,8 +1,10 @@
 """A batch of episodes in torch: what all three faces of the env are thin shells over."""
 
+import atexit
 import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,15 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
-from marionette_env.envs import inputs
+from marionette_env.envs import inputs, restoring
 from marionette_env.envs.engine import Engine
 from marionette_env.envs.observation import Observer
 from marionette_env.envs.settings import MAX_ROWS, Settings, resolve_device
 from marionette_env.envs.snapshot import Snapshot
 from marionette_env.envs.vision import MAX_IMAGE_SIZE, VIEWS, Vision
-from marionette_env.rules import Rule, resolve_rules
+from marionette_env.envs.watcher import Outcome, Watcher
+from marionette_env.rules import RuleSpec, quantities, resolve_rules, with_facts
+from marionette_env.rules.chain import RuleChain
 from marionette_env.state import rows as trees
 from marionette_env.state.bodies import FOREVER, FRAMES_PER_SECOND
 from marionette_env.state.world_state import WorldState
@@ -26,17 +30,6 @@ from marionette_env.worlds.folder import load_world
 
 FrameHook = Callable[[WorldState, Tensor, Tensor, Tensor], None]
 """Sees each frame's state, then ``(rows,)``: commands, rewards, and which rows played the frame."""
-
-
-@dataclass
-class Outcome:
-    """What a step did to each row, ``(rows,)``. Rows that had already ended get zeros."""
-
-    reward: Tensor
-    terminated: Tensor
-    truncated: Tensor
-    success: Tensor
-    diverged: Tensor
 
 
 class Simulation:
@@ -52,16 +45,19 @@ class Simulation:
         self.world = load_world(settings.world).to(self.device)
         self.task = resolve_task(settings.task)
         self.task.check(self.world)
-        self.engine = Engine(self.world, settings.dynamics, settings.rules)
+        self.engine = Engine(self.world, settings.dynamics, (), settings.temperature)
         self.vision = Vision(self.world, self.task, settings.denoising_steps)
         self.has_pixels = settings.obs_mode != "state"
         if self.has_pixels:
             inputs.check_pixels(self.rows, settings.image_size)
             self.vision.check(settings.view, settings.image_size)
         self._fixed_look = inputs.looks(settings.look, 1, self.world)
-        self.observer = Observer(self.world, self.task, self._example())
-        self.frame_hooks: list[FrameHook] = []
         self._state: WorldState | None = None
+        self._use_rules(settings.rules)
+        self.observer = Observer(self.world, self.task, self._example())
+        self.may_wait = True  # for the device, to look for a NaN from a user's rule
+        self.frame_hooks: list[FrameHook] = []
+        self.watchers: list[Watcher] = []
 
     @property
     def commands(self) -> tuple[str, ...]:
@@ -117,6 +113,8 @@ class Simulation:
         if mask is not None and self._state is not None:
             fresh = trees.where_rows(mask, fresh, self._state)
         self._state = fresh
+        for watcher in self.watchers:
+            watcher.start(fresh, torch.ones_like(fresh.ended) if mask is None else mask)
 
     @torch.no_grad()
     def step(self, commands: Tensor) -> Outcome:
@@ -126,11 +124,19 @@ class Simulation:
         was_running = ~state.ended
         reward = torch.zeros(self.rows, device=self.device)
         success, diverged = torch.zeros_like(was_running), torch.zeros_like(was_running)
+        corrections = {rule.name: torch.zeros_like(reward) for rule in self.engine.chain.rules}
         for _ in range(self.settings.frame_skip):
-            following = self.engine.advance(state, commands)
+            following, moved = self.engine.advance(state, commands)
+            if self.may_wait:
+                self.engine.chain.refuse_nan(moved, ~state.ended)
             verdict = self.task.judge(following, state, self.world)
             escapes = ~state.ended & ~self.observer.in_bounds(following)
+            for name in self.engine.chain.unchecked:
+                escapes = escapes | (~state.ended & moved[name].isnan())
             plays = ~state.ended & ~escapes
+            for name, total in corrections.items():
+                counts = ~state.ended if name in self.engine.chain.unchecked else plays
+                total += torch.where(counts, moved[name], 0)
             reward = reward + torch.where(plays, verdict.reward, 0)
             if trees.may_be_set(~plays):
                 reward = reward + torch.where(escapes, self.task.forfeit(state, self.world), 0)
@@ -138,7 +144,7 @@ class Simulation:
             success |= plays & verdict.terminated & verdict.success
             diverged |= escapes
             state = replace(following, ended=~plays | verdict.terminated)
-            for hook in self.frame_hooks:
+            for hook in (*self.frame_hooks, *(watcher.frame for watcher in self.watchers)):
                 hook(state, commands, verdict.reward, plays)
 
         terminated, truncated = was_running & state.ended, torch.zeros_like(was_running)
@@ -146,7 +152,10 @@ class Simulation:
             steps = (state.frame + self.settings.frame_skip - 1) // self.settings.frame_skip
             truncated = was_running & (steps >= self.max_episode_steps)
         self._state = replace(state, ended=state.ended | truncated)
-        return Outcome(reward, terminated, truncated, success, diverged)
+        outcome = Outcome(reward, terminated, truncated, success, diverged, corrections)
+        for watcher in self.watchers:
+            watcher.step(outcome)
+        return outcome
 
     def observe(self) -> Any:
         """A new tensor with a row for each episode, or for "state+rgb" a dict of two."""
@@ -177,20 +186,25 @@ class Simulation:
         """How the episodes are played, for a recording's ``info``."""
         return {
             "dynamics": self.settings.dynamics,
-            "rules": [rule.name for rule in self.engine.rules],
+            "task": type(self.task).__name__,
+            "rules": [rule.name for rule in self.engine.chain.rules],
         }
 
-    def facts(self, outcome: Outcome) -> dict[str, Tensor]:
+    def info(self, outcome: Outcome) -> dict[str, Tensor]:
         """The info of the step that gave ``outcome``, each ``(rows,)``.
 
         ``is_success`` is always there, since a wrapper may end the episode at any step.
         """
         score = self.state.memory.get("ood_score", torch.zeros_like(outcome.reward))
-        return {
+        info = {
             "is_success": outcome.success,
             "diverged": outcome.diverged,
             "ood_score": score.nan_to_num(),
         }
+        for rule in self.engine.chain.rules:
+            info |= {f"correction_{rule.name}": outcome.corrections[rule.name]}
+            info |= rule.info(self.state)
+        return info
 
     def action_masks(self) -> Tensor:
         return self.engine.gate.obeyed(self.state.ledger, self.settings.frame_skip)
@@ -200,12 +214,40 @@ class Simulation:
             self.state.terrain, inputs.points(xz, self.rows, self.device)
         )
 
-    def install_rule(self, rule: Rule) -> None:
-        """Add ``rule``, in place of any rule of the same name."""
-        self.engine.rules = resolve_rules([*self.engine.rules, rule])
+    @contextmanager
+    def watched_by(self, watcher: Watcher) -> Iterator[None]:
+        """``watcher`` is closed as the block ends, or else as the program does."""
         if self._state is not None:
-            ledger = self._state.ledger
-            ledger.facts = rule.initial_facts(self._state, self.world) | ledger.facts
+            watcher.start(self._state, torch.ones_like(self._state.ended))
+        self.watchers.append(watcher)
+        atexit.register(watcher.close)
+        try:
+            yield
+        finally:
+            atexit.unregister(watcher.close)
+            self.watchers.remove(watcher)
+            watcher.close()
+
+    def install_rule(self, rule: RuleSpec) -> None:
+        """Add ``rule``, in place of any rule of the same name. Its facts begin afresh."""
+        (made,) = resolve_rules([rule])
+        self._use_rules([*self.settings.rules, made], made.prepare(self.world).name)
+
+    def remove_rule(self, name: str) -> None:
+        rules = resolve_rules(self.settings.rules)
+        self._use_rules([rule for rule in rules if rule.prepare(self.world).name != name])
+
+    def set_temperature(self, temperature: float) -> None:
+        self.settings = replace(self.settings, temperature=temperature)
+        self.engine.dynamics.temperature = float(temperature)
+
+    def edit(self, edits: Iterable[str], rows: Any = None) -> None:
+        """Make ``edits``, such as "monster.health = 50", in ``rows`` or in all."""
+        snapshot = self.get_state(rows)
+        everywhere = torch.ones_like(snapshot.state.ended)
+        for statement in map(quantities.assignment, edits):
+            snapshot.state = quantities.assign(statement, everywhere, snapshot.state, self.world)
+        self.set_state(snapshot, rows)
 
     def get_state(self, rows: Any = None) -> Snapshot:
         chosen = inputs.row_indices(rows, self.rows, self.device)
@@ -224,19 +266,54 @@ class Simulation:
         self._state = trees.map_tensors(
             lambda old, new: old.index_put((chosen,), new), self.state, incoming
         )
+        for watcher in self.watchers:
+            watcher.start(
+                self.state, torch.zeros_like(self.state.ended).index_fill(0, chosen, True)
+            )
+
+    def _use_rules(self, specs: Iterable[RuleSpec], renewed: str | None = None) -> None:
+        """Replace the rules, or change nothing if the new ones cannot run."""
+        rules, old = resolve_rules(specs), self.engine.chain
+        self.engine.chain = chain = RuleChain([*rules, *self.task.rules(self.world)], self.world)
+        try:
+            example = trees.map_tensors(
+                lambda t: t.expand(self.rows, *t.shape[1:]), self._example()
+            )
+            chain.check(example, has_action_gpt=self.settings.dynamics == "learned")
+        except BaseException:
+            self.engine.chain = old
+            raise
+        self.settings = replace(self.settings, rules=rules)
+        if self._state is not None:
+            self._state = self._with_own_facts(self._state, example, renewed)
+
+    def _with_own_facts(
+        self, state: WorldState, example: WorldState, renewed: str | None = None
+    ) -> WorldState:
+        """``state`` with just the facts of ``example``. A rule that lacks any begins afresh."""
+        chain = self.engine.chain
+        facts = chain.initial_facts(state, chain.rules) | state.ledger.facts
+        facts |= chain.initial_facts(state, [rule for rule in chain.rules if rule.name == renewed])
+        facts = {name: facts[name] for name in example.ledger.facts}
+        return replace(state, ledger=replace(state.ledger, facts=facts))
 
     def _checked(self, snapshot: Snapshot, rows: int) -> WorldState:
         example = self._example()
-        inputs.check_snapshot(snapshot, self.world, self.settings.dynamics, example, rows)
+        chain, needed = self.engine.chain, {rule.name for rule in self.task.rules(self.world)}
+        optional = chain.initial_facts(example, [r for r in chain.rules if r.name not in needed])
+        restoring.check_snapshot(
+            snapshot, self.world, self.settings.dynamics, example, rows, optional
+        )
         state = trees.map_tensors(lambda tensor: tensor.detach().to(self.device), snapshot.state)
-        inputs.check_ranges(state, self.world, self.observer.in_bounds(state))
+        restoring.check_ranges(state, self.world, self.observer.in_bounds(state))
+        state = self._with_own_facts(state, example)
         # A snapshot from another observation mode has another canvas, or none.
-        fits = inputs.layout(state.canvas) == inputs.layout(example.canvas, state.rows)
+        fits = restoring.layout(state.canvas) == restoring.layout(example.canvas, state.rows)
         return state if fits else replace(state, canvas=self._blank_canvas(state))
 
     def _start(self, seed: Tensor, episode: Tensor) -> WorldState:
         state = self.engine.start(seed, episode)
-        state.ledger.facts.update(self.task.initial_facts(state, self.world))
+        state = with_facts(state, self.task.initial_facts(state, self.world))
         return replace(_with_looks(state, self._fixed_look), canvas=self._blank_canvas(state))
 
     def _blank_canvas(self, state: WorldState) -> dict[str, Tensor]:
@@ -252,13 +329,15 @@ class Simulation:
         """Copies carry the settings and the episodes, and find the weights by name and hash."""
         return {
             "rows": self.rows,
-            "settings": replace(self.settings, rules=self.engine.rules),
+            "settings": self.settings,
             "max_episode_steps": self.max_episode_steps,
+            "may_wait": self.may_wait,
             "snapshot": None if self._state is None else self.get_state(),
         }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         Simulation.__init__(self, saved["rows"], saved["settings"], saved["max_episode_steps"])
+        self.may_wait = saved["may_wait"]
         if saved["snapshot"] is not None:
             self.set_state(saved["snapshot"])
 

@@ -52,7 +52,7 @@ class SingleMarionetteEnv(Face, gym.Env):
         if self.simulation.state.ended:
             raise ResetNeeded("The episode has ended. Call reset() before the next step().")
         outcome = self.simulation.step(commands.to(self.device))
-        info = {name: value.item() for name, value in self.simulation.facts(outcome).items()}
+        info = {name: value.item() for name, value in self.simulation.info(outcome).items()}
         return self._observation(), float(outcome.reward), bool(outcome.terminated), False, info
 
     def action_masks(self) -> np.ndarray:

@@ -50,6 +50,7 @@ class MarionetteEnv(Face, VectorEnv):
         self.autoreset_mode, self.render_mode = autoreset_mode, render_mode
         self.output = one_of("output", output, ("numpy", "torch"))
         self.simulation = Simulation(num_envs, Settings.from_arguments(settings), max_episode_steps)
+        self.simulation.may_wait = output == "numpy" or self.device.type == "cpu"
         self.num_envs = self.simulation.rows
         self.metadata = self.metadata | {
             "autoreset_mode": autoreset_mode,
@@ -79,15 +80,14 @@ class MarionetteEnv(Face, VectorEnv):
         simulation = self.simulation
         commands, flags = self._commands(actions)
         waiting = simulation.state.ended
-        on_host = self.output == "numpy" or self.device.type == "cpu"
-        if self.autoreset_mode is AutoresetMode.DISABLED and on_host and waiting.any():
+        if self.autoreset_mode is AutoresetMode.DISABLED and simulation.may_wait and waiting.any():
             raise ResetNeeded(
                 f"Row {int(waiting.nonzero()[0])} has ended, and autoreset is disabled. Call "
                 "reset(options={'reset_mask': terminated | truncated}) before the next step()."
             )
         outcome = simulation.step(commands)
         done = outcome.terminated | outcome.truncated
-        facts = simulation.facts(outcome)
+        facts = simulation.info(outcome)
 
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
             info = self._info(facts, ~done & ~waiting)

@@ -38,8 +38,10 @@ def body_reaches(world: World) -> tuple[float, ...]:
 class ClipDataset:
     """Encodes every episode once into memory-mapped files in ``scratch``."""
 
-    def __init__(self, recordings: Sequence[Recording], scratch: Path) -> None:
-        self.reaches = body_reaches(recordings[0].world)
+    def __init__(
+        self, recordings: Sequence[Recording], scratch: Path, sees_other: bool = True
+    ) -> None:
+        self.reaches, self.sees_other = body_reaches(recordings[0].world), sees_other
         self.lengths = np.array([n for each in recordings for n in each.frame_counts()], dtype=int)
         if not (self.lengths > 1).any():
             raise ValueError(
@@ -82,7 +84,8 @@ class ClipDataset:
         )
 
     def _encode(self, recording: Recording) -> Iterator[dict[str, np.ndarray]]:
-        encoder, moves = Encoder(recording.world, self.reaches), recording.world.moves
+        encoder = Encoder(recording.world, self.reaches, self.sees_other)
+        moves = recording.world.moves
         for episode in recording:
             ledger = episode.frames.ledger
             free = (moves.frames_left(ledger) == 0) & (ledger.interrupt == NO_MOVE)

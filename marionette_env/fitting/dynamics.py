@@ -33,6 +33,7 @@ VALIDATION_PASSES = 4
 class FitConfig(Record):
     action: TransformerConfig
     pose: TransformerConfig
+    sees_other: bool
     clips: Annotated[int, Field(ge=2, le=16384)]  # per batch
     clip_frames: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: PositiveFloat
@@ -71,7 +72,8 @@ def fit_dynamics(
     scratch = folder / "scratch"
     scratch.mkdir(parents=True, exist_ok=True)
     try:
-        job = _DynamicsJob(ClipDataset(recordings, scratch), world, out, config, seed, device)
+        dataset = ClipDataset(recordings, scratch, config.sees_other)
+        job = _DynamicsJob(dataset, world, out, config, seed, device)
         return loop.run(job, folder, identity, budget, should_stop)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

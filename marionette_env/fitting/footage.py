@@ -76,7 +76,9 @@ class Footage:
             first = int(
                 np.clip(rng.integers(-span, lengths[episode]), 0, max(lengths[episode] - span, 0))
             )
-            states = self.recordings[source].read(episode, first, first + span).frames
+            states = (
+                self.recordings[source].read(episode, first, first + span).frames.without_facts()
+            )
             pieces.append(take_rows(states, offsets.clamp_max(states.rows - 1)))
         states = map_tensors(lambda *parts: torch.stack(parts), *pieces)
         states.look[:] = torch.from_numpy(

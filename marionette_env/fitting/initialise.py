@@ -30,6 +30,7 @@ def new_model(
         phases=_phase_counts(dataset, world),
         situation_size=sample.features.situation.shape[-1],
         ground_size=sample.features.ground.shape[-1],
+        sees_other=dataset.sees_other,
     )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

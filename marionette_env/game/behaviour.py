@@ -66,7 +66,7 @@ class MonsterBehaviour:
         self.arc_centre, self.arc_half = (first + last) / 2, (last - first) / 2
         self.is_attack = column([move.strike is not None for move in MONSTER.moves])
 
-    def choose(self, state: WorldState, draws: Tensor) -> Tensor:
+    def choose(self, state: WorldState, draws: Tensor, temperature: float = 1.0) -> Tensor:
         """The token ``(rows,)`` that the monster would start, for uniform ``draws`` ``(rows,)``."""
         to_hunter = horizontal(state.roots[:, PLAYER] - state.roots[:, OPPONENT])
         distance = to_hunter.norm(dim=-1, keepdim=True)
@@ -78,4 +78,8 @@ class MonsterBehaviour:
         aggression = torch.where(state.ledger.enraged[:, OPPONENT], RAGE_AGGRESSION, 1.0)
         aggression *= torch.where(self.is_attack[state.ledger.move[:, OPPONENT]], RESTRAINT, 1.0)
         mood = torch.where(self.is_attack[self.tokens], aggression[:, None], 1.0)
-        return self.tokens[noise.pick(self.weights * fit * mood, draws)]
+        urges = self.weights * fit * mood
+        if temperature == 1:
+            return self.tokens[noise.pick(urges, draws)]
+        by_move = urges.new_zeros(state.rows, len(self.is_attack)).index_add_(1, self.tokens, urges)
+        return noise.pick(noise.tempered(by_move.log(), temperature), draws)

@@ -27,16 +27,16 @@ def check_is_arena(world: World) -> None:
 class GameDynamics:
     """Scripted behaviour and procedural animation. Left uncommanded, the hunter idles."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, temperature: float = 1.0) -> None:
         check_is_arena(world)
-        self.behaviour = MonsterBehaviour(world)
+        self.behaviour, self.temperature = MonsterBehaviour(world), temperature
         self.monster, self.hunter = MonsterAnimator(world), HunterAnimator(world)
 
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
         return self.monster.initial_memory(rows) | self.hunter.initial_memory(rows)
 
     def advance(self, state: WorldState, draws: Tensor, admit: Admit) -> Motion:
-        token = self.behaviour.choose(state, draws[:, OPPONENT])
+        token = self.behaviour.choose(state, draws[:, OPPONENT], self.temperature)
         ledger = admit(torch.stack([token, torch.zeros_like(token)], 1))
         monster, hunter = self.monster.advance(state, ledger), self.hunter.advance(state, ledger)
         return Motion(

@@ -49,7 +49,7 @@ class Segments:
             by_episode[episode].append(frame)
         pieces = []
         for episode, frames in by_episode.items():
-            states = recording[episode].frames
+            states = recording[episode].frames.without_facts()
             index = torch.tensor(frames)[:, None] + torch.arange(-HISTORY, horizon + 1)
             pieces.append(take_rows(states, index.clamp(0, states.rows - 1)))
         self._states = map_tensors(lambda *parts: torch.cat(parts), *pieces)
@@ -60,18 +60,29 @@ class Segments:
         return map_tensors(lambda tensor: tensor[:, HISTORY + offset].to(device), self._states)
 
 
-def replay(engine: Engine, segments: Segments) -> Iterator[tuple[WorldState, WorldState]]:
-    """Yield (predicted, recorded) for each frame ahead. Only the ledger's moves are given: the
-    model runs on its own poses and positions, under the engine's rules, and lands its own hits."""
+def after_history(engine: Engine, segments: Segments) -> WorldState:
+    """Each segment's moment, with the memory of a model that has seen the frames before it."""
     device = engine.world.device
     truth = segments.at(-HISTORY, device)
     state = replace(truth, memory=engine.dynamics.initial_memory(truth.rows))
     for offset in range(1 - HISTORY, 1):
-        truth = segments.at(offset, device)
-        state = engine.follow(state, truth)
+        state = engine.follow(state, segments.at(offset, device))
+    return state
+
+
+def replay(
+    engine: Engine, segments: Segments, mismatched: bool = False
+) -> Iterator[tuple[WorldState, WorldState]]:
+    """Yield (predicted, recorded) for each frame ahead. Only the ledger's moves are given: the
+    model runs on its own poses and positions, under the engine's rules, and lands its own hits.
+
+    With ``mismatched``, each segment is given the moves of another.
+    """
+    state = truth = after_history(engine, segments)
+    swap = state.rows // 2 if mismatched else 0
     for offset in range(1, segments.horizon + 1):
-        before, truth = truth, segments.at(offset, device)
-        move, phase = truth.ledger.move, truth.ledger.phase
+        before, truth = truth, segments.at(offset, state.device)
+        move, phase = truth.ledger.move.roll(swap, 0), truth.ledger.phase.roll(swap, 0)
         ledger = replace(
             before.ledger, move=move, phase=phase, landed=state.ledger.landed & (phase > 0)
         )

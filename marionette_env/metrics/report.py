@@ -1,5 +1,6 @@
 """All of a world's measurements, on a held-out recording of its game."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,18 @@ import numpy as np
 from marionette_env.data import Recording
 from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
-from marionette_env.metrics import accuracy, frechet, painting, speed, stability
+from marionette_env.metrics import (
+    accuracy,
+    control,
+    drift,
+    frechet,
+    obedience,
+    painting,
+    persistence,
+    speed,
+    stability,
+)
+from marionette_env.tasks import TASKS
 
 
 class Sizes(NamedTuple):
@@ -22,10 +34,18 @@ class Sizes(NamedTuple):
     frechet_clips: int  # in each set, about
     timed_rows: int
     timings: int
+    control_segments: int
+    forced_trials: int  # of each move
+    drift_rollouts: int
+    drift_frames: int
+    timed_steps: int
+    audited_frames: int  # in each task
 
 
-FULL = Sizes(256, 512, 1500, 64, 10_000, 128, 16, 2000, 256, 256, 9)
-QUICK = Sizes(16, 64, 100, 32, 400, 8, 2, 60, 16, 16, 2)
+FULL = Sizes(
+    256, 512, 1500, 64, 10_000, 128, 16, 2000, 256, 256, 9, 48, 50, 128, 1200, 1000, 1_000_000
+)
+QUICK = Sizes(16, 64, 100, 32, 400, 8, 2, 60, 16, 16, 2, 8, 3, 8, 60, 10, 9600)
 
 
 def measure_dynamics(
@@ -38,6 +58,32 @@ def measure_dynamics(
         "stability": stability.measure_stability(
             settings, sizes.rollouts, sizes.rollout_frames, seed
         ),
+    }
+
+
+def measure_experiments(
+    settings: Settings, held_out: Recording, endless: Recording, sizes: Sizes, seed: int
+) -> dict[str, Any]:
+    """The paper's. Nobody dies in the episodes of ``endless``."""
+    engine, rng = Simulation(1, settings).engine, np.random.default_rng(seed)
+    return {
+        "latency": speed.measure_latency(settings, sizes.timed_steps),
+        "controllability": control.measure_controllability(
+            engine, held_out, sizes.control_segments, rng
+        ),
+        "obedience": obedience.measure_obedience(engine.world, held_out, sizes.forced_trials, rng),
+        "drift": drift.measure_drift(engine.world, endless, sizes.drift_frames),
+        "horizon": control.measure_horizon(engine, held_out, sizes.segments, rng),
+    }
+
+
+def measure_persistence(settings: Settings, sizes: Sizes, seed: int) -> dict[str, Any]:
+    rows = min(-(-sizes.audited_frames // persistence.EPISODE_FRAMES), 2048)
+    return {
+        task: persistence.measure_persistence(
+            replace(settings, task=task), rows, sizes.audited_frames, seed
+        )
+        for task in TASKS
     }
 
 

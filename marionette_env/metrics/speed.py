@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from marionette_env.envs.settings import Settings
+from marionette_env.envs.settings import OBS_MODES, Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.single import SingleMarionetteEnv
 from marionette_env.envs.vector import MarionetteEnv
 from marionette_env.envs.vision import VIEWS
+from marionette_env.worlds.folder import load_world
 
 WINDOWS = 5
 WARM_UP_STEPS = 3
@@ -72,6 +74,25 @@ def measure_drawing(settings: Settings, rows: int, repeats: int) -> dict[str, fl
 
     figures = {f"{view}_batch": rows / seconds(view, rows, repeats) for view in VIEWS}
     return figures | {"painted_one_ms": 1000 * seconds("painted", 1, 5 * repeats)}
+
+
+def measure_latency(settings: Settings, steps: int) -> dict[str, dict[str, float]]:
+    """By observation mode: percentiles of the time that one env takes to step, in milliseconds."""
+    figures, rng = {}, np.random.default_rng(0)
+    has_painter = load_world(settings.world).painter_folder is not None
+    for mode in (mode for mode in OBS_MODES if has_painter or "rgb" not in mode):
+        env, times = SingleMarionetteEnv(**vars(replace(settings, obs_mode=mode))), []
+        env.reset(seed=0)
+        for action in rng.integers(len(env.commands), size=WARM_UP_STEPS + steps):
+            started = time.perf_counter()
+            ended = env.step(action)[2]
+            times.append(1000 * (time.perf_counter() - started))
+            if ended:
+                env.reset()
+        figures[mode] = {
+            f"p{p}_ms": float(np.percentile(times[WARM_UP_STEPS:], p)) for p in (50, 99)
+        }
+    return figures
 
 
 def peak_memory_mb() -> float | None:

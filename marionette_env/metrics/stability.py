@@ -50,10 +50,7 @@ class _Tally:
 
     def __init__(self, world: World, start: WorldState) -> None:
         self.world, self.previous, self.frames = world, start, 0
-        skeleton = world.skeleton
-        self.lengths = [
-            skeleton.bone_lengths(world.starts.pose, b.name).mean(0) for b in world.bodies
-        ]
+        self.lengths = [world.rest_lengths[body.name] for body in world.bodies]
         self.bone_error, self.joint_speed = torch.zeros(2, len(world.bodies), dtype=torch.float64)
         self.started = torch.zeros(len(SITUATIONS), len(world.bodies[OPPONENT].moves))
 

@@ -1,7 +1,7 @@
 """The report's figures beside their targets."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 JOINT_ERROR_TARGETS = {"hunter": 0.05, "monster": 0.10}  # metres
@@ -13,6 +13,7 @@ class Check:
     value: str
     target: str = ""
     met: bool | None = None  # None for a figure given only for comparison
+    paper: str = ""  # what the paper found, on its own data
 
 
 def at_most(measure: str, value: float | None, limit: float, form: str) -> Check:
@@ -62,6 +63,74 @@ def dynamics_checks(figures: dict[str, Any]) -> Iterator[Check]:
         yield at_most(name, distance, 0.1, "{:.3f}")
 
 
+def experiment_checks(figures: dict[str, Any], bodies: list[str]) -> Iterator[Check]:
+    errors = figures["controllability"]["both"]
+    pair = f"{100 * errors['matched_m']:.1f}, {100 * errors['mismatched_m']:.1f} cm"
+    yield Check("joint error: matched, mismatched tokens", pair)
+    ratio = at_least("joint error: mismatched over matched", errors["ratio"], 2, "{:.1f}")
+    yield replace(ratio, paper="1.31")
+    for body in bodies:
+        own = figures["obedience"][body]
+        yield at_least(f"{body}: performs the commanded move", own["performed"], 0.95, "{:.1%}")
+        yield Check(f"{body}: the same judge on recorded moves", f"{own['recorded']:.1%}")
+
+    conditions = figures["drift"]["conditions"]
+    recorded, free, collider = (conditions[n] for n in ("recorded", "free", "terrain_collider"))
+    if capped := conditions.get("separation_cap"):
+        for name, paper in (("recorded", "5 m"), ("free", "21.2 m"), ("separation_cap", "5.1 m")):
+            yield Check(
+                f"separation: {name}", f"{conditions[name]['separation_m']:.1f} m", paper=paper
+            )
+        gap = free["separation_m"] / recorded["separation_m"] - 1
+        yield Check(
+            "separation: free against recorded", f"{gap:+.1%}", "within 20%", abs(gap) <= 0.2
+        )
+        most = max(each["greatest_separation_m"] for each in (capped, conditions["all"]))
+        yield at_most("separation: greatest with the cap", most, 6, "{:.4f} m")
+    yield Check("frames with penetration: free", f"{free['penetration']:.1%}", paper="33.7%")
+    name = "frames with penetration: terrain_collider"
+    yield replace(at_most(name, collider["penetration"], 0.005, "{:.1%}"), paper="11.4%")
+    for body in bodies:
+        excess = 100 * (collider[body]["hover_m"] - recorded[body]["hover_m"])
+        yield at_most(f"{body}: feet above the game's, with the collider", excess, 3, "{:+.1f} cm")
+        curves = figures["horizon"][body]
+        for key, what in (("model_joint_error_m", "joint"), ("root_error_m", "root")):
+            values = ", ".join(f"{100 * curves[key][frame - 1]:.1f}" for frame in (20, 100, 200))
+            yield Check(f"{body}: {what} error after 1, 5, 10 s", f"{values} cm")
+    for mode, times in figures["latency"].items():
+        pair = "{p50_ms:.1f}, {p99_ms:.1f} ms".format(**times)
+        yield Check(f"step latency, {mode}: 50th, 99th percentile", pair)
+
+
+def drift_table(drift: dict[str, Any], bodies: list[str]) -> list[tuple[str, ...]]:
+    title = f"{drift['rollouts']} rollouts of {drift['frames']:,} frames"
+    rows = [
+        (title, "Separation", "Greatest", "Penetration", "Hover cm", "Skate m/s", "Bone error %")
+    ]
+    for name, found in drift["conditions"].items():
+        per_body = (
+            ", ".join(f"{scale * found[body][key]:.{digits}f}" for body in bodies)
+            for key, scale, digits in (
+                ("hover_m", 100, 1),
+                ("foot_skate_m_per_s", 1, 2),
+                ("bone_error", 100, 2),
+            )
+        )
+        gaps = (f"{found[key]:.1f} m" for key in ("separation_m", "greatest_separation_m"))
+        rows.append((name, *gaps, f"{found['penetration']:.1%}", *per_body))  # type: ignore[arg-type]
+    return list(rows)
+
+
+def persistence_checks(figures: dict[str, Any]) -> Iterator[Check]:
+    for task, audit in figures.items():
+        yield Check(f"{task}: frames of random play", f"{audit['frames']:,}")
+        for promise, counts in audit["promises"].items():
+            value = "{violations:,} violations in {tested:,}".format(**counts)
+            yield Check(
+                f"{task}: {promise}", value, "0", counts["tested"] > 0 == counts["violations"]
+            )
+
+
 def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
     fidelity, long_run, speed = figures["fidelity"], figures["long_run"], figures["speed"]
     own, after = long_run["painter"], f"after {long_run['frames']:,} frames"
@@ -90,9 +159,8 @@ def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
                 f"Frechet distance from real clips: {clips.replace('_', ' ')}",
                 f"{frechet[clips]:.3f}",
             )
-        yield at_most(
-            "Frechet distance: predicted over recorded pose", frechet["ratio"], 1.04, "{:.3f}"
-        )
+        name = "Frechet distance: predicted over recorded pose"
+        yield replace(at_most(name, frechet["ratio"], 1.04, "{:.3f}"), paper="1.04 (FVD)")
         yield Check(
             "Frechet distance: 95% interval of that",
             "{:.3f} to {:.3f}".format(*frechet["ratio_interval"]),

@@ -1,34 +1,84 @@
-"""What a repair rule is."""
+"""What a rule is, and helpers for writing one."""
 
+import zlib
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from marionette_env.state import noise
 from marionette_env.state.geometry import horizontal, with_height
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
+RuleFunction = Callable[[WorldState, WorldState, World], WorldState]
+
 
 class Rule(ABC):
-    """Repairs a batch of states at every frame, before the ledger and the task see them."""
+    """Repairs a batch of states at every frame, before the ledger and the task see them.
+
+    It keeps all that it must remember in ``ledger.facts``, so that snapshots hold it.
+    """
 
     @property
     def name(self) -> str:
         """An env holds one rule of each name."""
         return type(self).__name__
 
+    @property
+    def runs_user_code(self) -> bool:
+        """Such a rule is given a copy of the state, and what it returns is checked."""
+        return not type(self).__module__.startswith("marionette_env.")
+
+    def prepare(self, world: World) -> "Rule":
+        """The rule as it will run in ``world``. Make constant tensors here, on its device."""
+        return self
+
+    def check(self, example: WorldState, world: World) -> None:  # noqa: B027 (optional hook)
+        """Raise ValueError if the rule cannot run on states laid out like ``example``."""
+
     def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
         """What the rule keeps in ``ledger.facts``, each ``(rows, ...)``, as an episode starts."""
         return {}
 
+    def info(self, state: WorldState) -> dict[str, Tensor]:
+        """Entries ``(rows,)`` for the info of the step that ended in ``state``."""
+        return {}
+
     @abstractmethod
     def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
-        """Return the repaired state, without writing into the tensors of either argument.
+        """Return the repaired ``state``. Never write into ``previous``.
 
         Move a body through ``roots``; the engine then rewrites its root step in ``pose``.
         """
+
+
+@dataclass(frozen=True)
+class FunctionRule(Rule):
+    """A function with the arguments of ``Rule.apply``, as a rule."""
+
+    function: RuleFunction
+    label: str | None = None
+    runs_user_code = True
+
+    @property
+    def name(self) -> str:
+        return self.label or function_name(self.function)
+
+    def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
+        return self.function(state, previous, world)
+
+
+def function_name(function: Callable) -> str:
+    """Lambdas are told apart by their code, so that one does not replace another."""
+    function = getattr(function, "func", function)  # a partial
+    name = getattr(function, "__name__", type(function).__name__)
+    if name != "<lambda>":
+        return name
+    code = function.__code__
+    return f"lambda_{zlib.crc32(repr((code.co_code, *code.co_positions())).encode()):08x}"
 
 
 def shift_roots(state: WorldState, shift: Tensor, world: World) -> WorldState:
@@ -36,3 +86,17 @@ def shift_roots(state: WorldState, shift: Tensor, world: World) -> WorldState:
     xz = horizontal(state.roots)
     before, after = world.terrain.height(state.terrain, torch.cat([xz, xz + shift], 1)).chunk(2, 1)
     return replace(state, roots=state.roots + with_height(shift, after - before))
+
+
+def with_facts(state: WorldState, facts: dict[str, Tensor]) -> WorldState:
+    """``state`` with these entries of ``ledger.facts`` set."""
+    return replace(state, ledger=replace(state.ledger, facts=state.ledger.facts | facts))
+
+
+def random_draws(state: WorldState, stream: int, count: int = 1) -> Tensor:
+    """Uniform draws ``(rows, count)``, fixed by the row's seed, episode and frame, and ``stream``.
+
+    ``stream`` is any number below 2**31 that no other rule or task uses.
+    """
+    seed = state.seed ^ (stream << 32)
+    return noise.uniform(seed, state.episode, state.frame, noise.Purpose.RULES, count)

@@ -1,27 +1,98 @@
-"""Rules by name, and the order in which they run."""
+"""Rules by name."""
 
-from collections.abc import Callable, Iterable
+import inspect
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from marionette_env.checks import one_of
-from marionette_env.rules.base import Rule
+from marionette_env.rules.base import FunctionRule, Rule, RuleFunction
 from marionette_env.rules.body_collision import BodyCollisionRule
+from marionette_env.rules.bone_lengths import BoneLengthsRule
+from marionette_env.rules.control import AutopilotRule, ForceMovesRule, ScriptPathRule
+from marionette_env.rules.limits import ArenaBoundsRule, SeparationCapRule
 from marionette_env.rules.terrain_collider import TerrainColliderRule
+from marionette_env.rules.trigger import TriggerRule
 
-RULES: dict[str, Callable[[], Rule]] = {
+RuleSpec = str | Mapping[str, Any] | Rule | RuleFunction
+"""A name; "name:key=value,..."; ``{"rule": name, key: value, ...}``; a rule; or a function."""
+
+RULES: dict[str, Callable[..., Rule]] = {
     "body_collision": BodyCollisionRule,
     "terrain_collider": TerrainColliderRule,
+    "separation_cap": SeparationCapRule,
+    "bone_lengths": BoneLengthsRule,
+    "arena_bounds": ArenaBoundsRule,
+    "trigger": TriggerRule,
+    "force_moves": ForceMovesRule,
+    "script_path": ScriptPathRule,
+    "autopilot": AutopilotRule,
 }
 DEFAULT_RULES = ("body_collision", "terrain_collider")
+MAX_RULES = 256
 
 
-def resolve_rules(rules: Iterable[str | Rule]) -> tuple[Rule, ...]:
+def register_rule(name: str, make: Callable[..., Rule]) -> None:
+    """Let ``rules=`` and presets name a rule of your own, in this process."""
+    if getattr(RULES.get(name), "__module__", "").startswith("marionette_env."):
+        raise ValueError(f"{name!r} is a built-in rule. Register yours under another name.")
+    RULES[name] = make
+
+
+def resolve_rules(rules: Iterable[RuleSpec]) -> tuple[Rule, ...]:
     """Rule objects in running order. A later rule replaces an earlier one of the same name."""
-    if isinstance(rules, str) or not isinstance(rules, Iterable):
+    if isinstance(rules, str | Mapping) or not isinstance(rules, Iterable):
         raise ValueError(
-            f"rules must be a tuple of names or Rule objects, got {rules!r}. "
+            f"rules must be a tuple of names or Rule objects, got {rules!r:.80}. "
             f"Write rules={DEFAULT_RULES[:1]} for one rule, or rules=() for none."
         )
-    made = [r if isinstance(r, Rule) else RULES[one_of("rule", r, RULES)]() for r in rules]
-    unique = {rule.name: rule for rule in made}.values()
+    unique = {rule.name: rule for rule in map(make_rule, rules)}.values()
+    if len(unique) > MAX_RULES:
+        raise ValueError(f"An env takes {MAX_RULES} rules, got {len(unique):,}. Merge some.")
     # The collider goes last, since any other rule may move a body into the ground.
     return tuple(sorted(unique, key=lambda rule: isinstance(rule, TerrainColliderRule)))
+
+
+def make_rule(spec: RuleSpec) -> Rule:
+    if isinstance(spec, Rule):
+        return spec
+    if isinstance(spec, type):
+        raise ValueError(f"Got the class {spec.__name__}. Give an object: {spec.__name__}().")
+    if callable(spec):
+        return _from_function(spec)
+    arguments = dict(spec) if isinstance(spec, Mapping) else _from_text(spec)
+    if "rule" not in arguments:
+        raise ValueError(f"{spec!r:.80} names no rule. Add a key like rule = 'separation_cap'.")
+    name = one_of("rule", arguments.pop("rule"), RULES)
+    signature = inspect.signature(RULES[name])
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        for key in arguments:
+            one_of(f"argument of {name}", key, signature.parameters)
+        raise ValueError(
+            f"Rule {name!r} is {error}. Give it as a table, or name:key=value."
+        ) from None
+    return RULES[name](**arguments)
+
+
+def _from_function(function: RuleFunction) -> Rule:
+    rule = FunctionRule(function)
+    try:
+        inspect.signature(function).bind(None, None, None)
+    except TypeError:
+        raise ValueError(f"Rule {rule.name!r} must take (state, previous, world).") from None
+    return rule
+
+
+def _from_text(text: object) -> dict[str, Any]:
+    if not isinstance(text, str) or ":" not in text:
+        return {"rule": text}
+    name, _, arguments = text.partition(":")
+    try:
+        return tomllib.loads(f"arguments = {{{arguments}}}")["arguments"] | {"rule": name}
+    except (tomllib.TOMLDecodeError, RecursionError):
+        raise ValueError(
+            f"Cannot read the rule {text!r:.80}. Write its arguments as in TOML, with text in "
+            "quotes, like separation_cap:max_distance=5."
+        ) from None

@@ -1,9 +1,11 @@
 """Bodies do not pass through the ground or walk up cliffs."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
 
+from marionette_env.checks import real_number
 from marionette_env.rules.base import Rule, shift_roots
 from marionette_env.state.geometry import EPSILON, horizontal, with_height
 from marionette_env.state.world_state import WorldState
@@ -22,11 +24,10 @@ class TerrainColliderRule(Rule):
     name = "terrain_collider"
 
     def __post_init__(self) -> None:
-        if not self.max_slope > 0:
-            raise ValueError(f"max_slope must be above 0, got {self.max_slope!r}.")
+        real_number("max_slope", self.max_slope, 0.01, math.inf)
 
     def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
-        return _lift(self._refuse_climb(state, previous, world), world)
+        return lift(self._refuse_climb(state, previous, world), world)
 
     def _refuse_climb(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
         xz = horizontal(state.roots)
@@ -37,10 +38,11 @@ class TerrainColliderRule(Rule):
         return shift_roots(state, -uphill * climb * (slope > self.max_slope), world)
 
 
-def _lift(state: WorldState, world: World) -> WorldState:
+def lift(state: WorldState, world: World) -> WorldState:
+    """Raise each body until its lowest joint is on or above the ground."""
     points = world.skeleton.world_points(state)
     depth = world.terrain.height(state.terrain, horizontal(points)) - points[..., 1]
     deepest = [depth[:, world.skeleton.groups[body.name]].amax(1) for body in world.bodies]
-    lift = torch.stack(deepest, 1).clamp_min(0)
-    raised = with_height(horizontal(state.roots), state.roots[..., 1] + lift)
+    rise = torch.stack(deepest, 1).clamp_min(0)
+    raised = with_height(horizontal(state.roots), state.roots[..., 1] + rise)
     return replace(state, roots=raised)

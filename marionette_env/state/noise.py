@@ -16,6 +16,7 @@ class Purpose(IntEnum):
     WOUNDS = 3
     LOOK = 4
     PAINT = 5
+    RULES = 6
 
 
 def uniform(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int = 1) -> Tensor:
@@ -34,6 +35,11 @@ def pick(weights: Tensor, draws: Tensor) -> Tensor:
     """Sample an index ``(...)`` in proportion to ``weights`` ``(..., K)``, by uniform ``draws``."""
     cumulative = weights.cumsum(-1)
     return (cumulative[..., :-1] <= draws[..., None] * cumulative[..., -1:]).sum(-1)
+
+
+def tempered(logits: Tensor, temperature: float) -> Tensor:
+    """Probabilities ``(..., K)``. At temperature 0 the likeliest has all of it."""
+    return (logits / max(temperature, 1e-6)).softmax(-1)
 
 
 def _bits(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -9,6 +10,12 @@ from torch import Tensor
 from marionette_env.state.bodies import Body
 from marionette_env.state.geometry import heading_from_6d, heading_to_6d, rotate
 from marionette_env.state.world_state import WorldState
+
+
+class Placed(Protocol):
+    pose: Tensor
+    headings: Tensor
+    roots: Tensor
 
 
 class Skeleton:
@@ -54,7 +61,7 @@ class Skeleton:
         """Every point's offset from its root, which is zero for the root itself."""
         return pose.index_fill(-2, self.root_points, 0.0)
 
-    def world_points(self, state: WorldState) -> Tensor:
+    def world_points(self, state: Placed) -> Tensor:
         """World positions ``(rows, points, 3)``."""
         offsets = self.offsets(state.pose)
         placed = [

@@ -1,6 +1,6 @@
 """Everything that changes over time, as one value indexed by row."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -57,6 +57,10 @@ class WorldState:
     @property
     def device(self) -> torch.device:
         return self.pose.device
+
+    def without_facts(self) -> "WorldState":
+        """So that frames played under different rules can be stacked."""
+        return replace(self, ledger=replace(self.ledger, facts={}))
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> "WorldState":

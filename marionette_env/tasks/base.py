@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from marionette_env.rules import Rule
 from marionette_env.state.props import Props
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -34,6 +35,10 @@ class Task(ABC):
 
     def check(self, world: World) -> None:  # noqa: B027 (optional hook)
         """Raise ValueError if the task cannot be played in ``world``."""
+
+    def rules(self, world: World) -> tuple[Rule, ...]:
+        """Rules that the task needs. They run after the env's own, whatever ``rules=`` says."""
+        return ()
 
     def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
         """What the task keeps in ``ledger.facts``, each ``(rows, ...)``, as an episode starts."""

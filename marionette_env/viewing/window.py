@@ -119,7 +119,7 @@ class Window:
             and self.recorder.lengths[0] > 1
         ):
             info = self.simulation.describe() | {"player": "keyboard", "success": self.won}
-            self.recording.add(self.recording.next_number, self.recorder.episode(0, info))
+            self.recording.append(self.recorder.episode(0, info))
         self.recorder = None
 
     def _lay_out(self) -> None:

@@ -79,6 +79,12 @@ class World:
         return TerrainBank(self.heights, self.manifest.terrain_cell_size)
 
     @cached_property
+    def rest_lengths(self) -> dict[str, Tensor]:
+        """Each body's bone lengths ``(bones,)`` in metres: their mean over the starts."""
+        lengths = self.skeleton.bone_lengths
+        return {body.name: lengths(self.starts.pose, body.name).mean(0) for body in self.bodies}
+
+    @cached_property
     def hash(self) -> str:
         """SHA-256 of all that decides the world's states, wherever it is stored."""
         # Defaults are left out, so that a field added in a later release keeps stored hashes.
@@ -88,6 +94,10 @@ class World:
         for name in sorted(tensors):
             digest.update(name.encode() + tensors[name].cpu().numpy().tobytes())
         return digest.hexdigest()
+
+    def body_index(self, name: str) -> int:
+        names = [body.name for body in self.bodies]
+        return names.index(one_of("body", name, names))
 
     def to(self, device: torch.device) -> "World":
         """The world on ``device``. Weights stay where they are until a model loads them."""

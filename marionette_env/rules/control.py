@@ -1,0 +1,193 @@
+"""Rules that take a body over: its moves, or the path of its root."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marionette_env.checks import MAX_SCRIPT_LENGTH, counted_names, one_of
+from marionette_env.rules.base import Rule, shift_roots, with_facts
+from marionette_env.state.geometry import bearing, horizontal
+from marionette_env.state.world_state import NO_MOVE, WorldState
+from marionette_env.worlds.world import World
+
+AUTO, RELEASED = -1, -2  # in a script: the dynamics choose; the script says nothing
+MAX_SCRIPT_ENTRIES = 2**26  # over all rows
+MAX_COORDINATE = 2000.0  # metres
+STANDING = 1e-3  # metres per frame, under which a path has no direction
+
+
+class _Script(Rule):
+    """Plays ``table``, ``(1 or rows, length, ...)``. How far each row has come is a fact."""
+
+    table: Tensor
+    index: int  # of the body
+
+    def __init__(self, body: str, kind: str) -> None:
+        self.body, self.kind = body, kind
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}_{self.body}"
+
+    def check(self, example: WorldState, world: World) -> None:
+        if len(self.table) not in (1, example.rows):
+            raise ValueError(
+                f"Rule {self.name!r} has scripts for {len(self.table)} rows, but the env has "
+                f"{example.rows}. Give one for each row, or one for all."
+            )
+
+    def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
+        return {self.name: torch.zeros_like(state.frame)}
+
+    def _with_table(self, table: np.ndarray, world: World) -> Rule:
+        ready = copy.copy(self)
+        ready.index, ready.table = world.body_index(self.body), torch.tensor(table).to(world.device)
+        return ready
+
+    def _entry(self, cursor: Tensor) -> Tensor:
+        rows = torch.arange(len(cursor), device=cursor.device) % len(self.table)
+        return self.table[rows, cursor.clamp(0, self.table.shape[1] - 1)]
+
+
+class ForceMovesRule(_Script):
+    """Each time that ``body`` is free, it takes the next of ``moves``. The gate still applies.
+
+    ``moves`` is a move's name or token, or a list of them; "slam:3" counts three times, and "auto"
+    or -1 leaves the choice to the dynamics. A list of lists, or an array ``(rows, length)``, gives
+    each row its own. After the last, the body is released, or with ``repeat`` starts again.
+    """
+
+    def __init__(self, body: str, moves: Any, repeat: bool = False) -> None:
+        super().__init__(body, "force_moves")
+        self.moves, self.repeat = copy.deepcopy(moves), _flag("repeat", repeat)
+
+    def prepare(self, world: World) -> Rule:
+        given = self.moves.tolist() if isinstance(self.moves, np.ndarray | Tensor) else self.moves
+        given = list(given) if isinstance(given, list | tuple) else [given]
+        per_row = given and all(isinstance(each, list | tuple | np.ndarray) for each in given)
+        scripts, longest = [], 1
+        for entries in given if per_row else [given]:
+            scripts.append(self._tokens(entries, world))
+            longest = max(longest, len(scripts[-1]))
+            if longest * len(scripts) > MAX_SCRIPT_ENTRIES:
+                raise ValueError(f"Scripts may have {MAX_SCRIPT_ENTRIES:,} moves over all rows.")
+        table = np.full((len(scripts), longest + 1), RELEASED)
+        for row, tokens in zip(table, scripts, strict=True):
+            row[: len(tokens)] = tokens
+        ready = self._with_table(table, world)
+        assert isinstance(ready, ForceMovesRule)
+        ready.leaves_choices = bool((table == AUTO).any())
+        return ready
+
+    leaves_choices: bool
+
+    def steer(self, wanted: Tensor, proposed: Tensor, state: WorldState) -> Tensor:
+        """``wanted`` ``(rows, bodies)`` with this body's token. The dynamics chose ``proposed``."""
+        token = self._entry(state.ledger.facts[self.name])
+        token = torch.where(token == AUTO, proposed[:, self.index], token)
+        wanted = wanted.clone()
+        wanted[:, self.index] = torch.where(token == RELEASED, wanted[:, self.index], token)
+        return wanted
+
+    def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
+        ledger = previous.ledger
+        was_free = (world.moves.frames_left(ledger) == 0) & (ledger.interrupt == NO_MOVE)
+        cursor = state.ledger.facts[self.name] + was_free[:, self.index]
+        if self.repeat:
+            cursor = cursor * (self._entry(cursor) != RELEASED)
+        return with_facts(state, {self.name: cursor})
+
+    def _tokens(self, entries: Sequence[Any], world: World) -> np.ndarray:
+        body = world.bodies[world.body_index(self.body)]
+        names = [name for name in body.move_names if name != body.vitals.death_move]
+        runs: list[tuple[int, int]] = []
+        for entry in entries:
+            if isinstance(entry, Integral) and not isinstance(entry, bool):
+                if not AUTO <= int(entry) < len(body.moves):
+                    raise ValueError(
+                        f"The {body.name}'s tokens are 0 to {len(body.moves) - 1}, or -1 for the "
+                        f"dynamics' choice; got {entry}."
+                    )
+                named = [("auto" if entry == AUTO else body.move_names[int(entry)], 1)]
+            else:
+                named = counted_names(entry, "move")
+            for name, count in named:
+                one_of(f"move of the {body.name}", name, [*names, "auto"])
+                runs.append((body.move_names.index(name) if name in names else AUTO, count))
+        if sum(count for _, count in runs) > MAX_SCRIPT_LENGTH:
+            raise ValueError(f"A script may have {MAX_SCRIPT_LENGTH:,} moves. Use repeat=True.")
+        return np.repeat(*np.array(runs, dtype=np.int64).reshape(-1, 2).T)
+
+
+class AutopilotRule(Rule):
+    """Leaves the commanded body to ActionGPT. Actions are ignored."""
+
+    name = "autopilot"
+
+    def prepare(self, world: World) -> Rule:
+        return ForceMovesRule(world.bodies[-1].name, "auto", repeat=True).prepare(world)
+
+    def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
+        return state
+
+
+class ScriptPathRule(_Script):
+    """Puts the root of ``body`` at the next point of ``path`` at each frame, then releases it.
+
+    ``path`` is ``(frames, 2)`` or ``(rows, frames, 2)``: world x and z in metres, ``relative`` to
+    where the root was as the script began, or absolute. With ``face_travel`` it sets the heading.
+    """
+
+    def __init__(
+        self, body: str, path: Any, relative: bool = True, face_travel: bool = False
+    ) -> None:
+        super().__init__(body, "script_path")
+        self.relative = _flag("relative", relative)
+        self.face_travel = _flag("face_travel", face_travel)
+        try:
+            points = np.array(path.tolist() if isinstance(path, Tensor) else path, np.float32)
+        except (TypeError, ValueError):
+            points = np.empty(0)
+        fits = points.ndim in (2, 3) and points.shape[-1] == 2
+        if not fits or not 0 < points.size <= MAX_SCRIPT_ENTRIES:
+            raise ValueError(
+                "path must hold (x, z) for each frame, in shape (frames, 2) or (rows, frames, 2), "
+                f"with at most {MAX_SCRIPT_ENTRIES:,} numbers; got shape {points.shape}."
+            )
+        if not (np.abs(points) <= MAX_COORDINATE).all():
+            raise ValueError(f"path holds NaN, or a point over {MAX_COORDINATE:,.0f} m out.")
+        self.path = points.reshape(-1, *points.shape[-2:])
+
+    def prepare(self, world: World) -> Rule:
+        return self._with_table(self.path, world)
+
+    def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
+        origin = torch.zeros_like(horizontal(state.roots[:, 0]))
+        return super().initial_facts(state, world) | {f"{self.name}_origin": origin}
+
+    def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
+        cursor, origin = (state.ledger.facts[self.name + end] for end in ("", "_origin"))
+        before, plays = horizontal(previous.roots[:, self.index]), cursor < self.table.shape[1]
+        origin = torch.where((cursor == 0)[:, None], before * self.relative, origin)
+        target = origin + self._entry(cursor)
+        shift = torch.zeros_like(horizontal(state.roots))
+        shift[:, self.index] = (target - horizontal(state.roots[:, self.index])) * plays[:, None]
+        state = shift_roots(state, shift, world)
+        if self.face_travel:
+            travel, headings = target - before, state.headings.clone()
+            turns = plays & (travel.norm(dim=-1) > STANDING)
+            headings[:, self.index] = torch.where(turns, bearing(travel), headings[:, self.index])
+            state = replace(state, headings=headings)
+        return with_facts(state, {self.name: cursor + 1, f"{self.name}_origin": origin})
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, got {value!r:.80}.")
+    return value
