@@ -1,19 +1,45 @@
-"""What arithmetic a device is quick at."""
+"""What arithmetic a device is quick at, and which the networks use."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import torch
 
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
+
+
+@cache
+def processor_has(feature: str) -> bool:
+    """Whether kernels may use an instruction set, named as LLVM does. It obeys Numba's settings."""
+    from llvmlite import binding
+    from numba.core import config
+
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
+    if features is None:
+        try:
+            features = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot tell on this platform
+            return False
+    return f"+{feature}" in features.split(",")
+
+
+def has_fast_int8(device: torch.device) -> bool:
+    return device.type == "cpu" and processor_has("avx512vnni")
+
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     probes = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
     return any(getattr(torch.cpu, probe, bool)() for probe in probes)
 
 
-def full_precision(device: torch.device) -> AbstractContextManager:
-    """Suspends autocast, on the devices that have it."""
-    if torch.amp.is_autocast_available(device.type):
-        return torch.autocast(device.type, enabled=False)
+def in_bfloat16(device: torch.device, enabled: bool = True) -> AbstractContextManager:
+    """Autocast, on the devices that have it."""
+    if device.type in ("cpu", "cuda"):
+        return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
     return nullcontext()
+
+
+def full_precision(device: torch.device) -> AbstractContextManager:
+    return in_bfloat16(device, False)

@@ -6,6 +6,7 @@ from torch import Tensor
 from marionette_env.dynamics.features import Encoder
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.dynamics.protocol import Admit, Motion
+from marionette_env.precision import in_bfloat16
 from marionette_env.state import noise
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -39,8 +40,8 @@ def load_model(world: World) -> WorldModel:
 class LearnedDynamics:
     """ActionGPT samples the tokens, and PoseGPT gives the next state."""
 
-    def __init__(self, world: World, temperature: float = 1.0) -> None:
-        self.model, self.temperature = load_model(world), temperature
+    def __init__(self, world: World, temperature: float = 1.0, bfloat16: bool = False) -> None:
+        self.model, self.temperature, self.bfloat16 = load_model(world), temperature, bfloat16
         self.encoder = Encoder(world, self.model.config.reaches, self.model.config.sees_other)
         # Staggers and deaths are the ledger's to start.
         reactions = torch.where(world.moves.is_reaction, -torch.inf, 0.0)
@@ -61,7 +62,8 @@ class LearnedDynamics:
         inputs = model.standardise(features)
 
         beats = model.beats(state.ledger.move, state.ledger.phase)
-        logits = model.token_logits(inputs, beats, (memory["action_cache"], seen))
+        with in_bfloat16(state.device, self.bfloat16):
+            logits = model.token_logits(inputs, beats, (memory["action_cache"], seen))
         tokens = [
             noise.pick(noise.tempered(body_logits + mask, self.temperature), draws[:, body])
             for body, (body_logits, mask) in enumerate(zip(logits, self.token_masks, strict=True))
@@ -69,7 +71,10 @@ class LearnedDynamics:
         ledger = admit(torch.stack(tokens, 1))
 
         next_beats = model.beats(ledger.move, ledger.phase)
-        motion = model.next_motion(inputs, features.view, next_beats, (memory["pose_cache"], seen))
+        with in_bfloat16(state.device, self.bfloat16):
+            motion = model.next_motion(
+                inputs, features.view, next_beats, (memory["pose_cache"], seen)
+            )
         ood_score = inputs.norm(dim=1) / inputs.shape[1] ** 0.5
         memory = memory | {"frames_seen": seen + 1, "ood_score": ood_score}
         return Motion(ledger=ledger, memory=memory, **self.encoder.decode(motion, state))

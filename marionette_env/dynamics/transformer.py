@@ -86,7 +86,7 @@ class WindowTransformer(nn.Module):
         bias, slot = self._bias(ages, ages <= frame[:, None]), frame % window
         for layer, block in enumerate(self.blocks):
             queries, entries = block.queries_and_entries(x)
-            cache[rows, layer, slot] = entries
+            cache[rows, layer, slot] = entries.to(cache.dtype)
             x = block(x, queries, cache[:, layer], bias)
         return self.norm(x)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marionette_env.bridge import camera
 from marionette_env.checks import one_of
-from marionette_env.dynamics.protocol import Admit, Dynamics, Motion
+from marionette_env.dynamics.protocol import Admit, Dynamics
 from marionette_env.rules import DEFAULT_RULES, RuleSpec
 from marionette_env.rules.chain import Corrections, RuleChain
 from marionette_env.rules.gate import Gate
@@ -22,7 +22,7 @@ from marionette_env.worlds.world import PLAYER, World
 DYNAMICS = ("learned", "game")
 
 
-def make_dynamics(name: str, world: World, temperature: float = 1.0) -> Dynamics:
+def make_dynamics(name: str, world: World, temperature: float, precision: str) -> Dynamics:
     # Imported on demand, so that the learned path never loads the game.
     if one_of("dynamics", name, DYNAMICS) == "game":
         from marionette_env.game.dynamics import GameDynamics
@@ -30,11 +30,13 @@ def make_dynamics(name: str, world: World, temperature: float = 1.0) -> Dynamics
         return GameDynamics(world, temperature)
     from marionette_env.dynamics.learned import LearnedDynamics
 
-    return LearnedDynamics(world, temperature)
+    return LearnedDynamics(world, temperature, precision == "bfloat16")
 
 
 class Engine:
     """Functions from one ``WorldState`` to the next. It holds no episode itself."""
+
+    in_kernels = False  # whether the dynamics run in them
 
     def __init__(
         self,
@@ -42,12 +44,16 @@ class Engine:
         dynamics: str = "learned",
         rules: Iterable[RuleSpec] = DEFAULT_RULES,
         temperature: float = 1.0,
+        precision: str = "float32",
     ) -> None:
-        self.world = world
-        self.chain = RuleChain(rules, world)
-        self.dynamics = make_dynamics(dynamics, world, temperature)
+        self.world, self.precision = world, precision
+        self.chain = self.make_chain(rules)
+        self.dynamics = make_dynamics(dynamics, world, temperature, precision)
         self.gate = Gate(world)
         self.bookkeeper = Bookkeeper(world)
+
+    def make_chain(self, rules: Iterable[RuleSpec]) -> RuleChain:
+        return RuleChain(rules, self.world)
 
     def start(self, seed: Tensor, episode: Tensor) -> WorldState:
         """The first frame of each row's episode, from int64 ``(rows,)`` counters."""
@@ -88,27 +94,17 @@ class Engine:
 
         The learned dynamics remember it as their own, so they can go on from any real moment.
         """
-        return replace(seen, memory=self._move(state, lambda _: seen.ledger).memory)
+        return replace(seen, memory=self._placed(state, lambda _: seen.ledger).memory)
 
     def _frame(self, state: WorldState, admit: Admit) -> tuple[WorldState, Corrections]:
-        placed = self._place(state, self._move(state, admit))
+        placed = self._placed(state, admit)
         repaired, corrections = self.chain.apply(placed, state)
-        steps = rotate(repaired.roots - state.roots, -repaired.headings)
-        result = replace(
-            repaired,
-            pose=self.world.skeleton.with_root_steps(repaired.pose, steps),
-            turns=wrap_angle(repaired.headings - state.headings),
-            repair=repaired.roots - placed.roots,
-            camera_yaw=camera.follow(state.camera_yaw, repaired.roots, repaired.headings),
-        )
-        return replace(result, ledger=self.bookkeeper.settle(result, state)), corrections
+        return self._settled(repaired, placed, state), corrections
 
-    def _move(self, state: WorldState, admit: Admit) -> Motion:
+    def _placed(self, state: WorldState, admit: Admit) -> WorldState:
         bodies = len(self.world.bodies)
         draws = noise.uniform(state.seed, state.episode, state.frame, noise.Purpose.TOKENS, bodies)
-        return self.dynamics.advance(state, draws, admit)
-
-    def _place(self, state: WorldState, motion: Motion) -> WorldState:
+        motion = self.dynamics.advance(state, draws, admit)
         xz = horizontal(state.roots) + motion.travel
         return replace(
             state,
@@ -119,3 +115,17 @@ class Engine:
             ledger=motion.ledger,
             memory=motion.memory,
         )
+
+    def _settled(
+        self, repaired: WorldState, placed: WorldState, previous: WorldState
+    ) -> WorldState:
+        """Write back what the rules changed, turn the camera, and settle the ledger."""
+        steps = rotate(repaired.roots - previous.roots, -repaired.headings)
+        result = replace(
+            repaired,
+            pose=self.world.skeleton.with_root_steps(repaired.pose, steps),
+            turns=wrap_angle(repaired.headings - previous.headings),
+            repair=repaired.roots - placed.roots,
+            camera_yaw=camera.follow(previous.camera_yaw, repaired.roots, repaired.headings),
+        )
+        return replace(result, ledger=self.bookkeeper.settle(result, previous))

@@ -34,9 +34,8 @@ def commands(actions: Any, shape: tuple[int, ...], names: Sequence[str]) -> Tens
     return torch.from_numpy(flat.astype(np.int64))
 
 
-def flagged_commands(actions: Tensor, rows: int, count: int) -> tuple[Tensor, Tensor]:
+def flagged_commands(actions: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Like ``commands``, without waiting for the device: a bad action idles, and is flagged."""
-    check_action_shape(tuple(actions.shape), (rows,))
     whole = actions.detach().long()
     bad = (whole != actions) | (whole < 0) | (whole >= count)
     return whole * ~bad, bad

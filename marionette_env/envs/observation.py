@@ -9,12 +9,10 @@ from torch import Tensor
 
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import facing, horizontal, rotate
-from marionette_env.state.world_state import WorldState
+from marionette_env.state.world_state import POSE_LIMIT, RANGE_LIMIT, WorldState
 from marionette_env.tasks import Field, Task
 from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
-POSE_LIMIT = 50.0  # metres from a root
-RANGE_LIMIT = 2000.0  # metres between bodies, and from a root to the ground
 TIMING_LIMIT = 3.0  # seconds
 GROUND_RADII = (1.0, 3.0)  # metres
 GROUND_DIRECTIONS = 8
@@ -24,9 +22,13 @@ class Observer:
     def __init__(self, world: World, task: Task, example: WorldState) -> None:
         self.world, self.task = world, task
         angles = torch.arange(GROUND_DIRECTIONS) * (2 * math.pi / GROUND_DIRECTIONS)
-        self._probes = torch.cat([r * facing(angles) for r in GROUND_RADII]).to(world.device)
+        self.probes = torch.cat([r * facing(angles) for r in GROUND_RADII]).to(world.device)
         self._tokens = [torch.arange(len(b.moves), device=world.device) for b in world.bodies]
 
+        if taken := self._own_fields(example).keys() & task.observe(example, world).keys():
+            raise ValueError(
+                f"The task observes {min(taken)!r}, as the env does. Rename the field."
+            )
         self.fields: dict[str, slice] = {}
         bounds: list[tuple[float, float]] = []
         for name, field in self._read(example).items():
@@ -51,13 +53,15 @@ class Observer:
         return valid & per_body.all(1) & state.camera_yaw.isfinite()
 
     def _read(self, state: WorldState) -> dict[str, Field]:
+        return self._own_fields(state) | self.task.observe(state, self.world)
+
+    def _own_fields(self, state: WorldState) -> dict[str, Field]:
         explicit = self.world.skeleton.explicit_state(state.pose, state.headings)
         return {
             "state": Field(explicit, -POSE_LIMIT, POSE_LIMIT),
             **self._surroundings(state),
             **self._vitals(state),
             **self._moves(state),
-            **self.task.observe(state, self.world),
         }
 
     def _surroundings(self, state: WorldState) -> dict[str, Field]:
@@ -71,7 +75,7 @@ class Observer:
                 "own_offset": Field(rotate(-offset, -other_heading), -RANGE_LIMIT, RANGE_LIMIT),
                 "distance": Field(horizontal(offset).norm(dim=-1, keepdim=True), 0, RANGE_LIMIT),
             }
-        probes = horizontal(root)[:, None] + rotate(self._probes, state.camera_yaw[:, None])
+        probes = horizontal(root)[:, None] + rotate(self.probes, state.camera_yaw[:, None])
         ground = self.world.terrain.height(state.terrain, probes) - root[:, 1:2]
         return fields | {
             "camera_heading": Field(facing(state.camera_yaw - heading), -1, 1),

@@ -11,6 +11,7 @@ import torch
 from marionette_env.checks import one_of, real_number, whole_number
 from marionette_env.envs.engine import DYNAMICS
 from marionette_env.envs.vision import MAX_IMAGE_SIZE
+from marionette_env.precision import PRECISIONS
 from marionette_env.rules import DEFAULT_RULES, RuleSpec
 from marionette_env.tasks import Task
 from marionette_env.worlds.world import World
@@ -18,7 +19,7 @@ from marionette_env.worlds.world import World
 OBS_MODES = ("state", "rgb", "control", "state+rgb")
 MAX_DENOISING_STEPS = 32
 MAX_FRAME_SKIP = 1200
-MAX_ROWS = 262_144
+MAX_ROWS = 2**24
 MAX_TEMPERATURE = 1000
 
 
@@ -35,10 +36,15 @@ class Settings:
     look: str | None = None  # None draws one at each reset
     denoising_steps: int = 1
     temperature: float = 1.0
+    precision: str = "auto"
+    fused: bool = True  # on the CPU, kernels stand in for torch
 
     def __post_init__(self) -> None:
         one_of("obs_mode", self.obs_mode, OBS_MODES)
         one_of("dynamics", self.dynamics, DYNAMICS)
+        one_of("precision", self.precision, PRECISIONS)
+        if not isinstance(self.fused, bool):
+            raise ValueError(f"fused must be True or False, got {self.fused!r:.80}.")
         whole_number("frame_skip", self.frame_skip, 1, MAX_FRAME_SKIP)
         whole_number("image_size", self.image_size, 8, MAX_IMAGE_SIZE)
         whole_number("denoising_steps", self.denoising_steps, 1, MAX_DENOISING_STEPS)

@@ -2,9 +2,10 @@
 
 import atexit
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,19 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
-from marionette_env.envs import inputs, restoring
-from marionette_env.envs.engine import Engine
+from marionette_env.envs import backends, capacity, inputs, restoring
 from marionette_env.envs.observation import Observer
 from marionette_env.envs.settings import MAX_ROWS, Settings, resolve_device
 from marionette_env.envs.snapshot import Snapshot
+from marionette_env.envs.stepping import FrameHook
 from marionette_env.envs.vision import MAX_IMAGE_SIZE, VIEWS, Vision
 from marionette_env.envs.watcher import Outcome, Watcher
 from marionette_env.rules import RuleSpec, quantities, resolve_rules, with_facts
-from marionette_env.rules.chain import RuleChain
 from marionette_env.state import rows as trees
 from marionette_env.state.bodies import FOREVER, FRAMES_PER_SECOND
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import resolve_task
 from marionette_env.worlds.folder import load_world
-
-FrameHook = Callable[[WorldState, Tensor, Tensor, Tensor], None]
-"""Sees each frame's state, then ``(rows,)``: commands, rewards, and which rows played the frame."""
 
 
 class Simulation:
@@ -45,8 +42,8 @@ class Simulation:
         self.world = load_world(settings.world).to(self.device)
         self.task = resolve_task(settings.task)
         self.task.check(self.world)
-        self.engine = Engine(self.world, settings.dynamics, (), settings.temperature)
-        self.vision = Vision(self.world, self.task, settings.denoising_steps)
+        self.engine = backends.make_engine(self.world, settings)
+        self.vision = Vision(self.world, self.task, settings.denoising_steps, settings.precision)
         self.has_pixels = settings.obs_mode != "state"
         if self.has_pixels:
             inputs.check_pixels(self.rows, settings.image_size)
@@ -54,8 +51,13 @@ class Simulation:
         self._fixed_look = inputs.looks(settings.look, 1, self.world)
         self._state: WorldState | None = None
         self._use_rules(settings.rules)
-        self.observer = Observer(self.world, self.task, self._example())
-        self.may_wait = True  # for the device, to look for a NaN from a user's rule
+        example = self._example()
+        self.observer = Observer(self.world, self.task, example)
+        self.stepper = backends.make_stepper(self.engine, self.task, self.observer)
+        seen = self.observer.space.low.nbytes + self.has_pixels * 3 * settings.image_size**2
+        self.row_bytes = capacity.bytes_per_row(example, seen, self.engine.in_kernels)
+        capacity.check_fits(self.rows, self.row_bytes, self.device)
+        self.may_wait = True  # for the device: to look for a rule's NaN, or for rows to draw
         self.frame_hooks: list[FrameHook] = []
         self.watchers: list[Watcher] = []
 
@@ -87,6 +89,10 @@ class Simulation:
             raise inputs.not_started()
         return self._state
 
+    @state.setter
+    def state(self, state: WorldState) -> None:
+        self._state = state
+
     def reset(
         self,
         seeds: Sequence[int | None] | None = None,
@@ -109,9 +115,19 @@ class Simulation:
         if seeds is not None:
             given = torch.tensor([-1 if s is None else s for s in seeds], device=self.device)
             seed, episode = torch.where(given < 0, seed, given), episode * (given < 0)
-        fresh = _with_looks(self._start(seed, episode), looks)
-        if mask is not None and self._state is not None:
-            fresh = trees.where_rows(mask, fresh, self._state)
+        if mask is None or self._state is None:
+            fresh = _with_looks(self._start(seed, episode), looks)
+        elif self.device.type != "cpu":  # finding the rows would wait for the device
+            fresh = trees.where_rows(
+                mask, _with_looks(self._start(seed, episode), looks), self._state
+            )
+        elif len(rows := mask.nonzero()[:, 0]):
+            looks = None if looks is None else looks.expand(self.rows)[rows]
+            fresh = _put_rows(
+                self._state, rows, _with_looks(self._start(seed[rows], episode[rows]), looks)
+            )
+        else:
+            return
         self._state = fresh
         for watcher in self.watchers:
             watcher.start(fresh, torch.ones_like(fresh.ended) if mask is None else mask)
@@ -119,40 +135,14 @@ class Simulation:
     @torch.no_grad()
     def step(self, commands: Tensor) -> Outcome:
         """Play ``frame_skip`` frames under valid int64 ``commands`` ``(rows,)``."""
-        # The dynamics write into their memory. With a copy, a step that raises changes nothing.
-        state = replace(self.state, memory=trees.clone(self.state.memory))
-        was_running = ~state.ended
-        reward = torch.zeros(self.rows, device=self.device)
-        success, diverged = torch.zeros_like(was_running), torch.zeros_like(was_running)
-        corrections = {rule.name: torch.zeros_like(reward) for rule in self.engine.chain.rules}
-        for _ in range(self.settings.frame_skip):
-            following, moved = self.engine.advance(state, commands)
-            if self.may_wait:
-                self.engine.chain.refuse_nan(moved, ~state.ended)
-            verdict = self.task.judge(following, state, self.world)
-            escapes = ~state.ended & ~self.observer.in_bounds(following)
-            for name in self.engine.chain.unchecked:
-                escapes = escapes | (~state.ended & moved[name].isnan())
-            plays = ~state.ended & ~escapes
-            for name, total in corrections.items():
-                counts = ~state.ended if name in self.engine.chain.unchecked else plays
-                total += torch.where(counts, moved[name], 0)
-            reward = reward + torch.where(plays, verdict.reward, 0)
-            if trees.may_be_set(~plays):
-                reward = reward + torch.where(escapes, self.task.forfeit(state, self.world), 0)
-                following = trees.where_rows(plays, following, state)
-            success |= plays & verdict.terminated & verdict.success
-            diverged |= escapes
-            state = replace(following, ended=~plays | verdict.terminated)
-            for hook in (*self.frame_hooks, *(watcher.frame for watcher in self.watchers)):
-                hook(state, commands, verdict.reward, plays)
-
-        terminated, truncated = was_running & state.ended, torch.zeros_like(was_running)
+        hooks = (*self.frame_hooks, *(watcher.frame for watcher in self.watchers))
+        before, frames = self.state, self.settings.frame_skip
+        state, outcome = self.stepper.play(before, commands, frames, hooks, self.may_wait)
         if self.max_episode_steps is not None:
-            steps = (state.frame + self.settings.frame_skip - 1) // self.settings.frame_skip
-            truncated = was_running & (steps >= self.max_episode_steps)
-        self._state = replace(state, ended=state.ended | truncated)
-        outcome = Outcome(reward, terminated, truncated, success, diverged, corrections)
+            steps = (state.frame + frames - 1) // frames
+            outcome.truncated = ~before.ended & (steps >= self.max_episode_steps)
+            state = replace(state, ended=state.ended | outcome.truncated)
+        self._state = state
         for watcher in self.watchers:
             watcher.step(outcome)
         return outcome
@@ -160,11 +150,12 @@ class Simulation:
     def observe(self) -> Any:
         """A new tensor with a row for each episode, or for "state+rgb" a dict of two."""
         if not self.has_pixels:
-            return self.observer.observe(self.state)
-        self._state = self.vision.refresh(self.state, self.settings.view, self.settings.image_size)
+            return self.stepper.observe(self.state)
+        view, size = self.settings.view, self.settings.image_size
+        self._state = self.vision.refresh(self.state, view, size, self.may_wait)
         picture = self.vision.picture(self.state, self.settings.view)
         if self.settings.obs_mode == "state+rgb":
-            return {"rgb": picture, "state": self.observer.observe(self.state)}
+            return {"rgb": picture, "state": self.stepper.observe(self.state)}
         return picture
 
     def render(self, rows: Any = None, view: str | None = None, size: int | None = None) -> Tensor:
@@ -186,6 +177,7 @@ class Simulation:
         """How the episodes are played, for a recording's ``info``."""
         return {
             "dynamics": self.settings.dynamics,
+            "precision": self.engine.precision,
             "task": type(self.task).__name__,
             "rules": [rule.name for rule in self.engine.chain.rules],
         }
@@ -274,7 +266,7 @@ class Simulation:
     def _use_rules(self, specs: Iterable[RuleSpec], renewed: str | None = None) -> None:
         """Replace the rules, or change nothing if the new ones cannot run."""
         rules, old = resolve_rules(specs), self.engine.chain
-        self.engine.chain = chain = RuleChain([*rules, *self.task.rules(self.world)], self.world)
+        self.engine.chain = chain = self.engine.make_chain([*rules, *self.task.rules(self.world)])
         try:
             example = trees.map_tensors(
                 lambda t: t.expand(self.rows, *t.shape[1:]), self._example()
@@ -340,6 +332,22 @@ class Simulation:
         self.may_wait = saved["may_wait"]
         if saved["snapshot"] is not None:
             self.set_state(saved["snapshot"])
+
+
+def _put_rows(state: WorldState, rows: Tensor, fresh: WorldState) -> WorldState:
+    """On the CPU. The memory, which is most of a state and is lent to nobody, changes in place."""
+    chosen = rows.numpy()
+
+    def put(old: Tensor, new: Tensor, copy: bool = True) -> Tensor:
+        # In NumPy, since torch would wake its threads, and they would spin beside the kernels'.
+        array = old.numpy().copy() if copy else old.numpy()
+        array[chosen] = new.numpy()
+        return torch.from_numpy(array)
+
+    result = trees.map_tensors(put, replace(state, memory={}), fresh)
+    return replace(
+        result, memory=trees.map_tensors(partial(put, copy=False), state.memory, fresh.memory)
+    )
 
 
 def _with_looks(state: WorldState, looks: Tensor | None) -> WorldState:

@@ -25,9 +25,9 @@ class SingleMarionetteEnv(Face, gym.Env):
     def __init__(
         self, *, render_mode: str | None = None, num_envs: int = 1, **settings: Any
     ) -> None:
-        if num_envs != 1 or {"autoreset_mode", "output"} & settings.keys():
+        if num_envs != 1 or {"autoreset_mode", "output", "cuda_graph"} & settings.keys():
             raise ValueError(
-                "gym.make gives a single env. For num_envs, autoreset_mode or output, use "
+                "gym.make gives a single env. For num_envs, autoreset_mode, output or cuda_graph, use "
                 "gym.make_vec('Marionette-v0', num_envs=N)."
             )
         if render_mode is not None:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from marionette_env.checks import one_of
 from marionette_env.envs import inputs
+from marionette_env.envs.cuda_graph import GraphedStep
 from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
@@ -40,6 +41,7 @@ class MarionetteEnv(Face, VectorEnv):
         output: str = "numpy",
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
+        cuda_graph: bool = False,
         **settings: Any,
     ) -> None:
         if not isinstance(autoreset_mode, AutoresetMode):
@@ -51,6 +53,9 @@ class MarionetteEnv(Face, VectorEnv):
         self.output = one_of("output", output, ("numpy", "torch"))
         self.simulation = Simulation(num_envs, Settings.from_arguments(settings), max_episode_steps)
         self.simulation.may_wait = output == "numpy" or self.device.type == "cpu"
+        if cuda_graph and self.simulation.may_wait:
+            raise ValueError("cuda_graph=True needs device='cuda' and output='torch'. Set both.")
+        self._graph = GraphedStep(self.simulation, self._step_on_device) if cuda_graph else None
         self.num_envs = self.simulation.rows
         self.metadata = self.metadata | {
             "autoreset_mode": autoreset_mode,
@@ -78,7 +83,37 @@ class MarionetteEnv(Face, VectorEnv):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         simulation = self.simulation
-        commands, flags = self._commands(actions)
+        if not (isinstance(actions, Tensor) and actions.device.type == self.device.type != "cpu"):
+            commands = inputs.commands(actions, (self.num_envs,), self.commands).to(self.device)
+            if simulation.may_wait:
+                return self._step(commands, None)
+            actions = commands
+        inputs.check_action_shape(tuple(actions.shape), (self.num_envs,))
+        # What looks on does so from the host, which a graph would leave out.
+        watched = simulation.watchers or simulation.frame_hooks
+        step = self._step_on_device if self._graph is None or watched else self._graph
+        return tuple(step(actions.detach().to(self.device)).values())
+
+    def render(self) -> Any:
+        """A tuple of every row's picture. ``render_rows`` draws only those that are wanted."""
+        if self.render_mode is None:
+            logger.warn(NO_RENDER_MODE)
+            return None
+        return tuple(self.simulation.render().cpu().numpy())
+
+    def _step_on_device(self, actions: Tensor) -> dict[str, Any]:
+        results = self._step(*inputs.flagged_commands(actions, len(self.commands)))
+        return dict(
+            zip(
+                ("observations", "rewards", "terminated", "truncated", "info"), results, strict=True
+            )
+        )
+
+    def _step(
+        self, commands: Tensor, flags: Tensor | None
+    ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """``flags`` says which actions were invalid, where checking them was left to the device."""
+        simulation = self.simulation
         waiting = simulation.state.ended
         if self.autoreset_mode is AutoresetMode.DISABLED and simulation.may_wait and waiting.any():
             raise ResetNeeded(
@@ -104,21 +139,6 @@ class MarionetteEnv(Face, VectorEnv):
         reward = outcome.reward if self.output == "torch" else outcome.reward.double()
         terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
         return self._observation(), self._output(reward), terminated, truncated, info
-
-    def render(self) -> Any:
-        """A tuple of every row's picture. ``render_rows`` draws only those that are wanted."""
-        if self.render_mode is None:
-            logger.warn(NO_RENDER_MODE)
-            return None
-        return tuple(self.simulation.render().cpu().numpy())
-
-    def _commands(self, actions: Any) -> tuple[Tensor, Tensor | None]:
-        """The commands, and for actions on a GPU, which of them were invalid."""
-        if isinstance(actions, Tensor) and actions.device.type == self.device.type != "cpu":
-            return inputs.flagged_commands(
-                actions.to(self.device), self.num_envs, len(self.commands)
-            )
-        return inputs.commands(actions, (self.num_envs,), self.commands).to(self.device), None
 
     def _info(self, values: dict[str, Tensor], mask: Tensor) -> dict[str, Any]:
         if self.output == "numpy" and not mask.any():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from marionette_env.bridge.bars import draw_bars
 from marionette_env.state.props import Props, check_props
-from marionette_env.state.rows import named_tensors, take_rows
+from marionette_env.state.rows import named_tensors, take_rows, where_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import Task
 from marionette_env.worlds.world import World
@@ -29,7 +29,10 @@ PIXELS_AT_ONCE = {"control": 2**20, "painted": 2**19, "game": 2**19}
 class Vision:
     """A state's ``canvas`` holds the last picture made of it, and what that picture showed."""
 
-    def __init__(self, world: World, task: Task, denoising_steps: int = 1) -> None:
+    def __init__(
+        self, world: World, task: Task, denoising_steps: int = 1, precision: str = "auto"
+    ) -> None:
+        self.precision = precision
         self.world, self.task, self.denoising_steps = world, task, denoising_steps
 
     @cached_property
@@ -49,7 +52,7 @@ class Vision:
         self.world.require_painter()
         from marionette_env.painter.sampler import Painter
 
-        return Painter(self.world, self.denoising_steps)
+        return Painter(self.world, self.denoising_steps, self.precision)
 
     def check(self, view: str, size: int) -> None:
         """Raise now what drawing would raise later."""
@@ -66,8 +69,11 @@ class Vision:
             f"{view}.frame": torch.full_like(state.frame, -1),
         }
 
-    def refresh(self, state: WorldState, view: str, size: int) -> WorldState:
-        """``state`` with a canvas that shows it. Only rows that have changed are drawn again."""
+    def refresh(self, state: WorldState, view: str, size: int, may_wait: bool = True) -> WorldState:
+        """``state`` with a canvas that shows it. Only rows that have changed get a new picture.
+
+        Unless it ``may_wait`` for the device to say which those are, all rows are drawn.
+        """
         blank = self.blank_canvas(state, view, size) if f"{view}.image" not in state.canvas else {}
         canvas, props = state.canvas | blank, self._props(state)
         image, drawn_at = canvas[f"{view}.image"], canvas[f"{view}.frame"]
@@ -77,7 +83,10 @@ class Vision:
         gap = state.frame - drawn_at
         follows = (drawn_at >= 0) & (gap >= 1) & (gap <= MAX_PAINTED_GAP)
         image, bare = image.clone(), replace(state, memory={}, canvas={})
-        for rows in stale.nonzero()[:, 0].split(max(PIXELS_AT_ONCE[view] // size**2, 1)):
+        chosen = (
+            stale.nonzero()[:, 0] if may_wait else torch.arange(state.rows, device=state.device)
+        )
+        for rows in chosen.split(max(PIXELS_AT_ONCE[view] // size**2, 1)):
             if len(rows):
                 some, their_props = take_rows(bare, rows), props and take_rows(props, rows)
                 if view == "painted":
@@ -85,6 +94,8 @@ class Vision:
                 else:
                     artist = self.bridge if view == "control" else self.renderer
                     image[rows] = artist.draw(some, (size, size), their_props)
+        if not may_wait:
+            image = where_rows(stale, image, canvas[f"{view}.image"])
         fresh = {f"{view}.image": image, f"{view}.shows": subject, f"{view}.frame": state.frame}
         return replace(state, canvas=canvas | fresh)
 

@@ -39,7 +39,7 @@ def new_scheduler() -> EDMEulerScheduler:
 class Painter:
     """A world's painter, ready to run on the world's device."""
 
-    def __init__(self, world: World, denoising_steps: int = 1) -> None:
+    def __init__(self, world: World, denoising_steps: int = 1, precision: str = "auto") -> None:
         folder = world.require_painter()
         parts = load_painter(folder)
         self.size = parts.network.image_size
@@ -48,7 +48,10 @@ class Painter:
                 f"{folder} was fitted for other looks. Run `marionette fit painter` again."
             )
         self.world, self.bridge, self.scheduler = world, Bridge(world), parts.scheduler
-        dtype = torch.bfloat16 if has_fast_bfloat16(world.device) else torch.float32
+        halved = precision == "bfloat16" or (
+            precision != "float32" and has_fast_bfloat16(world.device)
+        )
+        dtype = torch.bfloat16 if halved else torch.float32
         self.network = parts.network.to(world.device, memory_format=torch.channels_last).type(dtype)
         anchors = from_bytes(parts.anchors.to(world.device))
         self.anchors = self.network.encode_anchors(anchors)

@@ -58,7 +58,7 @@ class RuleChain:
             state = limit.place(state, self.world)
         if not self.limits:
             return state
-        state = lift(state, self.world) if self.colliders else state
+        state = self._lift(state) if self.colliders else state
         # Again, for the facts that depend on where the bodies stand.
         others = [rule for rule in self.rules if not isinstance(rule, Limit)]
         return with_facts(state, self.initial_facts(state, others))
@@ -69,7 +69,8 @@ class RuleChain:
         return wanted
 
     def apply(self, state: WorldState, previous: WorldState) -> tuple[WorldState, Corrections]:
-        world, corrections = self.world, Corrections()
+        world = self.world
+        corrections: Corrections = {}
 
         def note(rule: Rule, before: WorldState, after: WorldState) -> WorldState:
             moved = self._farthest_move(before, after)
@@ -80,16 +81,11 @@ class RuleChain:
             return after
 
         for rule in self.rules:
-            if rule.runs_user_code:
-                given = checked.editable_copy(state), checked.editable_copy(previous)
-                result = checked.check_result(rule.name, rule.apply(*given, world), state)
-            else:
-                result = rule.apply(state, previous, world)
-            state = note(rule, state, result)
+            state = note(rule, state, self._run(rule, state, previous))
         for limit in self.limits:
             state = note(limit, state, limit.hold(state, previous, world))
         for collider in self.colliders if self.limits else ():
-            state = note(collider, state, lift(state, world))
+            state = note(collider, state, self._lift(state))
         return state, corrections
 
     def refuse_nan(self, corrections: Corrections, running: Tensor) -> None:
@@ -100,6 +96,15 @@ class RuleChain:
                     f"Rule {name!r} returned NaN or infinity in row {int(rows.nonzero()[0])}. The "
                     "step was not taken. Look in the rule for a division by zero or the like."
                 )
+
+    def _run(self, rule: Rule, state: WorldState, previous: WorldState) -> WorldState:
+        if not rule.runs_user_code:
+            return rule.apply(state, previous, self.world)
+        given = checked.editable_copy(state), checked.editable_copy(previous)
+        return checked.check_result(rule.name, rule.apply(*given, self.world), state)
+
+    def _lift(self, state: WorldState) -> WorldState:
+        return lift(state, self.world)
 
     def _farthest_move(self, before: WorldState, after: WorldState) -> Tensor:
         if after.pose is before.pose and after.headings is before.headings:

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 NO_MOVE = -1
+# A state past these has diverged.
+POSE_LIMIT = 50.0  # metres from a root
+RANGE_LIMIT = 2000.0  # metres between bodies, and from a root to the ground
 
 
 @dataclass

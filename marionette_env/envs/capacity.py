@@ -1,0 +1,45 @@
+"""Refuses a batch that would not fit in memory, before any of it is allocated."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from marionette_env.state.rows import named_tensors
+from marionette_env.state.world_state import WorldState
+
+# Measured peaks, in copies of a row's state: the old, the new, a reset's, and the work between.
+STATE_COPIES = {"kernels": 4, "torch": 9}
+OBSERVATION_COPIES = 4  # the last one, the new one, a final one, and the picture before its bars
+CGROUP_FILES = (
+    ("memory.max", "memory.stat", "anon"),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+)
+
+
+def bytes_per_row(example: WorldState, observation_bytes: int, in_kernels: bool) -> int:
+    state = sum(tensor.nbytes for tensor in named_tensors(example).values())
+    copies = STATE_COPIES["kernels" if in_kernels else "torch"]
+    return copies * state + OBSERVATION_COPIES * observation_bytes
+
+
+def check_fits(rows: int, row_bytes: int, device: torch.device) -> None:
+    if rows > 1 and rows * row_bytes > (free := free_bytes(device)):
+        raise ValueError(
+            f"{rows:,} rows need about {rows * row_bytes / 1e9:.1f} GB on {device}, and "
+            f"{free / 1e9:.1f} GB are free. Use num_envs of at most {int(free // row_bytes):,}, "
+            "or free some memory."
+        )
+
+
+def free_bytes(device: torch.device, cgroup: Path = Path("/sys/fs/cgroup")) -> float:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    free = psutil.virtual_memory().available
+    for limit, statistics, key in CGROUP_FILES:  # a container may have less than its host
+        with suppress(OSError, ValueError, KeyError):
+            used = dict(map(str.split, (cgroup / statistics).read_text().splitlines()))[key]
+            free = min(free, max(int((cgroup / limit).read_text()) - int(used), 0))
+    return free

@@ -1,0 +1,214 @@
+"""Linear layers inside a kernel, in float32 or int8.
+
+A library's product cannot be called between the small steps around it without leaving the kernel,
+and rounds differently with the number of rows. This one sums every output in the same order.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from torch import Tensor
+
+from marionette_env.fused.jit import helper
+from marionette_env.fused.lanes import (
+    INT32,
+    LANES,
+    VECTOR,
+    broadcast,
+    call,
+    fma,
+    larger,
+    largest,
+    load,
+    smaller,
+    smallest,
+    spread,
+    store,
+)
+from marionette_env.precision import processor_has
+
+# A tile's sums stay in registers: 24 of AVX-512's 32, or 12 of AVX2's 16.
+TILE_ROWS, TILE_VECTORS = (12, 2) if processor_has("avx512f") else (6, 1)
+PANEL = TILE_VECTORS * LANES  # outputs whose weights lie together
+HAS_INT8 = processor_has("avx512vnni")
+LINEAR = np.dtype(
+    [(name, "i8") for name in ("inputs", "outputs", "weights", "columns", "is_int8")], align=True
+)
+
+
+class Linears(NamedTuple):
+    layers: np.ndarray  # LINEAR; ``weights`` and ``columns`` are offsets into the next two
+    weights: np.ndarray  # bytes
+    columns: np.ndarray  # (3, outputs of all layers): bias, scale, and the sum of the weights
+
+
+class Workspace(NamedTuple):
+    """One thread's room for the products of a chunk of rows."""
+
+    product: np.ndarray  # (rows, outputs)
+    quantised: np.ndarray  # uint8 (rows, inputs)
+    ranges: np.ndarray  # (rows, 2): the value of byte 0, and of one step
+
+
+def pack(layers: list[tuple[Tensor, Tensor, bool]]) -> Linears:
+    """From each layer's weight ``(outputs, inputs)``, its bias, and whether to use int8."""
+    index, weights, columns, weights_at, columns_at = [], [], [], 0, 0
+    for weight, bias, is_int8 in layers:
+        padding = -len(weight) % PANEL
+        matrix = np.pad(weight.numpy(), ((0, padding), (0, 0)))
+        scale = np.ones(len(matrix), np.float32)
+        if is_int8:
+            scale = np.abs(matrix).max(1).clip(1e-12) / 127
+            matrix = np.rint(matrix / scale[:, None]).astype(np.int8)
+        # Four bytes of each output's weights, then those of the next output in the panel.
+        words = matrix.view(np.uint32).reshape(len(matrix) // PANEL, PANEL, -1)
+        weights.append(words.transpose(0, 2, 1).ravel().view(np.uint8))
+        columns.append([np.pad(bias.numpy(), (0, padding)), scale, scale * matrix.sum(1)])
+        index.append((matrix.shape[1], len(matrix), weights_at, columns_at, is_int8))
+        weights_at, columns_at = weights_at + len(weights[-1]), columns_at + len(matrix)
+    joined = np.concatenate(columns, 1).astype(np.float32)
+    return Linears(np.array(index, LINEAR), aligned(np.concatenate(weights)), aligned(joined))
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """A copy that starts on a cache line, as torch's own do."""
+    copy = (
+        torch.empty(array.nbytes, dtype=torch.uint8).numpy().view(array.dtype).reshape(array.shape)
+    )
+    copy[...] = array
+    return copy
+
+
+def _tile(rows: int, is_int8: bool) -> Any:
+    """``rows`` rows of ``source`` times one panel, into ``product``. A word is four bytes of a row."""
+    element = INT32 if is_int8 else ir.FloatType()
+    vector = ir.VectorType(element, LANES)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if is_int8 and not HAS_INT8:
+            return
+        source, source_stride, weights, words, product, product_stride = arguments
+
+        def at(address: Any, kind: Any, *offsets: tuple[Any, int]) -> Any:
+            pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+            for count, size in offsets:
+                pointer = builder.gep(pointer, [builder.mul(count, count.type(size))])
+            return builder.bitcast(pointer, kind.as_pointer())
+
+        one = words.type(1)
+        cells = [(row, part) for row in range(rows) for part in range(TILE_VECTORS)]
+        sums = {cell: cgutils.alloca_once(builder, vector) for cell in cells}
+        for cell in cells:
+            builder.store(vector(None), sums[cell])
+        with cgutils.for_range(builder, words) as loop:
+            panel = [
+                builder.load(
+                    at(weights, vector, (loop.index, 4 * PANEL), (one, 64 * part)), align=4
+                )
+                for part in range(TILE_VECTORS)
+            ]
+            builder.call(
+                *_prefetch(builder, at(weights, element, (loop.index, 4 * PANEL), (one, 4096)))
+            )
+            for row, part in cells:
+                word = builder.load(at(source, element, (source_stride, row), (loop.index, 4)))
+                terms, so_far = (
+                    (broadcast(builder, word), panel[part]),
+                    builder.load(sums[row, part]),
+                )
+                if is_int8:
+                    so_far = call(builder, "llvm.x86.avx512.vpdpbusd.512", so_far, *terms)
+                else:
+                    so_far = call(builder, "llvm.fmuladd.v16f32", *terms, so_far)
+                builder.store(so_far, sums[row, part])
+        for row, part in cells:
+            result = builder.load(sums[row, part])
+            place = at(product, VECTOR, (product_stride, row), (one, 64 * part))
+            builder.store(builder.sitofp(result, VECTOR) if is_int8 else result, place, align=4)
+
+    @intrinsic
+    def tile(_: Any, a: Any, a_stride: Any, b: Any, words: Any, c: Any, c_stride: Any) -> Any:
+        return types.void(*[types.intp] * 6), emit
+
+    return tile
+
+
+def _prefetch(builder: Any, pointer: Any) -> tuple:
+    pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    return function, [pointer, INT32(0), INT32(3), INT32(1)]
+
+
+def _tiled_product(is_int8: bool) -> Any:
+    full, few, single = (_tile(rows, is_int8) for rows in (TILE_ROWS, 4, 1))
+
+    @helper
+    def tiled(
+        source: np.ndarray, rows: int, weights: int, words: int, outputs: int, product: np.ndarray
+    ) -> None:
+        a, a_stride = np.intp(source.ctypes.data), source.strides[0]
+        c, c_stride = np.intp(product.ctypes.data), product.strides[0]
+        for column in range(0, outputs, PANEL):
+            b, row = weights + 4 * words * column, 0
+            while row < rows:
+                first, result = a + row * a_stride, c + row * c_stride + 4 * column
+                if row + TILE_ROWS <= rows:
+                    full(first, a_stride, b, words, result, c_stride)
+                    row += TILE_ROWS
+                elif row + 4 <= rows:
+                    few(first, a_stride, b, words, result, c_stride)
+                    row += 4
+                else:
+                    single(first, a_stride, b, words, result, c_stride)
+                    row += 1
+
+    return tiled
+
+
+_in_float32, _in_int8 = _tiled_product(False), _tiled_product(True)
+
+
+@helper
+def multiply(
+    linears: Linears, number: int, source: np.ndarray, rows: int, space: Workspace
+) -> None:
+    """Layer ``number`` applied to the first ``rows`` rows of ``source``, into ``space.product``."""
+    layer, product = linears.layers[number], space.product
+    inputs, outputs, first = layer.inputs, layer.outputs, layer.columns
+    weights = np.intp(linears.weights.ctypes.data) + layer.weights
+    bias, scale, sums = linears.columns[0], linears.columns[1], linears.columns[2]
+    if not layer.is_int8:
+        _in_float32(source, rows, weights, inputs, outputs, product)
+        for row in range(rows):
+            out = product[row]
+            for at in range(0, outputs, LANES):
+                store(out, at, load(out, at) + load(bias, first + at))
+        return
+    for row in range(rows):
+        _quantise(source[row], inputs, space.quantised[row], space.ranges[row])
+    _in_int8(space.quantised, rows, weights, inputs // 4, outputs, product)
+    for row in range(rows):
+        out, low, step = product[row], space.ranges[row, 0], space.ranges[row, 1]
+        for at in range(0, outputs, LANES):
+            offset = fma(load(sums, first + at), low, load(bias, first + at))
+            store(out, at, fma(load(out, at), load(scale, first + at) * step, offset))
+
+
+@helper
+def _quantise(values: np.ndarray, count: int, quantised: np.ndarray, span: np.ndarray) -> None:
+    """256 steps from the row's own least value to its greatest."""
+    lows = highs = load(values, 0)
+    for at in range(LANES, count, LANES):
+        lows, highs = smaller(lows, load(values, at)), larger(highs, load(values, at))
+    low = smallest(lows)
+    step = (largest(highs) - low) * np.float32(1 / 255) + np.float32(1e-20)
+    span[0], span[1] = low, step
+    per_step = spread(np.float32(1) / step)
+    for at in range(0, count, LANES):
+        store(quantised, at, smaller(larger(fma(load(values, at) - low, per_step, 0.5), 0), 255))
