@@ -31,6 +31,14 @@ def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") ->
     parser.add_argument("--world", default=default, help="arena (the default) or a world folder")
 
 
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        default="auto",
+        help="of the networks: auto (the default), float32, bfloat16 or int8",
+    )
+
+
 def add_task_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", help="hunt or crests (default: a run's own, or hunt)")
     parser.add_argument(

@@ -25,6 +25,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, help="default: all; the painter if the world has one"
     )
+    common.add_precision(parser)
     parser.add_argument("--quick", action="store_true", help="far fewer samples, and noisy figures")
     parser.add_argument(
         "--out", type=Path, metavar="FOLDER", help="also write the table, the JSON and plots there"
@@ -58,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     figures["paper"] = {check.measure: check.paper for check in checks if check.paper}
     verdicts = {True: "met", False: "MISSED", None: ""}
     rows = [(c.measure, c.value, c.target, verdicts[c.met], c.paper) for c in checks]
-    title = f"World {fitted.hash:.12}, on held-out seeds and terrain"
+    title = f"World {fitted.hash:.12} in {figures['precision']}, on held-out data"
     heading = (title, "Measured", "Target", "", "Paper" if figures["paper"] else "")
     sections = [common.table([heading, *rows])]
     if figures["paper"]:
@@ -83,6 +84,7 @@ def _measure(arguments: argparse.Namespace, parts: list[str]) -> dict[str, Any]:
     from marionette_env.agents.collection import record
     from marionette_env.agents.seeds import Use, first_row_seed
     from marionette_env.envs.settings import Settings
+    from marionette_env.envs.simulation import Simulation
     from marionette_env.game.arena import on_new_terrain
     from marionette_env.metrics import report
     from marionette_env.metrics.stability import NobodyDies
@@ -91,7 +93,10 @@ def _measure(arguments: argparse.Namespace, parts: list[str]) -> dict[str, Any]:
     sizes = report.QUICK if arguments.quick else report.FULL
     seed = first_row_seed(Use.REPORT, arguments.seed)
     world = on_new_terrain(load_world(arguments.world), seed)
-    settings, figures = Settings(world=world, device=common.device_name(arguments)), {}
+    settings = Settings(
+        world=world, device=common.device_name(arguments), precision=arguments.precision
+    )
+    figures: dict[str, Any] = {"precision": Simulation(1, settings).engine.precision}
     with tempfile.TemporaryDirectory() as scratch:
 
         def from_game(name: str, episodes: int, *rules: Any) -> Any:

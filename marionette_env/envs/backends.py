@@ -9,6 +9,8 @@ from marionette_env.precision import has_fast_int8
 from marionette_env.tasks import Task
 from marionette_env.worlds.world import World
 
+MAX_CELLS = 4096  # to a side: the kernels number a terrain's cells in float32
+
 
 def make_engine(world: World, settings: Settings) -> Engine:
     """With no rules yet."""
@@ -42,7 +44,7 @@ def resolve_precision(world: World, settings: Settings) -> str:
 
 
 def _is_fused(world: World, settings: Settings) -> bool:
-    return settings.fused and world.device.type == "cpu"
+    return settings.fused and world.device.type == "cpu" and world.heights.shape[1] < MAX_CELLS
 
 
 def _int8_obstacle(world: World, settings: Settings) -> str | None:

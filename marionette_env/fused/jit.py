@@ -19,7 +19,7 @@ inlined = register_jitable(forceinline=True, **_OPTIONS)
 kernel = numba.njit(nogil=True, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 ROWS_PER_THREAD = 12  # fewer are not worth waking one for
-ROWS_PER_TASK = 144
+ROWS_PER_TASK = 96
 _SOURCES = ("fused/*", "game/fused*", "rules/*", "dynamics/*", "state/*", "bridge/camera")
 
 

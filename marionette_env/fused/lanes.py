@@ -23,9 +23,9 @@ _LANES = _Lanes()
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
 
-def call(builder: Any, name: str, *arguments: Any) -> Any:
-    """Call an LLVM intrinsic whose result has the type of its first argument."""
-    kind = ir.FunctionType(arguments[0].type, [each.type for each in arguments])
+def call(builder: Any, name: str, *arguments: Any, result: Any = None) -> Any:
+    """Call an LLVM intrinsic. By default its ``result`` has the type of its first argument."""
+    kind = ir.FunctionType(result or arguments[0].type, [each.type for each in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
@@ -63,6 +63,31 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
         builder.store(value, _pointer(context, builder, array, *place), align=1)
 
     return types.void(array, types.intp, _LANES), emit
+
+
+@intrinsic
+def gather(_: Any, array: Any, offset: Any, indices: Any) -> Any:
+    """The floats at ``offset`` plus each of ``indices``, which are whole numbers below 2**24."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        start = builder.ptrtoint(_pointer(context, builder, array, *arguments[:2]), ir.IntType(64))
+        offsets = builder.fptosi(arguments[2], ir.VectorType(INT32, LANES))
+        # llvmlite cannot index a pointer by a vector, so the addresses are worked out as numbers.
+        wide = builder.sext(offsets, ir.VectorType(start.type, LANES))
+        addresses = builder.add(
+            broadcast(builder, start), builder.shl(wide, wide.type([2] * LANES))
+        )
+        pointers = builder.inttoptr(addresses, ir.VectorType(ir.FloatType().as_pointer(), LANES))
+        given = (pointers, INT32(4), ir.VectorType(ir.IntType(1), LANES)([1] * LANES), VECTOR(None))
+        return call(builder, "llvm.masked.gather.v16f32.v16p0", *given, result=VECTOR)
+
+    return _LANES(array, types.intp, _LANES), emit
+
+
+@intrinsic
+def counting(_: Any) -> Any:
+    """0 to 15."""
+    return _LANES(), lambda *_: VECTOR([float(lane) for lane in range(LANES)])
 
 
 def _lanewise(operation: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,5 +140,7 @@ larger, smaller = _binary(_chooser(">")), _binary(_chooser("<"))
 total, largest, smallest = map(_reduction, (ir.IRBuilder.fadd, _chooser(">"), _chooser("<")))
 _fma = _lanewise(lambda builder, *terms: call(builder, "llvm.fmuladd.v16f32", *terms))
 fma = intrinsic(lambda _, first, second, addend: _fma(first, second, addend))
+_floor = _lanewise(lambda builder, value: call(builder, "llvm.floor.v16f32", value))
+floor = intrinsic(lambda _, lanes: _floor(lanes))
 _same = _lanewise(lambda _, value: value)
 spread = intrinsic(lambda _, number: _same(number))

@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marionette_env.dynamics.features import MAX_RELIEF, NEAR, PROBE_STRIDE
+from marionette_env.fused.ground import height, heights_under
 from marionette_env.fused.jit import helper, inlined, kernel
-from marionette_env.fused.lanes import LANES, fma, load, spread, store, total
+from marionette_env.fused.lanes import LANES, fma, larger, load, smaller, spread, store, total
 from marionette_env.fused.matmul import Linears, Workspace
 from marionette_env.fused.records import Frame, Tables
 from marionette_env.fused.rules import ADMIT, CHOOSE, MOVE, admit_row, copy_row, place
 from marionette_env.fused.space import (
-    clamp,
     f32,
     facing,
-    height,
-    height_near,
     pick,
     rotate,
     uniform,
@@ -151,12 +149,12 @@ def _encode(tables: Tables, model: Model, frame: Frame, row: int, inputs: np.nda
         motion += size
 
         ground += _probe(
-            field, cell, roots, turn, level, patch, np.intp(0), np.intp(1), inputs[ground:]
+            field, cell, body, turn, level, patch, np.intp(0), np.intp(1), inputs[ground:]
         )
         ground += _probe(
             field,
             cell,
-            roots,
+            body,
             turn,
             level,
             points,
@@ -197,7 +195,7 @@ def _encode(tables: Tables, model: Model, frame: Frame, row: int, inputs: np.nda
 def _probe(
     field: np.ndarray,
     cell: Any,
-    roots: np.ndarray,
+    body: Any,
     turn: tuple[Any, Any],
     level: Any,
     points: np.ndarray,
@@ -206,12 +204,10 @@ def _probe(
     reliefs: np.ndarray,
 ) -> int:
     """The ground above ``level``, under every ``stride``-th of ``points``. Returns their number."""
-    count, root_x, root_z = (len(points) - first + stride - 1) // stride, roots[0], roots[2]
-    for at in range(np.uint32(count)):
-        point = np.uint32(first + at * stride)
-        x, z = rotate(points[point, 0], points[point, 2], turn)
-        relief = height_near(field, cell, root_x + x, root_z + z) - level
-        reliefs[at] = clamp(relief, f32(-MAX_RELIEF), f32(MAX_RELIEF))
+    count = (len(points) - first + stride - 1) // stride
+    for at in range(0, count, LANES):
+        ground, _ = heights_under(field, cell, body, turn, points, first + at * stride, stride)
+        store(reliefs, at, smaller(MAX_RELIEF, larger(-MAX_RELIEF, ground - level)))
     return count
 
 
@@ -306,3 +302,34 @@ def _decode(
         place(field, tables.cell_size, body, x, z, motion[1], motion[size - 1])
         start += size
     frame.rows[row].frame += 1
+
+
+@kernel
+def run_networks_alone(
+    model: Model,
+    linears: Linears,
+    chunk: Chunk,
+    space: Workspace,
+    memory: Memory,
+    first: int,
+    last: int,
+) -> None:
+    """For benchmarks: both trunks and their heads, on whatever inputs ``chunk`` last held."""
+    for start in range(first, last, len(chunk.rows)):
+        count = min(len(chunk.rows), last - start)
+        for trunk, cache in enumerate((memory.action_cache, memory.pose_cache)):
+            for at in range(count):
+                chunk.rows[at] = start + at
+                for lane in range(0, model.trunks[trunk].width, LANES):
+                    store(chunk.stream[at], lane, load(model.embeddings[0, trunk], lane))
+            run_trunk(
+                linears,
+                model.trunks[trunk],
+                model.slopes,
+                cache,
+                memory.frames_seen,
+                chunk,
+                count,
+                space,
+                chunk.inputs,
+            )

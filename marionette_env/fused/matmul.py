@@ -35,6 +35,7 @@ from marionette_env.precision import processor_has
 # A tile's sums stay in registers: 24 of AVX-512's 32, or 12 of AVX2's 16.
 TILE_ROWS, TILE_VECTORS = (12, 2) if processor_has("avx512f") else (6, 1)
 PANEL = TILE_VECTORS * LANES  # outputs whose weights lie together
+PREFETCH_BYTES = 4096
 HAS_INT8 = processor_has("avx512vnni")
 LINEAR = np.dtype(
     [(name, "i8") for name in ("inputs", "outputs", "weights", "columns", "is_int8")], align=True
@@ -112,9 +113,8 @@ def _tile(rows: int, is_int8: bool) -> Any:
                 )
                 for part in range(TILE_VECTORS)
             ]
-            builder.call(
-                *_prefetch(builder, at(weights, element, (loop.index, 4 * PANEL), (one, 4096)))
-            )
+            ahead = at(weights, ir.IntType(8), (loop.index, 4 * PANEL), (one, PREFETCH_BYTES))
+            call(builder, "llvm.prefetch.p0", ahead, *map(INT32, (0, 3, 1)), result=ir.VoidType())
             for row, part in cells:
                 word = builder.load(at(source, element, (source_stride, row), (loop.index, 4)))
                 terms, so_far = (
@@ -136,13 +136,6 @@ def _tile(rows: int, is_int8: bool) -> Any:
         return types.void(*[types.intp] * 6), emit
 
     return tile
-
-
-def _prefetch(builder: Any, pointer: Any) -> tuple:
-    pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())
-    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    return function, [pointer, INT32(0), INT32(3), INT32(1)]
 
 
 def _tiled_product(is_int8: bool) -> Any:

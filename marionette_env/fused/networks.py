@@ -18,7 +18,7 @@ from marionette_env.fused.records import Frame, Tables, records
 from marionette_env.fused.transformer import SIZES, TRUNK, Chunk
 
 CHUNK_ROWS = 48  # so that a chunk's activations stay in a core's own cache
-LARGE_CHUNK_ROWS = 144  # for weights so many that reading them again costs more
+LARGE_CHUNK_ROWS = 96  # for weights so many that reading them again costs more
 LARGE_WEIGHTS_BYTES = 2**24
 
 

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from marionette_env.fused.ground import height
 from marionette_env.fused.jit import helper, kernel
 from marionette_env.fused.records import Frame, Tables
 from marionette_env.fused.rules import frames_left
-from marionette_env.fused.space import clamp, f32, facing, height, rotate, unrotate
+from marionette_env.fused.space import clamp, f32, facing, rotate, unrotate
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from marionette_env.fused.ground import height, heights_under
 from marionette_env.fused.jit import helper, inlined, kernel
+from marionette_env.fused.lanes import LANES, larger, largest, spread
 from marionette_env.fused.records import Frame, Tables
-from marionette_env.fused.space import f32, facing, height, height_near, rotate, segment_gap
+from marionette_env.fused.space import f32, facing, rotate, segment_gap
 from marionette_env.rules.body_collision import COINCIDENT
 from marionette_env.state.geometry import EPSILON
 from marionette_env.state.world_state import NO_MOVE
@@ -158,11 +160,9 @@ def _refuse_climb(
 
 @helper
 def _lift(field: np.ndarray, cell_size: Any, rig: Any, body: Any, pose: np.ndarray) -> None:
-    turn, roots = facing(body.headings), body.roots
-    root_x, root_z = roots[0], roots[2]
-    needed = max(roots[1], height(field, cell_size, root_x, root_z))
-    for joint in range(np.uint32(rig.first_point + 1), np.uint32(rig.last_joint)):
-        x, z = rotate(pose[joint, 0], pose[joint, 2], turn)
-        clear = height_near(field, cell_size, root_x + x, root_z + z) - pose[joint, 1]
-        needed = clear if clear > needed else needed
-    roots[1] = needed
+    turn, roots, joints = facing(body.headings), body.roots, pose[rig.first_point : rig.last_joint]
+    needed = spread(max(roots[1], height(field, cell_size, roots[0], roots[2])))
+    for first in range(1, len(joints), LANES):
+        ground, own = heights_under(field, cell_size, body, turn, joints, first, np.intp(1))
+        needed = larger(ground - own, needed)
+    roots[1] = largest(needed)

@@ -1,4 +1,4 @@
-"""The twins of ``state.geometry``, ``state.noise`` and ``TerrainBank``, on single numbers."""
+"""The twins of ``state.geometry`` and ``state.noise``, on single numbers."""
 
 import math
 from typing import Any
@@ -64,31 +64,6 @@ def segment_gap(start_a: Vector, end_a: Vector, start_b: Vector, end_b: Vector) 
     on_b = clamp((ab * on_a + b_between) / bb, 0.0, 1.0)
     on_a = clamp((ab * on_b - a_between) / aa, 0.0, 1.0)
     return plus(plus(between, along_a, on_a), along_b, -on_b)
-
-
-@inlined
-def _cell(place: Any, cells: int, cell_size: Any) -> tuple[Any, Any]:
-    laps = f32(place) * (f32(1) / (f32(cells) * cell_size))
-    along = (laps - np.floor(laps)) * f32(cells)
-    inside = along if along < f32(cells - 1) else f32(cells - 1)  # NaN too reads a real cell
-    index = np.int32(inside)
-    return np.uint32(index), along - f32(index)
-
-
-@inlined
-def height_near(field: np.ndarray, cell_size: Any, x: Any, z: Any) -> Any:
-    """``height``, for inner loops."""
-    column, across = _cell(x, len(field) - 1, cell_size)
-    line, down = _cell(z, len(field) - 1, cell_size)
-    right, below = column + np.uint32(1), line + np.uint32(1)
-    near = field[line, column] + (field[line, right] - field[line, column]) * across
-    far = field[below, column] + (field[below, right] - field[below, column]) * across
-    return near + (far - near) * down
-
-
-@helper
-def height(field: np.ndarray, cell_size: Any, x: Any, z: Any) -> Any:
-    return height_near(field, cell_size, x, z)
 
 
 @helper

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marionette_env.fused.ground import height
 from marionette_env.fused.jit import helper, inlined
-from marionette_env.fused.space import Vector, clamp, dot, facing, height, plus, rotate, vector
+from marionette_env.fused.space import Vector, clamp, dot, facing, plus, rotate, vector
 from marionette_env.game.keyframes import BLEND_FRAMES, MAX_CLIP_FRAMES, Controls
 from marionette_env.state.geometry import EPSILON
 

@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from marionette_env.data import Recording
 from marionette_env.envs.engine import Engine
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics.stability import NobodyDies
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
@@ -85,8 +87,9 @@ class Gauge:
         return points, points[..., 1] - self.world.terrain.height(state.terrain, horizontal(points))
 
 
-def measure_drift(world: World, recording: Recording, frames: int) -> dict[str, Any]:
+def measure_drift(settings: Settings, recording: Recording, frames: int) -> dict[str, Any]:
     """The recording's episodes, and rollouts from their starts with ActionGPT playing both."""
+    world = Simulation(1, settings).world
     frames = min(frames, min(recording.frame_counts()) - 1)
     episodes = [
         recording.read(at, 0, frames + 1).frames.without_facts() for at in range(len(recording))
@@ -96,7 +99,8 @@ def measure_drift(world: World, recording: Recording, frames: int) -> dict[str, 
     figures = {"recorded": gauge(take_rows(recorded, frame) for frame in range(frames + 1))}
     for name, rules in tqdm(CONDITIONS.items(), "rollouts", leave=False, delay=1):
         if len(world.bodies) == 2 or "separation_cap" not in rules:
-            engine = Engine(world, "learned", (NobodyDies(), AutopilotRule(), *rules))
+            ruled = replace(settings, rules=(NobodyDies(), AutopilotRule(), *rules))
+            engine = Simulation(1, ruled).engine
             figures[name] = gauge(_roll_out(engine, take_rows(recorded, 0), frames))
     return {"rollouts": len(episodes), "frames": frames, "conditions": figures}
 

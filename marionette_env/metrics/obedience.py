@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from marionette_env.data import Recording
-from marionette_env.envs.engine import Engine
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics.replay import HISTORY, Segments, after_history, some_of
 from marionette_env.rules import DEFAULT_RULES, ForceMovesRule
 from marionette_env.state.geometry import facing, horizontal, rotate
 from marionette_env.state.rows import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import NO_MOVE, WorldState
-from marionette_env.worlds.world import World
+from marionette_env.worlds.folder import load_world
 
 HELD_FRAMES = 8  # that a move with no duration is held and judged for
 MOST_FRAMES = 64
@@ -89,15 +90,15 @@ class MotionJudge:
 
 
 def measure_obedience(
-    world: World, recording: Recording, trials: int, rng: np.random.Generator
+    settings: Settings, recording: Recording, trials: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """By body: force each move ``trials`` times from recorded moments, and judge the motion.
 
     The judge's examples come from the even episodes, and the moments from the odd ones. Its verdict
-    on the odd episodes' own moves shows how good a judge it is.
+    on the odd episodes' own moves shows how good a judge it is, and the game is forced alike.
     """
     even, odd = (range(first, len(recording), 2) for first in (0, 1))
-    figures = {}
+    world, figures = recording.world, {}
     for index, body in enumerate(world.bodies):
         judge = MotionJudge(recording, even, index, rng)
         names = world.manifest.commands.values() if body is world.bodies[-1] else body.move_names
@@ -106,14 +107,22 @@ def measure_obedience(
         tokens = torch.tensor([body.move_names.index(name) for name in names if name in known])
         moments = some_of(_free_moments(recording, odd, index), trials * len(tokens), rng)
         tokens = tokens[rng.permutation(len(moments)) % len(tokens)]
-        clips = _forced(world, Segments(recording, moments, 0), index, tokens, max(judge.lengths))
-        model = judge.agreement(tokens, judge.motion(clips))
+        segments, frames = Segments(recording, moments, 0), max(judge.lengths)
+        shares = {
+            each.dynamics: judge.agreement(
+                tokens, judge.motion(_forced(each, segments, index, tokens, frames))
+            )
+            for each in (settings, replace(settings, dynamics="game"))
+        }
+        model = shares[settings.dynamics]
         recorded = judge.agreement(*judge.recorded_moves(recording, odd, trials, rng))
         figures[body.name] = {
             "trials": len(tokens),
             "performed": float(np.mean(list(model.values()))),
             "recorded": float(np.mean([recorded[name] for name in model if name in recorded])),
+            "game": float(np.mean(list(shares["game"].values()))),
             "by_move": model,
+            "game_by_move": shares["game"],
             "moves_without_examples": [name for name in names if name not in known],
         }
     return figures
@@ -131,13 +140,14 @@ def _free_moments(recording: Recording, episodes: range, body: int) -> list[tupl
     return moments
 
 
-def _forced(world: World, segments: Segments, body: int, tokens: Tensor, frames: int) -> WorldState:
+def _forced(
+    settings: Settings, segments: Segments, body: int, tokens: Tensor, frames: int
+) -> WorldState:
     """States ``(rows, 1 + frames, ...)`` on the CPU, while ``body`` is forced, undisturbed."""
-    scripts = [ForceMovesRule(each.name, "auto", repeat=True) for each in world.bodies]
-    scripts[body] = ForceMovesRule(world.bodies[body].name, tokens[:, None], repeat=True)
-    engine = Engine(world, "learned", (*DEFAULT_RULES, *scripts))
+    script = ForceMovesRule(load_world(settings.world).bodies[body].name, tokens[:, None], True)
+    engine = Simulation(len(tokens), replace(settings, rules=(*DEFAULT_RULES, script))).engine
     state = engine.chain.start(after_history(engine, segments))
-    states, full = [replace(state, memory={})], world.moves.fresh_ledger(state.rows)
+    states, full = [replace(state, memory={})], engine.world.moves.fresh_ledger(state.rows)
     for _ in range(frames):
         vitals = {
             name: getattr(full, name) for name in ("health", "stamina", "potions", "interrupt")

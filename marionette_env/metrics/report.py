@@ -71,8 +71,8 @@ def measure_experiments(
         "controllability": control.measure_controllability(
             engine, held_out, sizes.control_segments, rng
         ),
-        "obedience": obedience.measure_obedience(engine.world, held_out, sizes.forced_trials, rng),
-        "drift": drift.measure_drift(engine.world, endless, sizes.drift_frames),
+        "obedience": obedience.measure_obedience(settings, held_out, sizes.forced_trials, rng),
+        "drift": drift.measure_drift(settings, endless, sizes.drift_frames),
         "horizon": control.measure_horizon(engine, held_out, sizes.segments, rng),
     }
 

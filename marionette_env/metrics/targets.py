@@ -72,6 +72,7 @@ def experiment_checks(figures: dict[str, Any], bodies: list[str]) -> Iterator[Ch
     for body in bodies:
         own = figures["obedience"][body]
         yield at_least(f"{body}: performs the commanded move", own["performed"], 0.95, "{:.1%}")
+        yield Check(f"{body}: the game, commanded alike", f"{own['game']:.1%}")
         yield Check(f"{body}: the same judge on recorded moves", f"{own['recorded']:.1%}")
 
     conditions = figures["drift"]["conditions"]
