@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test lint install
+.PHONY: train test lint install gpu
 
 train: $(VENV)/.installed
 	$(BIN)/marionette train $(ARGS)
@@ -14,6 +14,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python tools/check_source.py
+
+# Fails without a GPU, where the CUDA tests would only skip.
+gpu: $(VENV)/.installed-dev
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA GPU was found.')"
+	$(BIN)/python -m pytest tests/test_cuda.py
+	BIN=$(BIN) benchmarks/measure.sh gpu
 
 install: $(VENV)/.installed
 

@@ -39,14 +39,15 @@ def train(
     """
     first_seed = first_row_seed(Use.TRAINING, seed)
     env = make_sb3_env(config.num_envs, device=device, **env_config.model_dump())
-    run = _resumed(folder, Run(seed=seed, ppo=config, env=env_config, world_hash=env.world.hash))
+    made_in = {"world_hash": env.world.hash, "precision": env.simulation.engine.precision}
+    run = _resumed(folder, Run(seed=seed, ppo=config, env=env_config, **made_in))
     if run.finished:
         return run
     if (folder / runs.POLICY_FILE).exists():
         model = runs.load_policy(folder, env=env, seed=(seed + run.steps_done) % 2**32)
     else:
         env.seed(first_seed)
-        model = _new_model(env, config, seed)
+        model = new_model(env, config, seed)
     runs.write_run(folder, run)
     # A resumed run plays other episodes than its first sitting did.
     env.seed(first_seed + model.num_timesteps % (MAX_EPISODES - config.num_envs))
@@ -84,7 +85,7 @@ def _resumed(folder: Path, wanted: Run) -> Run:
     return wanted.model_copy(update={"steps_done": stored.steps_done, "seconds": stored.seconds})
 
 
-def _new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int) -> PPO:
+def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int) -> PPO:
     fields = env.observation_fields
     for name in config.ignored_fields:
         one_of("observation field", name, fields)

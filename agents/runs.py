@@ -53,6 +53,7 @@ class EnvConfig(Record):
     rules: tuple[str | dict[str, JsonValue], ...] = DEFAULT_RULES
     frame_skip: int = 4
     temperature: float = 1.0
+    precision: str = "auto"
 
 
 class Preset(PPOConfig):
@@ -70,7 +71,7 @@ class Run(Record):
     ppo: PPOConfig
     env: EnvConfig
     world_hash: str
-    precision: str = "float32"
+    precision: str = "float32"  # that the networks last ran in
     steps_done: int = 0
     seconds: float = 0.0  # of training, over all its sittings
 

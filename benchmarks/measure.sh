@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Measures the figures in docs/results.md, and writes the raw numbers to benchmarks/results/.
-# Run it on an idle machine. With arguments, it runs only those parts.
+# Measures the figures in docs/results.md and docs/speed.md, and writes the raw numbers to
+# benchmarks/results/. Run it on an idle machine. With arguments, it runs only those parts.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-marionette=${MARIONETTE:-.venv/bin/marionette}
+bin=${BIN:-.venv/bin}
+parts="dynamics experiments blind persistence painter baselines ppo crests speed sweep"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p benchmarks/results
@@ -11,13 +12,26 @@ mkdir -p benchmarks/results
 measure() {
   local name=$1
   shift
-  "$marionette" "$@" --json >"$scratch/figures.json"
+  "$bin/marionette" "$@" --json >"$scratch/figures.json"
   mv "$scratch/figures.json" "benchmarks/results/$name.json"
 }
 
-for part in ${*:-dynamics painter baselines ppo speed}; do
+for part in ${*:-$parts}; do
   case $part in
-    dynamics | painter) measure "$part" report --only "$part" ;;
+    dynamics)
+      measure dynamics report --only dynamics
+      measure dynamics-float32 report --only dynamics --precision float32 ;;
+    experiments)
+      measure experiments report --only experiments --out "$scratch/plots"
+      cp "$scratch"/plots/{ground,horizon}.png docs/images/ ;;
+    blind)
+      "$bin/marionette" record --out "$scratch/recording" --hours 5 --seed 2
+      for preset in blind small; do
+        "$bin/marionette" fit dynamics "$scratch/recording" --out "$scratch/$preset" \
+          --preset "$preset" --steps 2500
+        measure "experiments-$preset" report --only experiments --world "$scratch/$preset"
+      done ;;
+    persistence | painter) measure "$part" report --only "$part" ;;
     baselines)
       for player in idle random attack_only scripted; do
         measure "baseline-$player" evaluate "$player" --episodes 500
@@ -26,11 +40,19 @@ for part in ${*:-dynamics painter baselines ppo speed}; do
       for seed in 0 1 2; do
         measure "ppo-$seed" train --out "$scratch/run-$seed" --seed "$seed"
       done ;;
-    speed)
-      measure speed-state bench --seconds 30
-      measure speed-game bench --dynamics game --seconds 5
-      measure speed-single bench --num-envs 1 --seconds 5
-      measure speed-rgb bench --obs-mode rgb --seconds 5 ;;
-    *) echo "Unknown part $part. Choose from: dynamics painter baselines ppo speed." >&2; exit 2 ;;
+    crests)
+      for player in random scripted; do
+        measure "crests-$player" evaluate "$player" --task crests --episodes 500
+      done
+      measure crests-ppo train --task crests --out "$scratch/crests" ;;
+    speed) "$bin/python" benchmarks/speed.py ;;
+    sweep) measure sweep bench --sweep --seconds 1.5 --device cpu ;;
+    gpu)
+      for rows in 1024 16384; do
+        measure "gpu-$rows" bench --device cuda --output torch --num-envs "$rows"
+        measure "gpu-$rows-graph" bench --device cuda --output torch --num-envs "$rows" --cuda-graph
+      done
+      measure gpu-rgb bench --device cuda --output torch --num-envs 256 --obs-mode rgb ;;
+    *) echo "Unknown part $part. Choose from: $parts gpu." >&2; exit 2 ;;
   esac
 done

@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 import torch
-from helpers import make_vec, play, random_actions
+from helpers import Staggered, make_vec, play, random_actions
+
+from marionette_env import Snapshot
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def test_the_gpu_agrees_with_the_cpu(dynamics):
-    cpu, gpu = (make_vec(8, dynamics=dynamics, device=device) for device in ("cpu", "cuda"))
+    cpu, gpu = (
+        make_vec(8, dynamics=dynamics, device=device, precision="float32")
+        for device in ("cpu", "cuda")
+    )
     cpu.reset(seed=0), gpu.reset(seed=0)
     actions = random_actions(5, 8)
     np.testing.assert_allclose(play(gpu, actions), play(cpu, actions), atol=0.01)
@@ -34,3 +39,50 @@ def test_pictures_on_the_gpu_agree_with_the_cpu(obs_mode, dynamics):
         for device in ("cpu", "cuda")
     )
     assert np.abs(cpu - gpu).mean() < 1.5
+
+
+@pytest.mark.parametrize("mode", ["next_step", "same_step"])
+@pytest.mark.parametrize("obs_mode", ["state", "rgb"])
+def test_a_step_never_waits_and_its_graph_replays_it(dynamics, mode, obs_mode):
+    settings = {"dynamics": dynamics, "autoreset_mode": mode, "obs_mode": obs_mode}
+    eager, graphed = (
+        make_vec(8, device="cuda", output="torch", task=Staggered(), cuda_graph=graph, **settings)
+        for graph in (False, True)
+    )
+    actions = torch.from_numpy(random_actions(12, 8)).cuda()
+    for env in (eager, graphed):
+        env.reset(seed=0)
+        env.step(actions[0])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        runs = [[env.step(each)[:4] for each in actions] for env in (eager, graphed)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.testing.assert_close(*runs, atol=2 if obs_mode == "rgb" else 1e-4, rtol=0)
+
+
+def test_a_snapshot_crosses_devices_and_goes_on_alike(tmp_path):
+    rules = ("separation_cap", "bone_lengths", "arena_bounds", "terrain_collider")
+    cpu, gpu = (
+        make_vec(8, device=device, precision="float32", task="crests", rules=rules)
+        for device in ("cpu", "cuda")
+    )
+    actions = random_actions(3, 8)
+    for source, target in ((cpu, gpu), (gpu, cpu)):
+        source.reset(seed=0)
+        play(source, actions)
+        source.get_state().save(tmp_path / "snapshot")
+        target.set_state(Snapshot.load(tmp_path / "snapshot"))
+        np.testing.assert_allclose(play(target, actions), play(source, actions), atol=0.01)
+
+
+def test_a_users_rule_runs_on_the_gpu_and_its_nan_is_named():
+    def faulty(state, previous, world):
+        state.roots /= (state.frame < 6)[:, None, None]
+        return state
+
+    env = make_vec(2, device="cuda", rules=[faulty])
+    env.reset(seed=0)
+    env.step([1, 1])
+    with pytest.raises(ValueError, match="Rule 'faulty' returned NaN"):
+        env.step([1, 1])

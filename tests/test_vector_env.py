@@ -10,8 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from marionette_env import MarionetteEnv
 from marionette_env.envs import inputs
-from marionette_env.envs.settings import Settings
-from marionette_env.envs.simulation import Simulation
 from marionette_env.rules import Rule
 
 
@@ -267,16 +265,3 @@ def test_a_step_does_not_loop_over_rows(dynamics):
         return counter.count
 
     assert operations(64) == operations(4)
-
-
-def test_a_step_assumes_no_cpu_and_reads_no_value(dynamics, monkeypatch):
-    """Meta tensors hold no data and mix with no CPU tensor, so either fault raises."""
-    monkeypatch.setattr(
-        "marionette_env.envs.simulation.resolve_device", lambda _: torch.device("meta")
-    )
-    simulation = Simulation(5, Settings(dynamics=dynamics))
-    simulation.reset()
-    outcome = simulation.step(torch.zeros(5, dtype=torch.long, device="meta"))
-    simulation.reset(mask=outcome.terminated)
-    assert simulation.observe().is_meta
-    assert simulation.action_masks().shape == (5, 17)

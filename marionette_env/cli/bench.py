@@ -1,56 +1,100 @@
 """``marionette bench``"""
 
 import argparse
+from itertools import product
 from typing import Any
 
 from marionette_env.cli import common
 
+SWEEP_ROWS = (1, 16, 64, 256, 1024, 4096, 16384)
+# A sweep leaves out what would take minutes a step on a CPU: the most rows, by load.
+SWEEP_PIXEL_ROWS = {"env": 1024, "policy": 256, "ppo": 256}
+COLUMNS = {
+    "Observation": "{obs_mode}",
+    "Load": "{load}",
+    "Rows": "{num_envs:,}",
+    "Frames/s": "{frames_per_second:,.0f}",
+    "Steps/s": "{steps_per_second:,.0f}",
+    "Peak MB": "{peak_memory_mb:,.0f}",
+    "Start-up s": "{startup_seconds:.1f}",
+}
+
 
 def register(commands: Any) -> None:
-    summary = "measure the batched env's speed and memory"
-    parser = common.add_command(
-        commands, "bench", run, summary, "bench --num-envs 1024 --seconds 60"
+    summary = "measure speed, peak memory and start-up time, each case in a new process"
+    example = "bench --num-envs 1 1024 --load env ppo --seconds 10"
+    parser = common.add_command(commands, "bench", run, summary, example)
+    parser.add_argument(
+        "--num-envs", nargs="+", type=common.whole_from(1), metavar="N", help="default: 1024"
     )
     parser.add_argument(
-        "--num-envs", type=common.whole_from(1), default=1024, metavar="N", help="default: 1024"
+        "--obs-mode",
+        nargs="+",
+        metavar="MODE",
+        help="state (the default), control, rgb or state+rgb",
     )
-    parser.add_argument("--seconds", type=common.positive, default=15, help="default: 15")
+    parser.add_argument(
+        "--load",
+        nargs="+",
+        choices=("env", "policy", "ppo"),
+        help="the env alone (the default), with a policy acting, or with PPO learning",
+    )
+    parser.add_argument(
+        "--sweep", action="store_true", help="default to every load and mode, on 1 to 16,384 rows"
+    )
+    parser.add_argument(
+        "--face", choices=("vector", "single", "sb3"), default="vector", help="of the env alone"
+    )
+    parser.add_argument("--seconds", type=common.positive, default=5, help="per case (default: 5)")
     parser.add_argument(
         "--dynamics", choices=common.DYNAMICS, default="learned", help="default: learned"
     )
-    parser.add_argument(
-        "--obs-mode", default="state", help="state (the default), rgb, control or state+rgb"
-    )
     common.add_world(parser)
+    common.add_task_flags(parser)
+    common.add_precision(parser)
+    parser.add_argument(
+        "--plain", action="store_true", help="torch alone, without the CPU's kernels"
+    )
+    parser.add_argument("--output", choices=("numpy", "torch"), help="of the vector face")
+    parser.add_argument(
+        "--cuda-graph", action="store_true", default=None, help="needs --output torch"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import torch
+    from tqdm import tqdm
 
-    from marionette_env.envs.vector import MarionetteEnv
-    from marionette_env.metrics.speed import measure_speed
+    from marionette_env.agents.timing import LOADS, run_case
+    from marionette_env.envs.settings import OBS_MODES, Settings
 
-    settings = {
-        name: getattr(arguments, name)
-        for name in ("num_envs", "obs_mode", "dynamics", "world", "device")
-    }
-    env = MarionetteEnv(**settings)
-    speed = measure_speed(env, arguments.seconds)
-    setup = settings | {
-        "device": str(env.device),
-        "threads": torch.get_num_threads(),
-        "precision": "float32",
-    }
-    rows = [
-        ("frames/s", *(f"{rate:,.0f}" for rate in speed["frames_per_second_by_window"])),
-        (
-            "peak MB",
-            *(f"{peak:,.0f}" if peak else "?" for peak in speed["peak_memory_mb_by_window"]),
-        ),
+    settings = {name: getattr(arguments, name) for name in ("dynamics", "world", "precision")}
+    settings |= {"device": common.device_name(arguments), "fused": not arguments.plain}
+    settings |= common.task_settings(arguments)
+    defaults = (OBS_MODES, LOADS, SWEEP_ROWS) if arguments.sweep else (["state"], ["env"], [1024])
+    modes, loads = arguments.obs_mode or defaults[0], arguments.load or defaults[1]
+    sizes = arguments.num_envs or ([1] if arguments.face == "single" else defaults[2])
+    for mode in modes:
+        Settings(obs_mode=mode, **settings)
+    native = common.given(output=arguments.output, cuda_graph=arguments.cuda_graph)
+    trims = arguments.sweep and not arguments.num_envs and settings["device"] == "cpu"
+    plan = [
+        {"obs_mode": mode, "load": load, "num_envs": rows} | (native if load == "env" else {})
+        for mode, load, rows in product(modes, loads, sizes)
+        if mode == "state" or not trims or rows <= SWEEP_PIXEL_ROWS[load]
     ]
-    text = (
-        f"{', '.join(f'{name} {value}' for name, value in setup.items())}\n"
-        f"Median: {speed['frames_per_second']:,.0f} frames/s, {speed['steps_per_second']:,.0f} "
-        f"steps/s. Over time:\n{common.table(rows)}"
+    cases = []
+    try:
+        for case in tqdm(plan, "bench", unit="case", leave=False, delay=1):
+            cases.append(run_case(arguments.seconds, face=arguments.face, **case, **settings))
+    finally:  # what has been measured is shown, even if a later case fails
+        if cases:
+            _show(arguments, cases)
+
+
+def _show(arguments: argparse.Namespace, cases: list[dict[str, Any]]) -> None:
+    rows = [[form.format(**case) for form in COLUMNS.values()] for case in cases]
+    setup = "{dynamics} dynamics in {precision}, on {device} with {threads} threads".format(
+        **cases[0]
     )
-    common.show(arguments, setup | speed, text)
+    text = f"Medians of five windows: {setup}.\n{common.table([list(COLUMNS), *rows])}"
+    common.show(arguments, (cases[0] if len(cases) == 1 else {}) | {"cases": cases}, text)

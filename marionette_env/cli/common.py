@@ -31,10 +31,10 @@ def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") ->
     parser.add_argument("--world", default=default, help="arena (the default) or a world folder")
 
 
-def add_precision(parser: argparse.ArgumentParser) -> None:
+def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
     parser.add_argument(
         "--precision",
-        default="auto",
+        default=default,
         help="of the networks: auto (the default), float32, bfloat16 or int8",
     )
 

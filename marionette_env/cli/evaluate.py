@@ -30,6 +30,7 @@ def register(commands: Any) -> None:
     common.add_seed(parser)
     parser.add_argument("--world", help="arena or a world folder (default: the run's, or arena)")
     common.add_task_flags(parser)
+    common.add_precision(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
     stored = runs.read_run(Path(player)) if is_run else None
     env_config = stored.env if stored else runs.EnvConfig()
     changes = common.given(world=arguments.world) | common.task_settings(arguments)
-    env_config = env_config.model_copy(update=changes)
+    env_config = env_config.model_copy(update=changes | {"precision": arguments.precision})
     if stored and load_world(env_config.world).hash != stored.world_hash:
         print(f"Warning: {player} was trained in another world than this one.", file=sys.stderr)
     scores = score_in(

@@ -42,6 +42,7 @@ def register(commands: Any) -> None:
     )
     common.add_picture_flags(parser, size=256)
     common.add_task_flags(parser)
+    common.add_precision(parser)
     control.add_flags(parser)
 
 
@@ -68,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_video_path(out)
     trained_in = dict(runs.read_run(Path(name)).env) if runs.is_run(Path(name)) else {}
     settings = trained_in | common.picture_settings(arguments) | common.task_settings(arguments)
-    settings |= common.given(temperature=arguments.temperature)
+    settings |= common.given(temperature=arguments.temperature, precision=arguments.precision)
     settings["rules"] = (*settings.get("rules", Settings.rules), *control.rules(arguments))
     simulation = Simulation(1, Settings.from_arguments(settings))
     seed = first_row_seed(Use.EVALUATION, arguments.seed)

@@ -25,6 +25,7 @@ def register(commands: Any) -> None:
         "--dynamics", choices=common.DYNAMICS, help="where to train (default: learned)"
     )
     common.add_task_flags(parser)
+    common.add_precision(parser, default=None)
     parser.add_argument(
         "--preset", help="hunt, crests or a TOML file of changes (default: the task's)"
     )
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
     sizes = common.given(steps=arguments.steps, num_envs=arguments.num_envs)
     env_config = stored.env if stored else runs.EnvConfig()
     changes = common.given(world=arguments.world, dynamics=arguments.dynamics)
-    changes |= common.task_settings(arguments)
+    changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
     if stored and arguments.preset is None:
         config = runs.PPOConfig.parse(dict(stored.ppo) | sizes, folder)
     else:

@@ -37,6 +37,8 @@ class GraphedStep:
     It is captured again when the rules or the temperature change.
     """
 
+    actions: Tensor
+
     def __init__(self, simulation: Simulation, step: Callable[[Tensor], dict[str, Any]]) -> None:
         self.simulation, self.step = simulation, step
         self.settings: object = None
@@ -56,8 +58,6 @@ class GraphedStep:
         results = trees.clone(self.replay())
         simulation.state = self.state
         return results
-
-    actions: Tensor
 
     def _body(self) -> dict[str, Any]:
         self.simulation.state = self.state

@@ -50,6 +50,11 @@ class Face:
     def device(self) -> torch.device:
         return self.simulation.device
 
+    @property
+    def precision(self) -> str:
+        """What the dynamics' networks run in: "float32", "bfloat16" or "int8"."""
+        return self.simulation.engine.precision
+
     def action_masks(self) -> Any:
         """Bool ``(rows, commands)``: which commands the next step would obey. Idle always is."""
         return self._output(self.simulation.action_masks())

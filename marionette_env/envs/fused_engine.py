@@ -63,7 +63,7 @@ class FusedChain(RuleChain):
 
 
 class FusedEngine(Engine):
-    """For the CPU. Networks in bfloat16, or of sizes that the kernels do not take, stay in torch."""
+    """For the CPU. Networks in bfloat16, or of sizes that no kernel takes, stay in torch."""
 
     chain: FusedChain
 

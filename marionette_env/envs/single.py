@@ -27,8 +27,8 @@ class SingleMarionetteEnv(Face, gym.Env):
     ) -> None:
         if num_envs != 1 or {"autoreset_mode", "output", "cuda_graph"} & settings.keys():
             raise ValueError(
-                "gym.make gives a single env. For num_envs, autoreset_mode, output or cuda_graph, use "
-                "gym.make_vec('Marionette-v0', num_envs=N)."
+                "gym.make gives a single env. For num_envs, autoreset_mode, output or cuda_graph, "
+                "use gym.make_vec('Marionette-v0', num_envs=N)."
             )
         if render_mode is not None:
             one_of("render_mode", render_mode, self.metadata["render_modes"])

@@ -1,5 +1,6 @@
 """How kernels are compiled, and run on several threads."""
 
+import logging
 import os
 import zlib
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 
 import numba
 import torch
+from numba.core import event
 from numba.extending import register_jitable
 
 # Kernels allocate nothing, so they do without reference counts, which would be most of their time.
@@ -21,6 +23,27 @@ kernel = numba.njit(nogil=True, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
 ROWS_PER_THREAD = 12  # fewer are not worth waking one for
 ROWS_PER_TASK = 96
 _SOURCES = ("fused/*", "game/fused*", "rules/*", "dynamics/*", "state/*", "bridge/camera")
+
+
+class _Notice(event.Listener):
+    """Explains the one long wait, which would otherwise look like a hang."""
+
+    def on_start(self, happening: Any) -> None:
+        function = happening.data["dispatcher"].py_func
+        if (
+            function.__module__.startswith("marionette_env.")
+            and function.__name__ == "advance_rows"
+        ):
+            logging.getLogger("marionette_env").warning(
+                "Marionette is compiling its CPU kernels. This takes about 20 s, once; "
+                "fused=False does without them."
+            )
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def source_digest() -> str:

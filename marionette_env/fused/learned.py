@@ -29,7 +29,7 @@ MEAN, SCALE, INVERSE_SCALE = range(3)
 
 
 class Model(NamedTuple):
-    """A ``WorldModel`` as arrays. Lines of floats are padded, so that lanes may run past the end."""
+    """A ``WorldModel`` as arrays. Lines of floats are padded, so lanes may overrun them."""
 
     trunks: np.ndarray  # TRUNK: ActionGPT, PoseGPT
     slopes: np.ndarray

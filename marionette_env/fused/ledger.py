@@ -1,4 +1,4 @@
-"""The twins of ``HitTest`` and ``Bookkeeper``, on one row. Vitals stay float32, as they do there."""
+"""The twins of ``HitTest`` and ``Bookkeeper``, on one row. Vitals stay float32."""
 
 import math
 from typing import Any

@@ -86,7 +86,7 @@ def aligned(array: np.ndarray) -> np.ndarray:
 
 
 def _tile(rows: int, is_int8: bool) -> Any:
-    """``rows`` rows of ``source`` times one panel, into ``product``. A word is four bytes of a row."""
+    """``rows`` rows of ``source`` times one panel, into ``product``. A word is four bytes."""
     element = INT32 if is_int8 else ir.FloatType()
     vector = ir.VectorType(element, LANES)
 

@@ -14,7 +14,7 @@ from marionette_env.worlds.world import World
 
 
 def _record(**fields: Any) -> np.dtype:
-    return np.dtype([(name, kind) for name, kind in fields.items()], align=True)
+    return np.dtype(list(fields.items()), align=True)
 
 
 _ROW = dict.fromkeys(("terrain", "seed", "episode", "frame"), "i8") | {

@@ -97,7 +97,7 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         """The scheduler's model output, from its scaled ``sample`` and ``timestep`` ``(rows,)``."""
         # Whole images are large, so they are made in the working precision from the start.
         device, dtype = sample.device.type, self.ids.dtype
-        if torch.is_autocast_enabled(device):
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
             dtype = torch.get_autocast_dtype(device)
         pixels = self._read_pixels(sample, conditions, dtype)
 
@@ -153,10 +153,12 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         for layer, weight in zip(layers, columns, strict=True):
             flat.addmm_(layer.to(dtype).flatten(0, 2), weight.T)
 
-        # Nine pixels in ten have id 0, whose code is zero.
+        table = torch.einsum("ic,pkc->kip", ID_GAIN * self.ids, for_ids.unflatten(1, (fine, -1)))
+        if control.device.type != "cpu":
+            return flat.view(pixels.shape) + _codes_of_all(control, table).to(dtype)
+        # Nine pixels in ten have id 0, whose code is zero. Finding them would stall a GPU.
         row, y, x = control[..., 1].nonzero().unbind(1)
         corner = y % CONTROL_SCALE * CONTROL_SCALE + x % CONTROL_SCALE
-        table = torch.einsum("ic,pkc->kip", ID_GAIN * self.ids, for_ids.unflatten(1, (fine, -1)))
         codes = table.flatten(0, 1).float().index_select(0, corner * 256 + control[row, y, x, 1])
         places = (row * self.image_size + y // CONTROL_SCALE) * self.image_size + x // CONTROL_SCALE
         return flat.scatter_add_(0, places[:, None].expand_as(codes), codes.to(dtype)).view(
@@ -180,6 +182,13 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         codes = (1 - line_gap.abs()).clamp_min(0).to(strips.dtype) @ strips
         slopes = torch.stack(torch.broadcast_tensors(across, up[..., None]), -1)
         return 4 * codes.unflatten(-1, (self.image_size, -1)), 4 * slopes
+
+
+def _codes_of_all(control: Tensor, table: Tensor) -> Tensor:
+    """Each pixel's sum of ``table[corner, id]`` over its corners, ``(rows, size, size, C)``."""
+    ids = _fold(control[..., 1:2], CONTROL_SCALE).long()
+    codes = [F.embedding(ids[..., corner], each) for corner, each in enumerate(table)]
+    return (torch.stack(codes, -2) * (ids[..., None] > 0)).sum(-2)
 
 
 def _slopes(control: Tensor) -> Tensor:

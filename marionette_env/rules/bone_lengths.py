@@ -7,6 +7,7 @@ import torch
 
 from marionette_env.rules.base import Rule
 from marionette_env.state.geometry import EPSILON
+from marionette_env.state.skeleton import Skeleton
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
@@ -18,21 +19,21 @@ class BoneLengthsRule(Rule):
     """
 
     name = "bone_lengths"
+    ends: torch.Tensor  # (bones, 2): child and parent
+    lengths: torch.Tensor
+    carries: torch.Tensor  # (points, bones): 1 where the bone lies between the point and its root
 
     def prepare(self, world: World) -> Rule:
         ready = copy.copy(self)
         ready.ends = torch.cat(list(world.skeleton.bones.values()))
         ready.lengths = torch.cat([world.rest_lengths[body.name] for body in world.bodies])
         carries = torch.zeros(world.skeleton.point_count, len(ready.ends))
-        for bone, (child, parent) in enumerate(ready.ends.tolist()):  # parents come first
+        on_host = Skeleton(world.bodies, torch.device("cpu")).bones.values()
+        for bone, (child, parent) in enumerate(torch.cat(list(on_host)).tolist()):  # parents first
             carries[child] = carries[parent]
             carries[child, bone] = 1
         ready.carries = carries.to(world.device)
         return ready
-
-    ends: torch.Tensor  # (bones, 2): child and parent
-    lengths: torch.Tensor
-    carries: torch.Tensor  # (points, bones): 1 where the bone lies between the point and its root
 
     def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
         bones = state.pose[:, self.ends[:, 0]] - state.pose[:, self.ends[:, 1]]

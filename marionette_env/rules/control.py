@@ -63,6 +63,8 @@ class ForceMovesRule(_Script):
     each row its own. After the last, the body is released, or with ``repeat`` starts again.
     """
 
+    leaves_choices: bool
+
     def __init__(self, body: str, moves: Any, repeat: bool = False) -> None:
         super().__init__(body, "force_moves")
         self.moves, self.repeat = copy.deepcopy(moves), _flag("repeat", repeat)
@@ -84,8 +86,6 @@ class ForceMovesRule(_Script):
         assert isinstance(ready, ForceMovesRule)
         ready.leaves_choices = bool((table == AUTO).any())
         return ready
-
-    leaves_choices: bool
 
     def steer(self, wanted: Tensor, proposed: Tensor, state: WorldState) -> Tensor:
         """``wanted`` ``(rows, bodies)`` with this body's token. The dynamics chose ``proposed``."""

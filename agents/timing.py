@@ -1,0 +1,174 @@
+"""Times one case of ``marionette bench``, in a process of its own so that memory and start-up are
+that case's alone."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+import marionette_env
+from marionette_env.checks import one_of
+
+LOADS = ("env", "policy", "ppo")
+FACES = ("vector", "single", "sb3")
+WINDOWS = 5
+WARM_UP_STEPS = 3
+PIXEL_ROLLOUT = 256  # samples between the updates of a pixel policy, at least
+_CHILD = (
+    "import sys, time, torch; started = time.perf_counter(); "
+    "from marionette_env.agents.timing import main; main(started)"
+)
+
+
+def run_case(
+    seconds: float, load: str = "env", face: str = "vector", **settings: Any
+) -> dict[str, Any]:
+    """``settings`` are the env's, as JSON values. Under a policy or PPO, the face is SB3's."""
+    case = {"seconds": seconds, "load": one_of("load", load, LOADS), **settings}
+    case["face"] = one_of("face", face, FACES) if load == "env" else "sb3"
+    child = subprocess.run(
+        [sys.executable, "-c", _CHILD], input=json.dumps(case), stdout=subprocess.PIPE, text=True
+    )
+    if child.returncode:
+        raise OSError(f"The case {case} ended with status {child.returncode}. Try fewer rows.")
+    result = json.loads(child.stdout.splitlines()[-1])
+    if "error" in result:
+        raise ValueError(result["error"])
+    return case | result
+
+
+def main(started: float) -> None:
+    try:
+        result = _measure(started, **json.load(sys.stdin))
+    except ValueError as error:
+        result = {"error": str(error)}
+    print(json.dumps(result))
+
+
+def rates(work: Callable[[], int], seconds: float, windows: int = WINDOWS) -> list[float]:
+    """Items per second in each of equal windows of time. ``work`` returns how many it did."""
+    found = []
+    for _ in range(windows):
+        started, items = time.perf_counter(), 0
+        while not items or time.perf_counter() - started < seconds / windows:
+            items += work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        found.append(items / (time.perf_counter() - started))
+    return found
+
+
+def peak_memory_mb() -> float:
+    """The most that this process has held so far."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset / 1e6
+    if sys.platform == "linux":  # getrusage would start from the parent's peak
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if "VmHWM" in line) * 1024 / 1e6
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def _measure(
+    started: float, seconds: float, load: str, face: str, num_envs: int, **settings: Any
+) -> dict[str, Any]:
+    env: Any
+    if face == "single":
+        env = gym.make(marionette_env.ENV_ID, num_envs=num_envs, **settings)
+    elif face == "sb3":
+        env = marionette_env.make_sb3_env(num_envs, seed=0, **settings)
+    else:
+        env = gym.make_vec(marionette_env.ENV_ID, num_envs, **settings)
+    env.reset(**({} if face == "sb3" else {"seed": 0}))
+    simulation, work = env.unwrapped.simulation, _random_play(env, face)
+    work()
+    startup = time.perf_counter() - started
+
+    # Episodes are spread over their length, so that resets come as evenly as in a long run.
+    clock = getattr(simulation.task, "time_limit_frames", 1)
+    simulation.state.frame[:] = torch.arange(num_envs) * 7919 % max(clock // 2, 1) + clock // 2
+    for _ in range(WARM_UP_STEPS if num_envs * simulation.has_pixels < 256 else 0):
+        work()
+    if load != "env":
+        work = _learner(env, learns=load == "ppo")
+    windows = [(*rates(work, seconds / WINDOWS, 1), peak_memory_mb()) for _ in range(WINDOWS)]
+    steps, frame_skip = (
+        statistics.median(rate for rate, _ in windows),
+        simulation.settings.frame_skip,
+    )
+    on_gpu = simulation.device.type == "cuda"
+    return {
+        "device": torch.cuda.get_device_name(simulation.device) if on_gpu else "cpu",
+        "threads": torch.get_num_threads(),
+        "precision": simulation.engine.precision,
+        "frames_per_second": steps * frame_skip,
+        "steps_per_second": steps,
+        "peak_memory_mb": windows[-1][1],
+        "peak_gpu_memory_mb": torch.cuda.max_memory_allocated(simulation.device) / 1e6
+        if on_gpu
+        else None,
+        "estimated_batch_mb": num_envs * simulation.row_bytes / 1e6,
+        "startup_seconds": startup,
+        "frames_per_second_by_window": [rate * frame_skip for rate, _ in windows],
+        "peak_memory_mb_by_window": [peak for _, peak in windows],
+    }
+
+
+def _random_play(env: Any, face: str) -> Callable[[], int]:
+    simulation, rng = env.unwrapped.simulation, np.random.default_rng(0)
+    rows, commands = simulation.rows, len(simulation.commands)
+
+    def work() -> int:
+        if face == "single":
+            if env.step(rng.integers(commands))[2]:
+                env.reset()
+        elif simulation.may_wait:
+            env.step(rng.integers(commands, size=rows))
+        else:
+            env.step(torch.randint(commands, (rows,), device=simulation.device))
+        return rows
+
+    return work
+
+
+def _learner(env: Any, learns: bool) -> Callable[[], int]:
+    """The hunt preset's PPO on states; on pixels, SB3's stock CNN."""
+    from stable_baselines3 import PPO
+
+    from marionette_env.agents import ppo, runs
+    from marionette_env.configs import load_preset
+
+    if env.simulation.has_pixels:
+        kind = (
+            "MultiInputPolicy"
+            if isinstance(env.observation_space, gym.spaces.Dict)
+            else "CnnPolicy"
+        )
+        steps = max(PIXEL_ROLLOUT // env.num_envs, 2)
+        model = PPO(kind, env, n_steps=steps, batch_size=min(steps * env.num_envs, 256), n_epochs=4)
+    else:
+        model = ppo.new_model(
+            env, load_preset("ppo", None, runs.PPOConfig, num_envs=env.num_envs), 0
+        )
+    seen = env.reset()
+
+    def act() -> int:
+        nonlocal seen
+        seen = env.step(model.predict(seen)[0])[0]
+        return env.num_envs
+
+    def learn() -> int:
+        model.learn(1, reset_num_timesteps=False)
+        return model.n_steps * env.num_envs
+
+    return learn if learns else act

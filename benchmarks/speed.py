@@ -1,0 +1,195 @@
+"""Measures the env beside its peers, in one run and on the same threads, and checks the targets.
+
+Every case is measured once in each round, so that a slow spell of the machine falls on all alike.
+"""
+
+import argparse
+import json
+import platform
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+import networks
+import peers
+import torch
+from tqdm import tqdm
+
+from marionette_env.agents.timing import run_case
+from marionette_env.cli.common import table
+from marionette_env.metrics.plots import panels, save_figure
+from marionette_env.precision import has_fast_bfloat16, has_fast_int8
+
+ROOT = Path(__file__).parent.parent
+ENVPOOL, GYMNASIUM = "EnvPool Humanoid", "Gymnasium Humanoid-v5"
+HUMANOID_FRAME_SKIP = 5  # physics frames in a step of either peer
+CASES = {
+    "state, 1,024 rows": {"num_envs": 1024},
+    "state, 10,240 rows": {"num_envs": 10240},
+    "state, gym.make": {"num_envs": 1, "face": "single"},
+    "SB3 face, 1,024 rows": {"num_envs": 1024, "face": "sb3"},
+    "RGB, 64 rows": {"num_envs": 64, "obs_mode": "rgb"},
+}
+ONCE = {  # in one precision
+    "game, 1,024 rows": {"num_envs": 1024, "dynamics": "game"},
+    "plain torch, 1,024 rows": {"num_envs": 1024, "fused": False},
+    "plain torch, gym.make": {"num_envs": 1, "face": "single", "fused": False},
+    "crests, 1,024 rows": {"num_envs": 1024, "task": "crests"},
+    "crests, gym.make": {"num_envs": 1, "face": "single", "task": "crests"},
+}
+
+
+def measure(rounds, seconds, precisions):
+    """Each figure's values, one for each round."""
+    found, threads, paper = defaultdict(list), torch.get_num_threads(), networks.paper_sized_world()
+
+    def case(name, **settings):
+        result = run_case(seconds, device="cpu", **settings)
+        for key in ("frames_per_second", "peak_memory_mb", "startup_seconds"):
+            found[f"{name} | {key}"].append(result[key])
+
+    for settings in (CASES["RGB, 64 rows"], ONCE["game, 1,024 rows"], ONCE["crests, gym.make"]):
+        run_case(0.01, device="cpu", **settings)  # so that the kernels are compiled
+    for _ in tqdm(range(rounds), "rounds"):
+        found[ENVPOOL].append(peers.envpool_humanoid(threads, seconds))
+        found[GYMNASIUM].append(peers.gymnasium_humanoid(threads, seconds))
+        for kind, rate in networks.product_rates(seconds / 3).items():
+            found[f"{kind} | products"].append(rate)
+        for precision in precisions:
+            found[f"{precision} | networks alone"].append(
+                networks.in_kernels(1024, precision, seconds)
+            )
+            for name, settings in CASES.items():
+                case(f"{precision} | {name}", precision=precision, **settings)
+            rate = networks.whole_env(256, seconds, world=paper, precision=precision)
+            found[f"{precision} | paper preset"].append(rate)
+        for name, settings in ONCE.items():
+            case(name, **settings)
+        found["torch | networks alone"].append(networks.in_torch(1024, seconds))
+        found["torch | paper preset, no cache"].append(
+            networks.in_torch(256, 0, paper, cached=False)
+        )
+    return dict(found)
+
+
+def ratios(medians, precision):
+    """By measure: its value, and the least and most that it should be."""
+
+    def of(name, key="frames_per_second"):
+        return medians[f"{precision} | {name} | {key}"]
+
+    batch, peer = of("state, 1,024 rows"), medians[ENVPOOL]
+    small, large, fixed = (
+        of(f"state, {size}", "peak_memory_mb") for size in ("1,024 rows", "10,240 rows", "gym.make")
+    )
+    operations = networks.operations_per_frame(precision).items()
+    least_time = sum(count / medians[f"{kind} | products"] for kind, count in operations)
+    paper = medians[f"{precision} | paper preset"] / medians["torch | paper preset, no cache"]
+    return {
+        "1,024 rows: frames/s over EnvPool's steps/s": (batch / peer, 9, None),
+        "1,024 rows: steps/s over EnvPool's steps/s": (batch / 4 / peer, None, None),
+        "1,024 rows: frames/s over EnvPool's frames/s": (
+            batch / peer / HUMANOID_FRAME_SKIP,
+            None,
+            None,
+        ),
+        "1,024 rows: steps/s over Gymnasium's steps/s": (
+            batch / 4 / medians[GYMNASIUM],
+            None,
+            None,
+        ),
+        "1,024 rows: over the networks alone, in kernels": (
+            batch / medians[f"{precision} | networks alone"],
+            0.7,
+            None,
+        ),
+        "1,024 rows: over the networks alone, in torch": (
+            batch / medians["torch | networks alone"],
+            None,
+            None,
+        ),
+        "1,024 rows: share of the matrix-product rate": (batch * least_time, None, None),
+        "gym.make: frames/s over EnvPool's steps/s": (of("state, gym.make") / peer, 0.15, None),
+        "the game over the learned world": (
+            medians["game, 1,024 rows | frames_per_second"] / batch,
+            1,
+            None,
+        ),
+        "RGB: painted frames/s over EnvPool's steps/s": (of("RGB, 64 rows") / 4 / peer, 0.1, None),
+        "paper preset: over its networks with no cache": (paper, 30, None),
+        "SB3 face over the native batch": (of("SB3 face, 1,024 rows") / batch, 0.85, None),
+        "ten times the rows: time per row": (batch / of("state, 10,240 rows"), None, 1.2),
+        "ten times the rows: memory per row": ((large - fixed) / 10 / (small - fixed), None, 1.2),
+        "seconds from import to the first step": (
+            of("state, gym.make", "startup_seconds"),
+            None,
+            1.5,
+        ),
+    }
+
+
+def verdict(value, least, most):
+    missed = (least is not None and value < least) or (most is not None and value > most)
+    return f"{value:.3g}{' MISSED' if missed else ''}"
+
+
+def plot(medians, precisions, path):
+    figure, (axis,) = panels(1, 4.2)
+    figure.set_figwidth(8)
+    bars = {name: (medians[name], "grey") for name in (ENVPOOL, GYMNASIUM)}
+    for name in ("state, 1,024 rows", "state, gym.make", "RGB, 64 rows"):
+        for precision in precisions:
+            bars[f"{name}, {precision}"] = (
+                medians[f"{precision} | {name} | frames_per_second"] / 4,
+                "C0",
+            )
+    for name in ("game, 1,024 rows", "plain torch, 1,024 rows", "plain torch, gym.make"):
+        bars[name] = (medians[f"{name} | frames_per_second"] / 4, "C0")
+    names = sorted(bars, key=bars.get)
+    drawn = axis.barh(
+        names, [bars[n][0] for n in names], color=[bars[n][1] for n in names], log=True
+    )
+    axis.bar_label(drawn, fmt="{:,.0f}", padding=3)
+    axis.margins(x=0.12)
+    axis.set_xlabel(f"steps/s on {torch.get_num_threads()} threads (the peers simulate physics)")
+    save_figure(figure, path)
+
+
+def processor():
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
+    names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    return next(names, platform.processor())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2.5, help="per case and round")
+    parser.add_argument("--out", type=Path, default=ROOT / "benchmarks/results/speed.json")
+    parser.add_argument("--plot", type=Path, default=ROOT / "docs/images/speed.png")
+    arguments = parser.parse_args()
+
+    precisions = ["int8", "float32"] if has_fast_int8(networks.CPU) else ["float32"]
+    values = measure(arguments.rounds, arguments.seconds, precisions)
+    medians = {name: statistics.median(each) for name, each in values.items()}
+    found = {precision: ratios(medians, precision) for precision in precisions}
+    machine = {
+        "processor": processor(),
+        "threads": torch.get_num_threads(),
+        "torch": torch.__version__,
+    }
+    machine["fast_bfloat16"] = has_fast_bfloat16(networks.CPU)
+    results = {"machine": machine, "ratios": found, "medians": medians, "rounds": values}
+    arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+    plot(medians, precisions, arguments.plot)
+
+    print(table([(name, f"{value:,.2f}") for name, value in medians.items()]), end="\n\n")
+    rows = [("Measure", *precisions, "Target")]
+    for name, (_, least, most) in found["float32"].items():
+        target = f">= {least}" if least else f"<= {most}" if most else ""
+        rows.append((name, *(verdict(*found[each][name]) for each in precisions), target))
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    main()
