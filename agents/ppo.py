@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,10 @@ def train(
     """
     first_seed = first_row_seed(Use.TRAINING, seed)
     env = make_sb3_env(config.num_envs, device=device, **env_config.model_dump())
-    made_in = {"world_hash": env.world.hash, "precision": env.simulation.engine.precision}
+    made_in: dict[str, Any] = {
+        "world_hash": env.world.hash,
+        "precision": env.simulation.engine.precision,
+    }
     run = _resumed(folder, Run(seed=seed, ppo=config, env=env_config, **made_in))
     if run.finished:
         return run

@@ -6,6 +6,7 @@ import time
 from itertools import pairwise
 
 import pytest
+from helpers import make_vec
 
 from marionette_env.agents import runs
 from marionette_env.agents.evaluation import wilson_interval
@@ -39,7 +40,8 @@ def test_train_resume_evaluate_and_record_a_policy(cli, tmp_path, world):
     first = cli("train", "--out", run, "--seed", 4, "--steps", 256, *SHORT_RUN)
     assert (first["steps"], first["learned"]["episodes"], first["game"]["episodes"]) == (256, 2, 2)
     assert list((run / "tensorboard").glob("events.*"))
-    assert (runs.read_run(run).world_hash, runs.read_run(run).precision) == (world.hash, "float32")
+    stored = runs.read_run(run)
+    assert (stored.world_hash, stored.precision) == (world.hash, make_vec(1).precision)
     assert "seed 4, not 5" in cli("train", "--out", run, "--seed", 5)
 
     assert cli("train", "--out", run, "--steps", 384, "--episodes", 1)["steps"] == 384
@@ -76,12 +78,19 @@ def test_fit_then_report_names_what_a_poor_model_misses(cli, recording, tiny_pre
         tiny_preset,
     )
     assert fit["steps"] > 0
-    assert "hunter: root error after 1 s" in cli("report", "--world", tmp_path, "--quick")["missed"]
+    report = cli("report", "--world", tmp_path, "--quick", "--only", "dynamics", "persistence")
+    assert "hunter: root error after 1 s" in report["missed"]
 
 
 def test_bench_counts_frames_and_steps(cli):
     figures = cli("bench", "--num-envs", 4, "--seconds", 0.1)
     assert figures["frames_per_second"] == 4 * figures["steps_per_second"] > 0
+    assert min(figures["peak_memory_mb"], figures["startup_seconds"]) > 0
+    cases = cli("bench", "--num-envs", 2, "--seconds", 0.1, "--load", "policy", "ppo")["cases"]
+    assert [(case["load"], case["face"]) for case in cases] == [("policy", "sb3"), ("ppo", "sb3")]
+    assert "rows need about" in cli(
+        "bench", "--num-envs", 2**24, "--dynamics", "learned", "--plain"
+    )
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,10 @@ def test_train_works_with_the_bundled_weights(installed, tmp_path):
     assert "Win rate in the game:" in printed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/environment.md", "docs/pixels.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/environment.md", "docs/rules.md", "docs/control.md", "docs/pixels.md"],
+)
 def test_the_python_in_the_docs_runs(installed, tmp_path, page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     script = re.sub(r"learn\([\d_]+", "learn(1", "\n".join(blocks))

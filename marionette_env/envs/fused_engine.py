@@ -67,9 +67,16 @@ class FusedEngine(Engine):
 
     chain: FusedChain
 
-    def __init__(self, world: World, *arguments: Any, precision: str = "float32") -> None:
+    def __init__(
+        self,
+        world: World,
+        dynamics: str,
+        rules: Iterable[RuleSpec],
+        temperature: float,
+        precision: str,
+    ) -> None:
         self.tables = records.tabulate(world)
-        super().__init__(world, *arguments, precision=precision)
+        super().__init__(world, dynamics, rules, temperature, precision)
         self.mover: Any = None
         if not isinstance(self.dynamics, LearnedDynamics):
             from marionette_env.game.fused_dynamics import FusedGame

@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 import torch
+from numba import extending
 from numba.core import event
-from numba.extending import register_jitable
 
 # Kernels allocate nothing, so they do without reference counts, which would be most of their time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-helper = register_jitable(**_OPTIONS)
-inlined = register_jitable(forceinline=True, **_OPTIONS)
-kernel = numba.njit(nogil=True, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+helper = extending.register_jitable(**_OPTIONS)
+inlined = extending.register_jitable(forceinline=True, **_OPTIONS)
+kernel = numba.njit(nogil=True, cache=True, **_OPTIONS | {"no_cfunc_wrapper": True})
+variable: Any = np.intp  # around a constant argument, which would compile a helper of its own
+intrinsic: Any = extending.intrinsic
 
 ROWS_PER_THREAD = 12  # fewer are not worth waking one for
 ROWS_PER_TASK = 96

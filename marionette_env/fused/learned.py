@@ -7,7 +7,7 @@ import numpy as np
 
 from marionette_env.dynamics.features import MAX_RELIEF, NEAR, PROBE_STRIDE
 from marionette_env.fused.ground import height, heights_under
-from marionette_env.fused.jit import helper, inlined, kernel
+from marionette_env.fused.jit import helper, inlined, kernel, variable
 from marionette_env.fused.lanes import LANES, fma, larger, load, smaller, spread, store, total
 from marionette_env.fused.matmul import Linears, Workspace
 from marionette_env.fused.records import Frame, Tables
@@ -77,7 +77,7 @@ def advance_rows(
             for at in range(count):
                 copy_row(before, after, chunk.rows[at])
                 _action_inputs(tables.rigs, model.layout[0], chunk.inputs[at], chunk.hidden[at])
-            _embed_beats(tables.rigs, model, after.bodies, chunk, count, np.intp(0))
+            _embed_beats(tables.rigs, model, after.bodies, chunk, count, variable(0))
             run_trunk(
                 linears,
                 model.trunks[0],
@@ -94,7 +94,7 @@ def advance_rows(
                 if stages & ADMIT:
                     admit_row(tables, after.bodies[chunk.rows[at]], commanded[chunk.rows[at]])
         if stages & MOVE:
-            _embed_beats(tables.rigs, model, after.bodies, chunk, count, np.intp(1))
+            _embed_beats(tables.rigs, model, after.bodies, chunk, count, variable(1))
             run_trunk(
                 linears,
                 model.trunks[1],
@@ -149,7 +149,7 @@ def _encode(tables: Tables, model: Model, frame: Frame, row: int, inputs: np.nda
         motion += size
 
         ground += _probe(
-            field, cell, body, turn, level, patch, np.intp(0), np.intp(1), inputs[ground:]
+            field, cell, body, turn, level, patch, variable(0), variable(1), inputs[ground:]
         )
         ground += _probe(
             field,
@@ -158,8 +158,8 @@ def _encode(tables: Tables, model: Model, frame: Frame, row: int, inputs: np.nda
             turn,
             level,
             points,
-            np.intp(1),
-            np.intp(PROBE_STRIDE),
+            variable(1),
+            variable(PROBE_STRIDE),
             inputs[ground:],
         )
 

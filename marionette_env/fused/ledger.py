@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marionette_env.fused.jit import helper, inlined
+from marionette_env.fused.jit import helper, inlined, variable
 from marionette_env.fused.records import Frame, Tables
 from marionette_env.fused.space import (
     Vector,
@@ -32,8 +32,8 @@ def settle_ledger(tables: Tables, before: Frame, after: Frame, row: int) -> None
     bodies, parts = after.bodies[row], after.parts[row]
     to_first = to_second = f32(0)
     if len(bodies) == 2:
-        to_second = _blow(tables, before, after, row, np.intp(0))
-        to_first = _blow(tables, before, after, row, np.intp(1))
+        to_second = _blow(tables, before, after, row, variable(0))
+        to_first = _blow(tables, before, after, row, variable(1))
     for index in range(len(bodies)):
         body, rig, other = bodies[index], tables.rigs[index], bodies[len(bodies) - 1 - index]
         _take(

@@ -11,10 +11,9 @@ import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from torch import Tensor
 
-from marionette_env.fused.jit import helper
+from marionette_env.fused.jit import helper, intrinsic
 from marionette_env.fused.lanes import (
     INT32,
     LANES,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marionette_env.fused.ground import height, heights_under
-from marionette_env.fused.jit import helper, inlined, kernel
+from marionette_env.fused.jit import helper, inlined, kernel, variable
 from marionette_env.fused.lanes import LANES, larger, largest, spread
 from marionette_env.fused.records import Frame, Tables
 from marionette_env.fused.space import f32, facing, rotate, segment_gap
@@ -163,6 +163,6 @@ def _lift(field: np.ndarray, cell_size: Any, rig: Any, body: Any, pose: np.ndarr
     turn, roots, joints = facing(body.headings), body.roots, pose[rig.first_point : rig.last_joint]
     needed = spread(max(roots[1], height(field, cell_size, roots[0], roots[2])))
     for first in range(1, len(joints), LANES):
-        ground, own = heights_under(field, cell_size, body, turn, joints, first, np.intp(1))
+        ground, own = heights_under(field, cell_size, body, turn, joints, first, variable(1))
         needed = larger(ground - own, needed)
     roots[1] = largest(needed)

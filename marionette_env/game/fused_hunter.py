@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marionette_env.fused.jit import helper
+from marionette_env.fused.jit import helper, variable
 from marionette_env.fused.rules import place
 from marionette_env.fused.space import Vector, clamp, facing, plus, vector, wrap_angle
 from marionette_env.game.fused_kinematics import (
@@ -95,7 +95,7 @@ def _foot(controls: np.ndarray, ground: tuple, side: int) -> tuple[Vector, float
 
 @helper
 def _legs(controls: np.ndarray, ground: tuple, pose: np.ndarray) -> Vector:
-    feet = _foot(controls, ground, np.intp(0)), _foot(controls, ground, np.intp(1))
+    feet = _foot(controls, ground, variable(0)), _foot(controls, ground, variable(1))
     pelvis = (0.0, controls[AT.height] + 0.6 * min(feet[0][1], feet[1][1], 0.0), 0.0)
     for side in range(2):
         foot, heel, toe = feet[side]
@@ -141,5 +141,5 @@ def _upper_body(controls: np.ndarray, pelvis: Vector, pose: np.ndarray) -> None:
         for at, joint in enumerate((collar, shoulder, elbow, wrist, hand, plus(hand, sword, 0.05))):
             put(pose, FIRST_ARM + 6 * side + at, joint)
         # The right hand comes last, and holds the sword.
-        put(pose, np.intp(HILT), hand)
-        put(pose, np.intp(HILT + 1), plus(hand, sword, SWORD_LENGTH))
+        put(pose, variable(HILT), hand)
+        put(pose, variable(HILT + 1), plus(hand, sword, SWORD_LENGTH))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marionette_env.fused.jit import helper
+from marionette_env.fused.jit import helper, variable
 from marionette_env.fused.rules import place
 from marionette_env.fused.space import Vector, clamp, f32, facing, plus, rotate, vector, wrap_angle
 from marionette_env.game.fused_kinematics import (
@@ -114,7 +114,7 @@ def _leg(
     knee, ankle = reach(hip, plus(foot, UP, heel + ANKLE_HEIGHT), pole, LEG_BONE)
     pitch = math.degrees(math.atan((toe - heel) / 0.45))
     paw, claw = plus(ankle, direction(0.0, pitch - 42), 0.28), direction(22.0, pitch - 5)
-    claws = plus(paw, claw, 0.26), plus(paw, mirrored(claw, np.intp(1)), 0.26)
+    claws = plus(paw, claw, 0.26), plus(paw, mirrored(claw, variable(1)), 0.26)
     for at, joint in enumerate((hip, knee, ankle, paw, claws[0], claws[1])):
         put(joints, at, joint)
 

@@ -101,8 +101,8 @@ def measure_obedience(
     world, figures = recording.world, {}
     for index, body in enumerate(world.bodies):
         judge = MotionJudge(recording, even, index, rng)
-        names = world.manifest.commands.values() if body is world.bodies[-1] else body.move_names
-        names = [name for name in dict.fromkeys(names) if name not in body.reactions]
+        orders = world.manifest.commands.values() if body is world.bodies[-1] else body.move_names
+        names = [name for name in dict.fromkeys(orders) if name not in body.reactions]
         known = {body.move_names[token] for token in judge.tokens.tolist()}
         tokens = torch.tensor([body.move_names.index(name) for name in names if name in known])
         moments = some_of(_free_moments(recording, odd, index), trials * len(tokens), rng)

@@ -153,7 +153,7 @@ class ScriptPathRule(_Script):
         try:
             points = np.array(path.tolist() if isinstance(path, Tensor) else path, np.float32)
         except (TypeError, ValueError):
-            points = np.empty(0)
+            points = np.empty(0, np.float32)
         fits = points.ndim in (2, 3) and points.shape[-1] == 2
         if not fits or not 0 < points.size <= MAX_SCRIPT_ENTRIES:
             raise ValueError(
