@@ -11,9 +11,9 @@ from marionette_env.agents.timing import rates
 from marionette_env.configs import load_preset
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.fitting.dynamics import FitConfig
-from marionette_env.fused.jit import over_rows
 from marionette_env.fused.learned import Memory, run_networks_alone
 from marionette_env.precision import has_fast_int8, in_bfloat16
+from marionette_env.threads import over_rows
 from marionette_env.worlds.folder import load_world
 
 CPU = torch.device("cpu")

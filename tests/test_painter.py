@@ -67,6 +67,32 @@ def test_the_previous_frame_and_each_rows_noise_reach_the_network():
     np.testing.assert_allclose(after.previous[:, 8:], first[:, 8:] / 127.5 - 1, atol=1e-6)
 
 
+@pytest.mark.parametrize(("precision", "mean", "most"), [("float32", 0.01, 1), ("auto", 1, 24)])
+@pytest.mark.parametrize("steps", [1, 2])
+def test_the_kernels_paint_what_diffusers_paints(precision, mean, most, steps):
+    settings = {"obs_mode": "rgb", "task": "crests", "denoising_steps": steps}
+    tuned = make_vec(5, precision=precision, **settings)
+    plain = make_vec(5, precision="float32", fused=False, **settings)
+    tuned.reset(seed=0)
+    play(tuned, np.ones((3, 5), int))
+    snapshot = tuned.get_state()
+    snapshot.state.frame += 2  # so that it is painted anew, after its previous frame
+    gaps = np.abs(tuned.set_state(snapshot).astype(int) - plain.set_state(snapshot))
+    assert gaps.mean() < mean
+    assert gaps.max() <= most
+
+
+def test_a_fit_can_start_from_a_fitted_painter(recording, tmp_path):
+    config = load_preset("painter", "polish", PainterConfig, clips=1, clip_frames=2)
+    fit_painter([recording], tmp_path / "a", config, Budget(steps=1), start_from="arena")
+    logs = EventAccumulator(str(tmp_path / "a/fit-painter/tensorboard")).Reload()
+    assert logs.Scalars("validation/psnr")[-1].value > 25
+    config = load_preset("painter", None, PainterConfig, network=TINY)
+    with pytest.raises(ValueError, match="other sizes or looks"):
+        fit_painter([recording], tmp_path / "b", config, Budget(steps=1), start_from="arena")
+    assert not (tmp_path / "b").exists()
+
+
 def test_normal_noise_is_standard():
     zero = torch.zeros(2, dtype=torch.long)
     draws = noise.normal(torch.arange(2), zero, zero, noise.Purpose.PAINT, 30_000)

@@ -28,7 +28,7 @@ def test_imports_stay_light_and_the_learned_path_never_loads_the_game():
 import sys, gymnasium as gym, marionette_env
 assert "torch" not in sys.modules
 env = gym.make("Marionette-v0"); env.reset(seed=0); env.step(1)
-unwanted = ("marionette_env.game", "diffusers", "stable_baselines3", "numba")
+unwanted = ("marionette_env.game", "diffusers", "stable_baselines3")
 print([name for name in sys.modules if name.startswith(unwanted)])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -6,7 +6,6 @@ Numba renews a cached kernel only when its own file changes: touch it after edit
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -14,6 +13,8 @@ import numpy as np
 import torch
 from numba.extending import overload, register_jitable
 from torch import Tensor
+
+from marionette_env.threads import over_rows
 
 Value = Any  # a tensor or a number
 Triple = tuple[Value, Value, Value]
@@ -90,21 +91,13 @@ def triple(values: Value, first: int) -> Triple:
 
 
 def run_over_rows(function: Callable, shared: tuple, per_row: tuple[Tensor, ...]) -> None:
-    """Call a kernel with ``shared`` and slices of ``per_row``, on as many threads as torch has.
-
-    Plain threads, since Numba's own pool fights torch's for the cores and does not survive a fork.
-    """
+    """Call a kernel with ``shared`` and slices of ``per_row``, on as many threads as torch has."""
     shared = tuple(
         item.contiguous().numpy() if isinstance(item, Tensor) else item for item in shared
     )
-    rows = len(per_row[0])
-    threads = max(min(torch.get_num_threads(), rows // 4), 1)
-    parts = zip(
-        *(np.array_split(each.contiguous().numpy(), threads) for each in per_row), strict=True
-    )
-    first, *others = parts
-    with ThreadPoolExecutor(threads) as pool:
-        pending = [pool.submit(function, *shared, *part) for part in others]
-        function(*shared, *first)
-        for job in pending:
-            job.result()
+    arrays = [each.contiguous().numpy() for each in per_row]
+
+    def span(first: int, last: int) -> None:
+        function(*shared, *(array[first:last] for array in arrays))
+
+    over_rows(span, len(arrays[0]), least=2, most=8)

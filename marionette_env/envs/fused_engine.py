@@ -12,11 +12,11 @@ from marionette_env.dynamics.learned import LearnedDynamics
 from marionette_env.dynamics.protocol import Admit
 from marionette_env.envs.engine import Engine
 from marionette_env.fused import records, rules, settling
-from marionette_env.fused.jit import over_rows
 from marionette_env.fused.networks import FusedNetworks, fits_kernels
 from marionette_env.rules import BodyCollisionRule, Rule, RuleSpec, TerrainColliderRule
 from marionette_env.rules.chain import RuleChain
 from marionette_env.state.world_state import WorldState
+from marionette_env.threads import over_rows
 from marionette_env.worlds.world import World
 
 RULE = np.dtype([("kind", "i8"), ("max_slope", "f8")], align=True)

@@ -13,11 +13,11 @@ from marionette_env.envs.observation import TIMING_LIMIT
 from marionette_env.envs.stepping import FrameHook, Stepper
 from marionette_env.envs.watcher import Outcome
 from marionette_env.fused import records, settling
-from marionette_env.fused.jit import over_rows
 from marionette_env.fused.observation import observe_rows
 from marionette_env.fused.rules import ADMIT, CHOOSE, MOVE
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import Hunt
+from marionette_env.threads import over_rows
 
 
 @dataclass

@@ -43,7 +43,9 @@ class Simulation:
         self.task = resolve_task(settings.task)
         self.task.check(self.world)
         self.engine = backends.make_engine(self.world, settings)
-        self.vision = Vision(self.world, self.task, settings.denoising_steps, settings.precision)
+        self.vision = Vision(
+            self.world, self.task, settings.denoising_steps, settings.precision, settings.fused
+        )
         self.has_pixels = settings.obs_mode != "state"
         if self.has_pixels:
             inputs.check_pixels(self.rows, settings.image_size)

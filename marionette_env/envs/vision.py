@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.bridge.bars import draw_bars
+from marionette_env.precision import has_fast_bfloat16, has_fast_int8
 from marionette_env.state.props import Props, check_props
 from marionette_env.state.rows import named_tensors, take_rows, where_rows
 from marionette_env.state.world_state import WorldState
@@ -30,9 +31,14 @@ class Vision:
     """A state's ``canvas`` holds the last picture made of it, and what that picture showed."""
 
     def __init__(
-        self, world: World, task: Task, denoising_steps: int = 1, precision: str = "auto"
+        self,
+        world: World,
+        task: Task,
+        denoising_steps: int = 1,
+        precision: str = "auto",
+        fused: bool = True,
     ) -> None:
-        self.precision = precision
+        self.precision, self.fused = precision, fused
         self.world, self.task, self.denoising_steps = world, task, denoising_steps
 
     @cached_property
@@ -52,7 +58,17 @@ class Vision:
         self.world.require_painter()
         from marionette_env.painter.sampler import Painter
 
-        return Painter(self.world, self.denoising_steps, self.precision)
+        device, in_kernels = self.world.device, self.fused and self.world.device.type == "cpu"
+        int8 = in_kernels and self.precision in ("auto", "int8") and has_fast_int8(device)
+        halved = self.precision == "auto" and not int8 and has_fast_bfloat16(device)
+        halved |= self.precision == "bfloat16"
+        painter = Painter(self.world, self.denoising_steps, halved)
+        if in_kernels and not halved:
+            from marionette_env.fused.painter import FusedPainter, fits_kernels
+
+            if fits_kernels(painter.network):
+                painter.network, painter.rows_at_once = FusedPainter(painter.network, int8), 2**20
+        return painter
 
     def check(self, view: str, size: int) -> None:
         """Raise now what drawing would raise later."""

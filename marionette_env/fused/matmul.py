@@ -8,18 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from torch import Tensor
 
-from marionette_env.fused.jit import helper, intrinsic
+from marionette_env.fused.jit import helper
 from marionette_env.fused.lanes import (
-    INT32,
     LANES,
-    VECTOR,
-    broadcast,
-    call,
     fma,
     larger,
     largest,
@@ -29,13 +22,8 @@ from marionette_env.fused.lanes import (
     spread,
     store,
 )
-from marionette_env.precision import processor_has
+from marionette_env.fused.tiles import PANEL, TILE_ROWS, make_tile
 
-# A tile's sums stay in registers: 24 of AVX-512's 32, or 12 of AVX2's 16.
-TILE_ROWS, TILE_VECTORS = (12, 2) if processor_has("avx512f") else (6, 1)
-PANEL = TILE_VECTORS * LANES  # outputs whose weights lie together
-PREFETCH_BYTES = 4096
-HAS_INT8 = processor_has("avx512vnni")
 LINEAR = np.dtype(
     [(name, "i8") for name in ("inputs", "outputs", "weights", "columns", "is_int8")], align=True
 )
@@ -84,61 +72,8 @@ def aligned(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-def _tile(rows: int, is_int8: bool) -> Any:
-    """``rows`` rows of ``source`` times one panel, into ``product``. A word is four bytes."""
-    element = INT32 if is_int8 else ir.FloatType()
-    vector = ir.VectorType(element, LANES)
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if is_int8 and not HAS_INT8:
-            return
-        source, source_stride, weights, words, product, product_stride = arguments
-
-        def at(address: Any, kind: Any, *offsets: tuple[Any, int]) -> Any:
-            pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
-            for count, size in offsets:
-                pointer = builder.gep(pointer, [builder.mul(count, count.type(size))])
-            return builder.bitcast(pointer, kind.as_pointer())
-
-        one = words.type(1)
-        cells = [(row, part) for row in range(rows) for part in range(TILE_VECTORS)]
-        sums = {cell: cgutils.alloca_once(builder, vector) for cell in cells}
-        for cell in cells:
-            builder.store(vector(None), sums[cell])
-        with cgutils.for_range(builder, words) as loop:
-            panel = [
-                builder.load(
-                    at(weights, vector, (loop.index, 4 * PANEL), (one, 64 * part)), align=4
-                )
-                for part in range(TILE_VECTORS)
-            ]
-            ahead = at(weights, ir.IntType(8), (loop.index, 4 * PANEL), (one, PREFETCH_BYTES))
-            call(builder, "llvm.prefetch.p0", ahead, *map(INT32, (0, 3, 1)), result=ir.VoidType())
-            for row, part in cells:
-                word = builder.load(at(source, element, (source_stride, row), (loop.index, 4)))
-                terms, so_far = (
-                    (broadcast(builder, word), panel[part]),
-                    builder.load(sums[row, part]),
-                )
-                if is_int8:
-                    so_far = call(builder, "llvm.x86.avx512.vpdpbusd.512", so_far, *terms)
-                else:
-                    so_far = call(builder, "llvm.fmuladd.v16f32", *terms, so_far)
-                builder.store(so_far, sums[row, part])
-        for row, part in cells:
-            result = builder.load(sums[row, part])
-            place = at(product, VECTOR, (product_stride, row), (one, 64 * part))
-            builder.store(builder.sitofp(result, VECTOR) if is_int8 else result, place, align=4)
-
-    @intrinsic
-    def tile(_: Any, a: Any, a_stride: Any, b: Any, words: Any, c: Any, c_stride: Any) -> Any:
-        return types.void(*[types.intp] * 6), emit
-
-    return tile
-
-
 def _tiled_product(is_int8: bool) -> Any:
-    full, few, single = (_tile(rows, is_int8) for rows in (TILE_ROWS, 4, 1))
+    full, few, single = (make_tile(rows, is_int8) for rows in (TILE_ROWS, 4, 1))
 
     @helper
     def tiled(
@@ -151,13 +86,13 @@ def _tiled_product(is_int8: bool) -> Any:
             while row < rows:
                 first, result = a + row * a_stride, c + row * c_stride + 4 * column
                 if row + TILE_ROWS <= rows:
-                    full(first, a_stride, b, words, result, c_stride)
+                    full(first, a_stride, b, words, result, c_stride, (1, 0, 0))
                     row += TILE_ROWS
                 elif row + 4 <= rows:
-                    few(first, a_stride, b, words, result, c_stride)
+                    few(first, a_stride, b, words, result, c_stride, (1, 0, 0))
                     row += 4
                 else:
-                    single(first, a_stride, b, words, result, c_stride)
+                    single(first, a_stride, b, words, result, c_stride, (1, 0, 0))
                     row += 1
 
     return tiled

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.fused.jit import source_digest
+from marionette_env.fused.jit import SOURCE_MARK
 from marionette_env.rules.ledger import Bookkeeper
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.worlds.world import World
@@ -25,7 +25,7 @@ _PLACES = {"headings": "f4", "turns": "f4", "roots": "3f4", "repair": "3f4"}
 _LEDGER = dict.fromkeys(("move", "phase", "interrupt", "potions"), "i8")
 _LEDGER |= dict.fromkeys(("health", "stamina", "strain"), "f4") | {"landed": "?", "enraged": "?"}
 _PARTS = {"part_damage": "f4", "broken": "?"}
-ROW = _record(**_ROW, **{f"source_{source_digest()}": "?"})
+ROW = _record(**_ROW, **dict([SOURCE_MARK]))
 BODY = _record(**_LEDGER, **_PLACES, chosen="i8")  # ``chosen`` is the token that the dynamics drew
 PART = _record(**_PARTS)
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marionette_env.fused.jit import helper, inlined
-from marionette_env.fused.lanes import LANES, fma, larger, load, spread, store, total
+from marionette_env.fused.activations import exp, gelu
+from marionette_env.fused.jit import helper
+from marionette_env.fused.lanes import LANES, fma, load, spread, store, total
 from marionette_env.fused.matmul import Linears, Workspace, multiply
 
 LAYER_NORM_EPSILON = 1e-5
@@ -56,7 +57,7 @@ def run_trunk(
         multiply(linears, number + 3, hidden, count, space)
         for at in range(count):
             for lane in range(0, trunk.mlp_width, LANES):
-                store(hidden[at], lane, _gelu(load(product[at], lane)))
+                store(hidden[at], lane, gelu(load(product[at], lane)))
         multiply(linears, number + 4, hidden, count, space)
         number += 4
     _add_and_normalise(stream, product, count, trunk.width, hidden)
@@ -108,7 +109,7 @@ def _attend(
         for slot in range(visible):
             scores[first + slot] -= best
     for at in range(0, heads * visible, LANES):
-        store(scores, at, _exp(load(scores, at)))
+        store(scores, at, exp(load(scores, at)))
     for head in range(heads):
         for at in range(0, size, LANES):
             mixed, weights = spread(0), np.float32(0)
@@ -116,27 +117,3 @@ def _attend(
                 weight = scores[head * visible + slot]
                 mixed, weights = fma(load(ring[slot], size + at), weight, mixed), weights + weight
             store(attended, head * size + at, mixed * (np.float32(1) / weights))
-
-
-@inlined
-def _exp(x: Any) -> Any:
-    """For x up to 0, within 1e-6: the series of exp(-x / 8), inverted and squared three times."""
-    y = larger(x, -60) * (-1 / 8)
-    series = fma(fma(fma(y, 1 / 5040, 1 / 720), y, 1 / 120), y, 1 / 24)
-    series = fma(fma(fma(fma(series, y, 1 / 6), y, 1 / 2), y, 1), y, 1)
-    root = 1 / series
-    root = root * root
-    root = root * root
-    return root * root
-
-
-@inlined
-def _gelu(x: Any) -> Any:
-    """With the normal distribution's tail from Abramowitz and Stegun, 26.2.19."""
-    size = larger(x, 0 - x)
-    series = fma(fma(fma(size, 5.383e-6, 4.88906e-5), size, 3.80036e-5), size, 3.2776263e-3)
-    series = fma(fma(fma(series, size, 2.11410061e-2), size, 4.9867347e-2), size, 1)
-    series = series * series
-    series = series * series
-    series = series * series
-    return fma(size / (series * series), -0.5, larger(x, 0))

@@ -114,12 +114,7 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         hidden = hidden.view(*sample.shape[:3], -1).permute(0, 3, 1, 2)
         hidden = self.refine(hidden).add_(hidden).relu_()
         clean = SIGMA_DATA * self.head_out(hidden.permute(0, 2, 3, 1)).float()
-
-        # The layers give the clean frame at every noise level: they are too few to cancel noise
-        # well. This restates it as what EDM adds to its own share of the noisy frame.
-        sigma = (4 * timestep.float()).exp()[:, None, None, None]
-        spread = (sigma**2 + SIGMA_DATA**2).sqrt()
-        return (clean * spread - sample * SIGMA_DATA**2) / (sigma * SIGMA_DATA)
+        return as_model_output(clean, sample, timestep)
 
     def _read_pixels(self, sample: Tensor, conditions: Conditions, dtype: torch.dtype) -> Tensor:
         """``from_pixels`` over all inputs. It is applied in parts, as joining them is far slower.
@@ -167,12 +162,10 @@ class PainterNetwork(ModelMixin, ConfigMixin):
 
     def _ray_codes(self, camera: Camera, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         across, up = camera.ray_slopes(self.image_size, self.image_size)
-        turns = (camera.yaw[:, None] - across.atan()) / (2 * math.pi)
+        line, column = direction_places(camera, self.image_size)
         # Bilinear weights as two products: far quicker to differentiate than a gather per pixel.
         lines, columns = DIRECTION_GRID
-        line = ((up / SLOPE_RANGE + 1) / 2).clamp(0, 1) * (lines - 1)
         line_gap = line[..., None] - torch.arange(lines, device=up.device)
-        column = turns % 1 * columns
         left, share = column.floor().long(), column.frac()[..., None].to(dtype)
         table = self.directions[0].permute(2, 1, 0).flatten(1).to(dtype)
         strips = torch.lerp(
@@ -182,6 +175,21 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         codes = (1 - line_gap.abs()).clamp_min(0).to(strips.dtype) @ strips
         slopes = torch.stack(torch.broadcast_tensors(across, up[..., None]), -1)
         return 4 * codes.unflatten(-1, (self.image_size, -1)), 4 * slopes
+
+
+def as_model_output(clean: Tensor, sample: Tensor, timestep: Tensor) -> Tensor:
+    """The layers give the clean frame at every noise level: they are too few to cancel noise well.
+    This restates it as what EDM adds to its own share of the noisy frame."""
+    sigma = (4 * timestep.float()).exp()[:, None, None, None]
+    spread = (sigma**2 + SIGMA_DATA**2).sqrt()
+    return (clean * spread - sample * SIGMA_DATA**2) / (sigma * SIGMA_DATA)
+
+
+def direction_places(camera: Camera, size: int) -> tuple[Tensor, Tensor]:
+    """Where each line and column of pixels lies in the grid of directions, ``(rows, size)``."""
+    across, up = camera.ray_slopes(size, size)
+    turns, (lines, columns) = (camera.yaw[:, None] - across.atan()) / (2 * math.pi), DIRECTION_GRID
+    return ((up / SLOPE_RANGE + 1) / 2).clamp(0, 1) * (lines - 1), turns % 1 * columns
 
 
 def _codes_of_all(control: Tensor, table: Tensor) -> Tensor:

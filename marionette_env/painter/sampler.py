@@ -17,7 +17,6 @@ from marionette_env.painter.network import (
     from_bytes,
     to_bytes,
 )
-from marionette_env.precision import has_fast_bfloat16
 from marionette_env.state import noise
 from marionette_env.state.props import Props
 from marionette_env.state.rows import take_rows
@@ -39,7 +38,7 @@ def new_scheduler() -> EDMEulerScheduler:
 class Painter:
     """A world's painter, ready to run on the world's device."""
 
-    def __init__(self, world: World, denoising_steps: int = 1, precision: str = "auto") -> None:
+    def __init__(self, world: World, denoising_steps: int = 1, bfloat16: bool = False) -> None:
         folder = world.require_painter()
         parts = load_painter(folder)
         self.size = parts.network.image_size
@@ -48,11 +47,9 @@ class Painter:
                 f"{folder} was fitted for other looks. Run `marionette fit painter` again."
             )
         self.world, self.bridge, self.scheduler = world, Bridge(world), parts.scheduler
-        halved = precision == "bfloat16" or (
-            precision != "float32" and has_fast_bfloat16(world.device)
-        )
-        dtype = torch.bfloat16 if halved else torch.float32
-        self.network = parts.network.to(world.device, memory_format=torch.channels_last).type(dtype)
+        network = parts.network.to(world.device, memory_format=torch.channels_last)
+        self.network: Any = network.type(torch.bfloat16 if bfloat16 else torch.float32)
+        self.rows_at_once = ROWS_AT_ONCE if world.device.type == "cpu" else 2**20
         anchors = from_bytes(parts.anchors.to(world.device))
         self.anchors = self.network.encode_anchors(anchors)
         self.no_anchor = self.network.encode_anchors(torch.zeros_like(anchors[:1]))
@@ -90,7 +87,8 @@ class Painter:
             "conditions": conditions,
         }
         chunks = (
-            slice(first, first + ROWS_AT_ONCE) for first in range(0, state.rows, ROWS_AT_ONCE)
+            slice(first, first + self.rows_at_once)
+            for first in range(0, state.rows, self.rows_at_once)
         )
         return torch.cat([self._denoise(**take_rows(batch, rows)) for rows in chunks])
 
