@@ -157,7 +157,7 @@ def test_bad_actions_leave_every_row_as_it_was(actions):
 
 
 def test_actions_on_an_accelerator_are_flagged_instead():
-    commands, bad = inputs.flagged_commands(torch.tensor([3, 17, -1, torch.nan, 1.5]), 5, 17)
+    commands, bad = inputs.flagged_commands(torch.tensor([3, 17, -1, torch.nan, 1.5]), 17)
     assert commands.tolist() == [3, 0, 0, 0, 0]
     assert bad.tolist() == [False, True, True, True, True]
 
@@ -192,9 +192,8 @@ class Spoil(Rule):
         return replace(state, pose=torch.where(spoilt[:, None, None], self.value, state.pose))
 
 
-@pytest.mark.parametrize("value", [float("nan"), 1e6])
-def test_a_diverged_row_ends_as_a_loss_and_the_others_go_on(value):
-    env = make_vec(3, rules=(Spoil(value), "terrain_collider"))
+def test_a_diverged_row_ends_as_a_loss_and_the_others_go_on():
+    env = make_vec(3, rules=(Spoil(1e6), "terrain_collider"))
     control = make_vec(3, rules=("terrain_collider",), frame_skip=1)
     env.reset(seed=0), control.reset(seed=0)
     frames = play(control, np.ones((8, 3), dtype=int))
@@ -203,6 +202,23 @@ def test_a_diverged_row_ends_as_a_loss_and_the_others_go_on(value):
     assert terminated.tolist() == info["diverged"].tolist() == [False, True, False]
     assert (rewards[1], info["is_success"][1]) == (-4, False)
     np.testing.assert_array_equal(observations, frames[[7, 4, 7], [0, 1, 2]])
+    assert np.isfinite(play(env, random_actions(4, 3))).all()
+
+
+@pytest.mark.parametrize("value", [float("nan"), 1e30])
+@pytest.mark.parametrize("settings", [{}, {"precision": "float32"}, {"fused": False}], ids=str)
+def test_networks_that_break_down_end_their_row_alone(settings, value):
+    env, control = make_vec(3, **settings), make_vec(3, **settings)
+    for each in (env, control):
+        each.reset(seed=0)
+        before = each.step([1, 1, 1])[0]
+    env.simulation.state.memory["pose_cache"][1] = value
+    env.simulation.state.repair[1] = value
+    observations, rewards, terminated, _, info = env.step([1, 1, 1])
+    assert terminated.tolist() == info["diverged"].tolist() == [False, True, False]
+    assert rewards[1] == -4
+    np.testing.assert_array_equal(observations[1], before[1])
+    np.testing.assert_array_equal(observations[::2], control.step([1, 1, 1])[0][::2])
     assert np.isfinite(play(env, random_actions(4, 3))).all()
 
 
