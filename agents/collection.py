@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from marionette_env.agents.baselines import Policy
-from marionette_env.agents.players import make_player, play_out
+from marionette_env.agents.players import is_planner, make_player, play_out
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
@@ -85,6 +85,10 @@ def record(
         raise ValueError("Say how much to record: give episodes or hours.")
     if not players or not all(0 < share < math.inf for share in players.values()):
         raise ValueError(f"Give at least one player, each with a share above 0; got {players}.")
+    if any(map(is_planner, players)):
+        raise ValueError(
+            "The planner cannot join a mix. Use `marionette rollout planner --record`."
+        )
     task = HuntWithAftermath()
     settings, longest = replace(settings, task=task), task.time_limit_frames + 1
     first_seed, probe = first_row_seed(use, seed), Simulation(1, settings)

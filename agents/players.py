@@ -2,28 +2,43 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from marionette_env.agents.baselines import BASELINES, Policy
 from marionette_env.agents.crest_runner import CrestRunner
+from marionette_env.agents.planner import Planner
 from marionette_env.checks import unknown_name
 from marionette_env.envs import inputs
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome
 
+NAMES = (*BASELINES, "planner", "pretrained")
+
 
 def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
-    """A baseline by name, or the policy in a run folder or an SB3 PPO zip."""
+    """One of ``NAMES``, "planner:GUIDE", or the policy in a run folder or an SB3 PPO zip."""
+    if is_planner(name):
+        guide = name.partition(":")[2]
+        return Planner(simulation, seed, guide=_trained(guide, simulation) if guide else None)
     if name == "scripted" and "crest_offsets" in simulation.observation_fields:
         return CrestRunner(simulation, seed)
     if name in BASELINES:
         return BASELINES[name](simulation, seed)
-    if not Path(name).exists():
-        raise ValueError(f"{unknown_name('player', name, BASELINES)} Or give a run folder's path.")
-    from marionette_env.agents import runs  # loads SB3, which the baselines do without
+    return _trained(name, simulation)
 
-    policy = runs.load_policy(name)
+
+def is_planner(name: str) -> bool:
+    return name.partition(":")[0] == "planner"
+
+
+def _trained(name: str, simulation: Simulation) -> Any:
+    if name != "pretrained" and not Path(name).exists():
+        raise ValueError(f"{unknown_name('player', name, NAMES)} Or give a run folder's path.")
+    from marionette_env.agents import pretrained, runs  # they load SB3, which baselines do without
+
+    policy = pretrained.load_pretrained() if name == "pretrained" else runs.load_policy(name)
     seen, given = policy.observation_space.shape, simulation.observation_space.shape
     if seen != given:
         raise ValueError(

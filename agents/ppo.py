@@ -90,17 +90,25 @@ def _resumed(folder: Path, wanted: Run) -> Run:
 
 
 def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int) -> PPO:
+    """With its inputs standardised on some random play."""
+    random_commands = np.random.default_rng(seed).integers(
+        len(env.commands), size=(CALIBRATION_STEPS, env.num_envs)
+    )
+    samples = np.concatenate([env.reset(), *(env.step(each)[0] for each in random_commands)])
+    model = untrained_model(env, config, seed)
+    assert isinstance(model.policy.features_extractor, StandardisedFields)
+    model.policy.features_extractor.calibrate(samples)
+    return model
+
+
+def untrained_model(env: MarionetteVecEnv, config: PPOConfig, seed: int | None) -> PPO:
     fields = env.observation_fields
     for name in config.ignored_fields:
         one_of("observation field", name, fields)
     kept = [field for name, field in fields.items() if name not in config.ignored_fields]
     if not kept:
         raise ValueError("ignored_fields names every field. Leave the policy something to see.")
-    random_commands = np.random.default_rng(seed).integers(
-        len(env.commands), size=(CALIBRATION_STEPS, env.num_envs)
-    )
-    samples = np.concatenate([env.reset(), *(env.step(each)[0] for each in random_commands)])
-    model = PPO(
+    return PPO(
         "MlpPolicy",
         env,
         learning_rate=LinearSchedule(config.learning_rate, 0.0, 1.0),
@@ -123,9 +131,6 @@ def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int) -> PPO:
         seed=seed,
         device="cpu",
     )
-    assert isinstance(model.policy.features_extractor, StandardisedFields)
-    model.policy.features_extractor.calibrate(samples)
-    return model
 
 
 class _RunKeeper(BaseCallback):

@@ -48,7 +48,7 @@ class EnvConfig(Record):
 
     world: str = "arena"
     dynamics: Literal["learned", "game"] = "learned"
-    obs_mode: str = "state"
+    obs_mode: Literal["state"] = "state"
     task: str = "hunt"
     rules: tuple[str | dict[str, JsonValue], ...] = DEFAULT_RULES
     frame_skip: int = 4

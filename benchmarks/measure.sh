@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
-parts="dynamics experiments blind persistence painter baselines ppo crests speed sweep"
+parts="dynamics experiments blind persistence painter baselines ppo planner crests speed sweep"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p benchmarks/results
@@ -34,12 +34,16 @@ for part in ${*:-$parts}; do
     persistence | painter) measure "$part" report --only "$part" ;;
     baselines)
       for player in idle random attack_only scripted; do
-        measure "baseline-$player" evaluate "$player" --episodes 500
+        measure "baseline-$player" evaluate "$player" --episodes 1000
       done ;;
     ppo)
       for seed in 0 1 2; do
-        measure "ppo-$seed" train --out "$scratch/run-$seed" --seed "$seed"
-      done ;;
+        measure "ppo-$seed" train --out "$scratch/run-$seed" --seed "$seed" --episodes 1000
+      done
+      measure ppo-game train --out "$scratch/run-game" --dynamics game --episodes 1000 ;;
+    planner)
+      measure planner evaluate planner --episodes 100
+      "$bin/python" benchmarks/planner_latency.py >benchmarks/results/planner-latency.json ;;
     crests)
       for player in random scripted; do
         measure "crests-$player" evaluate "$player" --task crests --episodes 500

@@ -1,6 +1,9 @@
 """TOML presets, one folder for each thing that can be trained."""
 
+import json
+import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,14 +19,38 @@ def preset_names(kind: str) -> list[str]:
     return sorted(path.stem for path in (Path(__file__).parent / kind).glob("*.toml"))
 
 
-def load_preset(kind: str, preset: str | None, schema: type[Config], **overrides: Any) -> Config:
-    """The default preset of ``kind``, changed by ``preset`` (a name or a TOML file), and then by
-    those ``overrides`` that are not None."""
+def load_preset(
+    kind: str,
+    preset: str | None,
+    schema: type[Config],
+    changes: Iterable[str] = (),
+    **overrides: Any,
+) -> Config:
+    """The default preset of ``kind``, changed by ``preset`` (a name or a TOML file), then by
+    those ``overrides`` that are not None, and then by ``changes``."""
     values = _read(kind, DEFAULT_PRESETS[kind])
     if preset is not None:
         values = _merged(values, _read(kind, preset))
     given = {name: value for name, value in overrides.items() if value is not None}
-    return schema.parse(_merged(values, given), f"Preset {preset or DEFAULT_PRESETS[kind]!r}")
+    return schema.parse(
+        with_changes(_merged(values, given), changes), f"Preset {preset or DEFAULT_PRESETS[kind]!r}"
+    )
+
+
+def with_changes(values: dict[str, Any], changes: Iterable[str]) -> dict[str, Any]:
+    """``values`` after changes such as "gamma=0.9" or "pose.width=64". A bare word is text."""
+    for change in changes:
+        key, _, value = change.partition("=")
+        is_word = re.fullmatch(r"(?!true$|false$)[^\d\s\[{'\"+-].*", value.strip())
+        try:
+            values = _merged(
+                values, tomllib.loads(f"{key}={json.dumps(value.strip())}" if is_word else change)
+            )
+        except (tomllib.TOMLDecodeError, RecursionError):
+            raise ValueError(
+                f"Cannot read --set {change!r:.80}. Write it like gamma=0.95."
+            ) from None
+    return values
 
 
 def _read(kind: str, preset: str) -> dict[str, Any]:

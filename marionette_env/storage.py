@@ -19,6 +19,7 @@ FORMAT_VERSIONS = {
     "recording": 1,
     "episode": 1,
     "run": 1,
+    "policy": 1,
     "snapshot": 1,
     "fit": 1,
 }

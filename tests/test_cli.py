@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -14,6 +15,7 @@ from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.cli.main import COMMANDS, main
 from marionette_env.configs import load_preset
 from marionette_env.data import Recording
+from marionette_env.worlds.folder import save_world
 
 SHORT_RUN = ["--num-envs", "8", "--episodes", "2"]
 
@@ -52,6 +54,38 @@ def test_train_resume_evaluate_and_record_a_policy(cli, tmp_path, world):
 
     (run / "policy.zip").write_bytes(b"junk")
     assert "policy.zip is damaged" in cli("evaluate", run)
+
+
+def test_any_preset_value_can_be_set_by_flag(cli, tmp_path):
+    changes = ["gamma=0.5", "hidden_sizes=[8]", "env.task=crests", "env.frame_skip=30"]
+    cli("train", "--out", tmp_path, "--steps", 16, *SHORT_RUN, "--set", *changes)
+    run = runs.read_run(tmp_path)
+    assert (run.ppo.gamma, run.ppo.hidden_sizes, run.env.task, run.env.frame_skip) == (
+        0.5,
+        (8,),
+        "crests",
+        30,
+    )
+    assert "Did you mean 'gamma'" in cli("train", "--out", tmp_path, "--set", "gama=0.9")
+    assert "gamma 0.5, not 0.9" in cli("train", "--out", tmp_path, "--set", "gamma=0.9")
+    assert "Cannot read --set" in cli("train", "--out", tmp_path, "--set", "gamma")
+    assert "reads observations of shape" in cli("evaluate", tmp_path, "--task", "hunt")
+
+
+def test_the_bundled_policy_wins_in_both_worlds(cli):
+    scores = cli("evaluate", "pretrained", "--episodes", 40)
+    assert min(scores[name]["success_rate"] for name in ("learned", "game")) > 0.85
+    assert not scores["worlds_disagree"]
+
+
+def test_evaluate_says_when_the_worlds_disagree(world, tmp_path, capsys):
+    still = {
+        name: 0 * each if name.startswith("beat_tables") else each
+        for name, each in world.weights.items()
+    }
+    save_world(replace(world, weights=still), tmp_path)
+    assert main(["evaluate", "scripted", "--world", str(tmp_path), "--episodes", "24"]) == 0
+    assert "points less often in the model" in capsys.readouterr().out
 
 
 def test_ctrl_c_saves_the_run(tmp_path):

@@ -153,7 +153,7 @@ def test_a_batch_too_large_for_memory_is_refused_with_its_size(monkeypatch):
     ):
         make_vec(1_000_000)
     make_vec(20_000)
-    with pytest.raises(ValueError, match="Use num_envs of at most"):
+    with pytest.raises(ValueError, match=r"Use at most .* rows"):
         make_vec(20_000, obs_mode="control", image_size=128)
 
 

@@ -53,11 +53,19 @@ def test_train_works_with_the_bundled_weights(installed, tmp_path):
     printed = run_outside(installed, tmp_path, installed / "bin/marionette", "train", *flags)
     assert "Win rate in the model:" in printed
     assert "Win rate in the game:" in printed
+    assert (installed / "marionette_env/agents/hunt.safetensors").is_file()
 
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/environment.md", "docs/rules.md", "docs/control.md", "docs/pixels.md"],
+    [
+        "README.md",
+        "docs/environment.md",
+        "docs/rules.md",
+        "docs/control.md",
+        "docs/planning.md",
+        "docs/pixels.md",
+    ],
 )
 def test_the_python_in_the_docs_runs(installed, tmp_path, page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

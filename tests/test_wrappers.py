@@ -80,6 +80,17 @@ def test_a_stack_of_wrappers_passes_gymnasiums_checker():
     check_env(ApplyRule(wrappers.ArenaBounds(env), Tiring()), skip_render_check=True)
 
 
+def test_sb3_gives_every_rows_corrections_on_request():
+    venv = make_sb3_env(2, wrappers=[wrappers.BoneLengths], full_info=True)
+    venv.reset()
+    assert all(info["correction_bone_lengths"] > 0 for info in venv.step(np.ones(2))[-1])
+
+
+def test_a_rule_cannot_silently_lose_to_the_tasks_own():
+    with pytest.raises(ValueError, match="The task has a rule named"):
+        wrappers.Trigger(make(task="crests"), "frame > 3", "gate_open")
+
+
 def test_a_wrapper_refuses_another_env():
     with pytest.raises(ValueError, match="needs an env from"):
         TerrainCollider(gym.make("CartPole-v1"))
@@ -115,6 +126,7 @@ def test_a_registered_rule_can_be_named_and_two_lambdas_are_two_rules(monkeypatc
         (lambda s: replace(s, roots=s.roots.double()), "roots as .*float64"),
         (lambda s: replace(s, roots=s.roots.numpy()), "roots as ndarray"),
         (lambda s: with_facts(s, {"new": s.frame}), "added ledger.facts.new"),
+        (lambda s: replace(s, terrain=s.terrain + 10**9), "terrain or look out of range"),
         (lambda s: None, "returned NoneType"),
     ],
 )

@@ -31,6 +31,17 @@ def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") ->
     parser.add_argument("--world", default=default, help="arena (the default) or a world folder")
 
 
+def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"change any of the preset's values, written as in TOML: {example}",
+    )
+
+
 def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
     parser.add_argument(
         "--precision",

@@ -21,7 +21,8 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "player",
         metavar="PLAYER",
-        help="a run folder, a PPO zip, or scripted, noisy, attack_only, random or idle",
+        help="a run folder, a PPO zip, pretrained, planner, planner:GUIDE, scripted, noisy, "
+        "attack_only, random or idle",
     )
     parser.add_argument("--dynamics", choices=common.DYNAMICS, help="where to play (default: both)")
     parser.add_argument(
@@ -35,11 +36,11 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import runs
-    from marionette_env.agents.baselines import BASELINES
+    from marionette_env.agents.players import NAMES
     from marionette_env.worlds.folder import load_world
 
     player, device = arguments.player, common.device_name(arguments)
-    is_run = player not in BASELINES and Path(player).is_dir()
+    is_run = player not in NAMES and Path(player).is_dir()
     stored = runs.read_run(Path(player)) if is_run else None
     env_config = stored.env if stored else runs.EnvConfig()
     changes = common.given(world=arguments.world) | common.task_settings(arguments)
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.dynamics:
         figures |= {"dynamics": arguments.dynamics, **scores[arguments.dynamics]}
     else:
-        figures |= scores
+        figures |= scores | {"worlds_disagree": disagreement(scores) is not None}
     common.show(arguments, figures, describe_scores(scores))
 
 
@@ -79,11 +80,26 @@ def score_in(
     return scores
 
 
+def disagreement(scores: dict[str, dict[str, Any]]) -> str | None:
+    """A warning, if the 95% intervals of the two worlds' win rates do not overlap."""
+    if len(scores) < 2:
+        return None
+    model, game = (scores[name]["success_interval"] for name in PLACES)
+    if model[0] <= game[1] and game[0] <= model[1]:
+        return None
+    gap = scores["learned"]["success_rate"] - scores["game"]["success_rate"]
+    return (
+        f"The worlds disagree: it wins {100 * abs(gap):.0f} points {'more' if gap > 0 else 'less'} "
+        "often in the model. Record it in the game with `marionette record --players`, and refit."
+    )
+
+
 def describe_scores(scores: dict[str, dict[str, Any]]) -> str:
-    return "\n".join(
+    lines = "\n".join(
         f"Win rate in the {PLACES[name] + ':':6} {score['success_rate']:6.1%} of "
         f"{score['episodes']} episodes (95% interval {score['success_interval'][0]:.1%} to "
         f"{score['success_interval'][1]:.1%}), return {score['mean_return']:.2f}, "
         f"length {score['mean_seconds']:.1f} s, diverged {score['diverged_rate']:.1%}"
         for name, score in scores.items()
     )
+    return "\n".join(filter(None, [lines, disagreement(scores)]))

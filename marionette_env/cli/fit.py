@@ -44,6 +44,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
         "--steps", type=common.whole_from(1), metavar="N", help="a budget that repeats exactly"
     )
     parser.add_argument("--preset", help=presets)
+    common.add_overrides(parser, "learning_rate=1e-3")
     common.add_seed(parser)
 
 
@@ -65,7 +66,7 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any) -> No
     from marionette_env.envs.settings import resolve_device
     from marionette_env.fitting.loop import Budget
 
-    config, out = load_preset(stage, arguments.preset, schema), arguments.out
+    config, out = load_preset(stage, arguments.preset, schema, arguments.set), arguments.out
     budget = Budget(
         arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES), arguments.steps
     )

@@ -20,7 +20,7 @@ def register(commands: Any) -> None:
         "player",
         nargs="?",
         metavar="PLAYER",
-        help="a run folder, a PPO zip or a baseline (default: scripted)",
+        help="as for evaluate (default: pretrained in the hunt, or else scripted)",
     )
     parser.add_argument(
         "--commands",
@@ -65,7 +65,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("Give a player or --commands, not both.")
     if arguments.autopilot and (arguments.player or arguments.commands):
         raise ValueError("With --autopilot, ActionGPT plays. Leave out the player and --commands.")
-    out, name = arguments.out or _unused_name(), arguments.player or "scripted"
+    usual = (
+        "pretrained" if arguments.task in (None, "hunt") and not arguments.autopilot else "scripted"
+    )
+    out, name = arguments.out or _unused_name(), arguments.player or usual
     check_video_path(out)
     trained_in = dict(runs.read_run(Path(name)).env) if runs.is_run(Path(name)) else {}
     settings = trained_in | common.picture_settings(arguments) | common.task_settings(arguments)

@@ -29,6 +29,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--preset", help="hunt, crests or a TOML file of changes (default: the task's)"
     )
+    common.add_overrides(parser, "gamma=0.99 env.frame_skip=2")
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
     parser.add_argument("--steps", **count, help="env steps in all (default: the preset's)")
     parser.add_argument("--num-envs", **count, help="rows in the batch (default: the preset's)")
@@ -39,7 +40,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import ppo, runs
-    from marionette_env.configs import load_preset, preset_names
+    from marionette_env.configs import load_preset, preset_names, with_changes
     from marionette_env.worlds.folder import lasting_name
 
     folder, device = arguments.out, common.device_name(arguments)
@@ -49,11 +50,11 @@ def run(arguments: argparse.Namespace) -> None:
     changes = common.given(world=arguments.world, dynamics=arguments.dynamics)
     changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
     if stored and arguments.preset is None:
-        config = runs.PPOConfig.parse(dict(stored.ppo) | sizes, folder)
+        preset = runs.Preset.parse(with_changes(dict(stored.ppo) | sizes, arguments.set), folder)
     else:
         own = arguments.task if arguments.task in preset_names("ppo") else None
-        preset = load_preset("ppo", arguments.preset or own, runs.Preset, **sizes)
-        config, changes = preset.ppo, preset.env.model_dump(exclude_unset=True) | changes
+        preset = load_preset("ppo", arguments.preset or own, runs.Preset, arguments.set, **sizes)
+    config, changes = preset.ppo, preset.env.model_dump(exclude_unset=True) | changes
     if "world" in changes:
         changes["world"] = lasting_name(changes["world"])
     env_config = runs.EnvConfig.parse(dict(env_config) | changes, "The env's settings")

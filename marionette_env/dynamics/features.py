@@ -98,6 +98,14 @@ class Encoder:
         return torch.cat([torch.cat(per_body, -1).flatten(1), state.ledger.broken], 1)
 
 
+def context_sizes(world: World, sees_other: bool) -> tuple[int, int]:
+    """How many channels ``Features.situation`` and ``Features.ground`` have."""
+    bodies = world.bodies
+    per_body = 13 if sees_other and len(bodies) == 2 else 4
+    probes = sum(PATCH_SIDE**2 + len(body.points[1::PROBE_STRIDE]) for body in bodies)
+    return per_body * len(bodies) + len(world.moves.parts), probes
+
+
 def motion_sizes(world: World) -> list[int]:
     """How many channels of ``Features.motion`` each body has."""
     return [3 * len(body.points) + 1 for body in world.bodies]

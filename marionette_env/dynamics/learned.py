@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from marionette_env.dynamics.features import Encoder
+from marionette_env.dynamics.features import Encoder, context_sizes
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.dynamics.protocol import Admit, Motion
 from marionette_env.precision import in_bfloat16
@@ -23,7 +23,8 @@ def load_model(world: World) -> WorldModel:
         )
     config = ModelConfig.parse(world.model_config, "The world's model is damaged")
     shapes = [len(phases) for phases in config.phases], len(config.reaches)
-    if shapes != ([len(body.moves) for body in world.bodies], len(world.bodies)):
+    fits = (config.situation_size, config.ground_size) == context_sizes(world, config.sees_other)
+    if not fits or shapes != ([len(body.moves) for body in world.bodies], len(world.bodies)):
         raise ValueError(f"The world's model and bodies do not fit each other. {REMEDY}")
     # Initialising layers draws from torch's global generator, which is the user's.
     with torch.random.fork_rng(devices=[]):

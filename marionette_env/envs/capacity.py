@@ -12,6 +12,7 @@ from marionette_env.state.world_state import WorldState
 # Measured peaks, in copies of a row's state: the old, the new, a reset's, and the work between.
 STATE_COPIES = {"kernels": 4, "torch": 9}
 OBSERVATION_COPIES = 4  # the last one, the new one, a final one, and the picture before its bars
+TRIFLE_BYTES = 2**24  # not worth asking the system about
 CGROUP_FILES = (
     ("memory.max", "memory.stat", "anon"),
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
@@ -24,12 +25,12 @@ def bytes_per_row(example: WorldState, observation_bytes: int, in_kernels: bool)
     return copies * state + OBSERVATION_COPIES * observation_bytes
 
 
-def check_fits(rows: int, row_bytes: int, device: torch.device) -> None:
-    if rows > 1 and rows * row_bytes > (free := free_bytes(device)):
+def check_fits(rows: int, row_bytes: int, device: torch.device, kind: str = "rows") -> None:
+    if rows * row_bytes > TRIFLE_BYTES and rows * row_bytes > (free := free_bytes(device)):
         raise ValueError(
-            f"{rows:,} rows need about {rows * row_bytes / 1e9:.1f} GB on {device}, and "
-            f"{free / 1e9:.1f} GB are free. Use num_envs of at most {int(free // row_bytes):,}, "
-            "or free some memory."
+            f"{rows:,} {kind} need about {rows * row_bytes / 1e9:.1f} GB on {device}, and "
+            f"{free / 1e9:.1f} GB are free. Use at most {int(free // row_bytes):,} {kind}, or free "
+            "some memory."
         )
 
 

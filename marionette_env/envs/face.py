@@ -6,9 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marionette_env.envs import inputs
+from marionette_env.envs.rollouts import Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.snapshot import Snapshot
 from marionette_env.rules import ForceMovesRule, ScriptPathRule
+from marionette_env.state.rows import map_tensors
 from marionette_env.worlds.world import World
 
 
@@ -76,6 +79,19 @@ class Face:
         """Restore ``rows``, or all, and return the observation. One saved row fans out."""
         self.simulation.set_state(snapshot, rows)
         return self._observation()
+
+    def rollout(self, snapshot: Snapshot, commands: Any, seeds: Any = None) -> Rollouts:
+        """Play ``commands`` ``(starts, candidates, horizon)`` from each row of ``snapshot``.
+
+        The env is left as it is. See ``rollouts.roll_out`` for ``seeds``.
+        """
+        starts = self.simulation.adopt(
+            snapshot, len(snapshot) if isinstance(snapshot, Snapshot) else 1
+        )
+        plans = inputs.plans(commands, starts.rows, self.commands).to(self.device)
+        if seeds is not None:
+            seeds = inputs.seed_table(seeds, plans.shape[:2]).to(self.device)
+        return map_tensors(self._output, roll_out(self.simulation, starts, plans, seeds))
 
     def edit(self, *edits: str, rows: Any = None) -> Any:
         """Make edits such as "monster.health = 50" in ``rows``, or all; return the observation."""

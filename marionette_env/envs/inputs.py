@@ -13,6 +13,7 @@ from marionette_env.state.noise import MAX_SEED
 from marionette_env.worlds.world import World
 
 MAX_PIXELS = 2**29
+MAX_PLANNED_STEPS = 2**26
 
 
 def not_started() -> ResetNeeded:
@@ -32,6 +33,33 @@ def commands(actions: Any, shape: tuple[int, ...], names: Sequence[str]) -> Tens
         row = f" in row {bad.argmax()}" if shape else ""
         raise ValueError(f"An action must be {wanted}, got {flat[bad.argmax()]}{row}.")
     return torch.from_numpy(flat.astype(np.int64))
+
+
+def plans(actions: Any, starts: int, names: Sequence[str]) -> Tensor:
+    """int64 ``(starts, candidates, horizon)``. Without the first axis, all starts get the same."""
+    array = _array(actions)
+    if array.ndim not in (2, 3) or array.shape[:-2] not in ((), (1,), (starts,)) or not array.size:
+        raise ValueError(
+            f"commands must have shape ({starts}, candidates, horizon) or (candidates, horizon), "
+            f"got {array.shape}."
+        )
+    if starts * array.shape[-2] * array.shape[-1] > MAX_PLANNED_STEPS:
+        raise ValueError(f"A rollout takes {MAX_PLANNED_STEPS:,} steps in all. Split it up.")
+    checked = commands(array.reshape(-1), (array.size,), names)
+    return checked.view(array.shape).expand(starts, -1, -1)
+
+
+def seed_table(seeds: Any, shape: Sequence[int]) -> Tensor:
+    """int64 of ``shape``, from seeds that broadcast to it."""
+    array = _array(seeds)
+    try:
+        if array.dtype.kind in "iu" and ((array >= 0) & (array <= MAX_SEED)).all():
+            return torch.tensor(np.broadcast_to(array, shape).astype(np.int64))
+    except ValueError:
+        pass
+    raise ValueError(
+        f"seeds must be whole numbers from 0 that broadcast to {tuple(shape)}, got {seeds!r:.80}."
+    )
 
 
 def flagged_commands(actions: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from marionette_env.envs.snapshot import Snapshot
+from marionette_env.rules.checked import indices_in_range
 from marionette_env.state.rows import named_tensors
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -56,11 +57,7 @@ def layout(tree: object, rows: int | None = None) -> dict[str, tuple]:
 
 def check_ranges(state: WorldState, world: World, in_bounds: Tensor) -> None:
     """Refuse a snapshot's state if it indexes what ``world`` lacks, or is not ``in_bounds``."""
-    ledger, move_count = state.ledger, world.moves.move_count
-    known = (ledger.move >= 0) & (ledger.move < move_count) & (ledger.interrupt < move_count)
-    valid = (known & (ledger.interrupt >= -1) & (ledger.phase >= 0)).all(1) & (state.frame >= 0)
-    valid &= (state.terrain >= 0) & (state.terrain < len(world.terrain))
-    valid &= (state.look >= 0) & (state.look < len(world.manifest.looks)) & in_bounds
+    valid = indices_in_range(state, world) & in_bounds
     if not valid.all():
         raise ValueError(
             f"Row {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, vital, "

@@ -21,12 +21,14 @@ def make_sb3_env(
     *,
     seed: int | None = None,
     wrappers: Iterable[Callable[[VectorEnv], VectorEnv]] = (),
+    full_info: bool = False,
     **settings: Any,
 ) -> "MarionetteVecEnv":
     """``num_envs`` episodes in one batch, for any SB3 algorithm.
 
     ``settings`` are those of ``gym.make_vec``. Each of ``wrappers`` takes and returns a Gymnasium
-    vector env, innermost first. ``seed`` is used by the first reset.
+    vector env, innermost first. ``seed`` is used by the first reset. With ``full_info``,
+    rows that are still running get their info too, which costs Python time for each row.
     """
     if fixed := {"autoreset_mode", "output"} & settings.keys():
         raise ValueError(f"SB3 needs same-step resets and NumPy arrays. Leave out {fixed.pop()}=.")
@@ -34,7 +36,7 @@ def make_sb3_env(
     wrapped: VectorEnv = native
     for wrapper in wrappers:
         wrapped = wrapper(wrapped)
-    venv = MarionetteVecEnv(native, wrapped)
+    venv = MarionetteVecEnv(native, wrapped, full_info)
     if seed is not None:
         venv.seed(seed)
     return venv
@@ -43,10 +45,11 @@ def make_sb3_env(
 class MarionetteVecEnv(Face, VecEnv):
     """Reports episodes as ``Monitor`` does, and spends Python time on finished rows only.
 
-    So a running row's info is empty; a finished row's has the keys of the native batch.
+    So a running row's info is empty by default; a finished row's has the keys of the native batch.
     """
 
-    def __init__(self, native: MarionetteEnv, wrapped: VectorEnv) -> None:
+    def __init__(self, native: MarionetteEnv, wrapped: VectorEnv, full_info: bool = False) -> None:
+        self.full_info = full_info
         self.envs, self.simulation = wrapped, native.simulation
         self.render_mode = native.render_mode
         spaces = wrapped.single_observation_space, wrapped.single_action_space
@@ -75,7 +78,9 @@ class MarionetteVecEnv(Face, VecEnv):
         dones = terminated | truncated
         self._returns += rewards
         self._lengths += 1
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        infos: list[dict[str, Any]] = [
+            _row_info(info, row) if self.full_info else {} for row in range(self.num_envs)
+        ]
         for row in np.flatnonzero(dones).tolist():
             infos[row] = _row_info(info, row) | {
                 "terminal_observation": row_of(observations, row),

@@ -52,7 +52,7 @@ class Simulation:
             self.vision.check(settings.view, settings.image_size)
         self._fixed_look = inputs.looks(settings.look, 1, self.world)
         self._state: WorldState | None = None
-        self._use_rules(settings.rules)
+        self.use_rules(settings.rules)
         example = self._example()
         self.observer = Observer(self.world, self.task, example)
         self.stepper = backends.make_stepper(self.engine, self.task, self.observer)
@@ -134,20 +134,26 @@ class Simulation:
         for watcher in self.watchers:
             watcher.start(fresh, torch.ones_like(fresh.ended) if mask is None else mask)
 
-    @torch.no_grad()
     def step(self, commands: Tensor) -> Outcome:
         """Play ``frame_skip`` frames under valid int64 ``commands`` ``(rows,)``."""
         hooks = (*self.frame_hooks, *(watcher.frame for watcher in self.watchers))
-        before, frames = self.state, self.settings.frame_skip
+        self._state, outcome = self.play(self.state, commands, hooks)
+        for watcher in self.watchers:
+            watcher.step(outcome)
+        return outcome
+
+    @torch.no_grad()
+    def play(
+        self, before: WorldState, commands: Tensor, hooks: Sequence[FrameHook] = ()
+    ) -> tuple[WorldState, Outcome]:
+        """A step from ``before``, which may have any number of rows. Nothing in the env changes."""
+        frames = self.settings.frame_skip
         state, outcome = self.stepper.play(before, commands, frames, hooks, self.may_wait)
         if self.max_episode_steps is not None:
             steps = (state.frame + frames - 1) // frames
             outcome.truncated = ~before.ended & (steps >= self.max_episode_steps)
             state = replace(state, ended=state.ended | outcome.truncated)
-        self._state = state
-        for watcher in self.watchers:
-            watcher.step(outcome)
-        return outcome
+        return state, outcome
 
     def observe(self) -> Any:
         """A new tensor with a row for each episode, or for "state+rgb" a dict of two."""
@@ -208,12 +214,15 @@ class Simulation:
             self.state.terrain, inputs.points(xz, self.rows, self.device)
         )
 
-    @contextmanager
-    def watched_by(self, watcher: Watcher) -> Iterator[None]:
-        """``watcher`` is closed as the block ends, or else as the program does."""
+    def watch(self, watcher: Watcher) -> None:
         if self._state is not None:
             watcher.start(self._state, torch.ones_like(self._state.ended))
         self.watchers.append(watcher)
+
+    @contextmanager
+    def watched_by(self, watcher: Watcher) -> Iterator[None]:
+        """``watcher`` is closed as the block ends, or else as the program does."""
+        self.watch(watcher)
         atexit.register(watcher.close)
         try:
             yield
@@ -225,11 +234,11 @@ class Simulation:
     def install_rule(self, rule: RuleSpec) -> None:
         """Add ``rule``, in place of any rule of the same name. Its facts begin afresh."""
         (made,) = resolve_rules([rule])
-        self._use_rules([*self.settings.rules, made], made.prepare(self.world).name)
+        self.use_rules([*self.settings.rules, made], made.prepare(self.world).name)
 
     def remove_rule(self, name: str) -> None:
         rules = resolve_rules(self.settings.rules)
-        self._use_rules([rule for rule in rules if rule.prepare(self.world).name != name])
+        self.use_rules([rule for rule in rules if rule.prepare(self.world).name != name])
 
     def set_temperature(self, temperature: float) -> None:
         self.settings = replace(self.settings, temperature=temperature)
@@ -252,7 +261,7 @@ class Simulation:
     def set_state(self, snapshot: Snapshot, rows: Any = None) -> None:
         """Put ``snapshot`` into ``rows``, or into all. A snapshot of one row fans out."""
         chosen = inputs.row_indices(rows, self.rows, self.device)
-        incoming = self._checked(snapshot, len(chosen))
+        incoming = self.adopt(snapshot, len(chosen))
         if self._state is None:
             if len(chosen.unique()) != self.rows:
                 raise inputs.not_started()
@@ -265,10 +274,15 @@ class Simulation:
                 self.state, torch.zeros_like(self.state.ended).index_fill(0, chosen, True)
             )
 
-    def _use_rules(self, specs: Iterable[RuleSpec], renewed: str | None = None) -> None:
+    def use_rules(self, specs: Iterable[RuleSpec], renewed: str | None = None) -> None:
         """Replace the rules, or change nothing if the new ones cannot run."""
         rules, old = resolve_rules(specs), self.engine.chain
-        self.engine.chain = chain = self.engine.make_chain([*rules, *self.task.rules(self.world)])
+        needed = self.task.rules(self.world)
+        if taken := {rule.name for rule in rules} & {rule.name for rule in needed}:
+            raise ValueError(
+                f"The task has a rule named {min(taken)!r}. Give yours another name or fact."
+            )
+        self.engine.chain = chain = self.engine.make_chain([*rules, *needed])
         try:
             example = trees.map_tensors(
                 lambda t: t.expand(self.rows, *t.shape[1:]), self._example()
@@ -291,7 +305,8 @@ class Simulation:
         facts = {name: facts[name] for name in example.ledger.facts}
         return replace(state, ledger=replace(state.ledger, facts=facts))
 
-    def _checked(self, snapshot: Snapshot, rows: int) -> WorldState:
+    def adopt(self, snapshot: Snapshot, rows: int) -> WorldState:
+        """The state of ``snapshot``, checked and fitted to this env, to fill ``rows`` rows."""
         example = self._example()
         chain, needed = self.engine.chain, {rule.name for rule in self.task.rules(self.world)}
         optional = chain.initial_facts(example, [r for r in chain.rules if r.name not in needed])

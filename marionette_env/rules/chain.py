@@ -11,6 +11,7 @@ from marionette_env.rules.control import ForceMovesRule
 from marionette_env.rules.limits import Limit
 from marionette_env.rules.registry import RuleSpec, resolve_rules
 from marionette_env.rules.terrain_collider import TerrainColliderRule, lift
+from marionette_env.state.rows import where_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import PLAYER, World
 
@@ -75,7 +76,8 @@ class RuleChain:
         def note(rule: Rule, before: WorldState, after: WorldState) -> WorldState:
             moved = self._farthest_move(before, after)
             if rule.runs_user_code:
-                at_fault = checked.finite_rows(before) & ~checked.finite_rows(after)
+                at_fault = checked.sound_rows(before, world) & ~checked.sound_rows(after, world)
+                after = where_rows(at_fault, before, after)
                 moved = torch.where(at_fault, torch.nan, moved.nan_to_num(0, 0))
             corrections[rule.name] = corrections.get(rule.name, 0) + moved
             return after
@@ -93,8 +95,9 @@ class RuleChain:
         for name in self.unchecked:
             if (rows := corrections[name].isnan() & running).any():
                 raise ValueError(
-                    f"Rule {name!r} returned NaN or infinity in row {int(rows.nonzero()[0])}. The "
-                    "step was not taken. Look in the rule for a division by zero or the like."
+                    f"Rule {name!r} returned NaN or infinity in row {int(rows.nonzero()[0])}, or "
+                    "a move, phase, terrain or look out of range. The step was not taken. Look in "
+                    "the rule for a division by zero or the like."
                 )
 
     def _run(self, rule: Rule, state: WorldState, previous: WorldState) -> WorldState:

@@ -5,8 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from marionette_env.state.bodies import FOREVER
 from marionette_env.state.rows import clone, named_tensors
-from marionette_env.state.world_state import Ledger, WorldState
+from marionette_env.state.world_state import NO_MOVE, Ledger, WorldState
+from marionette_env.worlds.world import World
 
 
 def editable_copy(state: WorldState) -> WorldState:
@@ -35,11 +37,20 @@ def check_result(name: str, result: object, given: WorldState) -> WorldState:
     return replace(result, memory=given.memory, canvas=given.canvas)
 
 
-def finite_rows(state: WorldState) -> Tensor:
-    """Bool ``(rows,)``: the row holds no NaN and no infinity."""
+def indices_in_range(state: WorldState, world: World) -> Tensor:
+    """Bool ``(rows,)``: the row names only what ``world`` has. Kernels rely on it."""
+    ledger, move_count = state.ledger, world.moves.move_count
+    known = (ledger.move >= 0) & (ledger.move < move_count) & (ledger.interrupt < move_count)
+    known &= (ledger.interrupt >= NO_MOVE) & (ledger.phase >= 0) & (ledger.phase <= 2 * FOREVER)
+    valid = known.all(1) & (state.terrain >= 0) & (state.terrain < len(world.terrain))
+    return valid & (state.frame >= 0) & (state.look >= 0) & (state.look < len(world.manifest.looks))
+
+
+def sound_rows(state: WorldState, world: World) -> Tensor:
+    """Bool ``(rows,)``: the row holds no NaN, no infinity and no index out of range."""
     tensors = named_tensors(replace(state, memory={}, canvas={})).values()
     finite = [t[:, None].flatten(1).isfinite().all(1) for t in tensors if t.is_floating_point()]
-    return torch.stack(finite).all(0)
+    return torch.stack(finite).all(0) & indices_in_range(state, world)
 
 
 def check_initial_facts(name: str, facts: object, state: WorldState) -> dict[str, Tensor]:

@@ -1,0 +1,162 @@
+"""Chooses commands by trying them out in the learned world."""
+
+import weakref
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marionette_env.checks import real_number, whole_number
+from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
+from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.watcher import Watcher
+from marionette_env.state.noise import MAX_SEED
+from marionette_env.state.rows import take_rows, where_rows
+from marionette_env.state.world_state import WorldState
+
+ELITE_SHARE = 0.125
+GUIDED_SHARE = 0.25
+EXPLORATION = 0.3  # the chance of a uniform command, in place of the elites' or the step before's
+REPEAT = 0.5  # the chance that a command is held for another step
+
+
+class _Follower(Watcher):
+    """Feeds the model every frame that the env plays, so that it can go on from the latest."""
+
+    def __init__(self, model: Simulation) -> None:
+        self.engine = model.engine
+        self.state: WorldState | None = None
+        self.restarted = torch.ones(model.rows, dtype=torch.bool)
+
+    def start(self, state: WorldState, mask: Tensor) -> None:
+        memory = self.engine.dynamics.initial_memory(state.rows)
+        if self.state is not None:
+            memory = where_rows(mask, memory, self.state.memory)
+        self.state, self.restarted = replace(state, memory=memory), self.restarted | mask.cpu()
+
+    def frame(self, state: WorldState, commands: Tensor, rewards: Tensor, plays: Tensor) -> None:
+        assert self.state is not None
+        self.state = self.engine.follow(self.state, state)
+
+
+class Planner:
+    """The cross-entropy method over sequences of commands, with SB3's ``predict``.
+
+    It is privileged: it reads the whole state of ``env``, and not the observation. It plans only in
+    the learned world, also when ``env`` is the game, and on noise of its own.
+
+    ``guide`` is an SB3 PPO model on state observations. It proposes some of the sequences, and its
+    value ends each. Without one, a sequence that loses the episode pays ``loss_penalty``.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        seed: int = 0,
+        *,
+        candidates: int = 96,
+        horizon: int = 10,
+        rounds: int = 2,
+        discount: float = 0.95,
+        loss_penalty: float = 10.0,
+        guide: Any = None,
+    ) -> None:
+        live = getattr(getattr(env, "unwrapped", env), "simulation", env)
+        if not isinstance(live, Simulation):
+            raise ValueError(f"The planner needs a Marionette env, got {type(env).__name__}.")
+        self.candidates = whole_number("candidates", candidates, 2, 65536)
+        self.horizon = whole_number("horizon", horizon, 1, 1000)
+        self.rounds = whole_number("rounds", rounds, 1, 100)
+        self.loss_penalty = real_number("loss_penalty", loss_penalty, 0, 1e9)
+        self.discount = real_number("discount", discount, 0, 1) if guide is None else guide.gamma
+        if guide is not None and guide.observation_space.shape != live.observer.space.shape:
+            raise ValueError("The guide must read this task's state observation. Train one on it.")
+        self.live, self.guide, self.rng = live, guide, np.random.default_rng(seed)
+        self._settings = live.settings
+        self.model = Simulation(
+            live.rows,
+            replace(live.settings, dynamics="learned", obs_mode="state"),
+            live.max_episode_steps,
+        )
+        self.plans = np.zeros((live.rows, horizon), np.int64)
+        self.follower = _Follower(self.model)
+        live.watch(self.follower)
+        weakref.finalize(self, live.watchers.remove, self.follower)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, None]:
+        """The next command for each row of the env. ``observation`` only says if it is a batch."""
+        now = replace(self.live.state, memory=self.follower.state.memory)  # type: ignore[union-attr]
+        if self._settings is not self.live.settings:
+            self._settings = self.live.settings
+            self.model.use_rules(self._settings.rules)
+            self.model.set_temperature(self._settings.temperature)
+        self.plans[self.follower.restarted.numpy()] = 0
+        self.follower.restarted[:] = False
+        # A body that is bound for the whole step has nothing to decide.
+        deciding = (self.live.action_masks()[:, 1:].any(1) & ~now.ended).cpu().numpy()
+        if deciding.any():
+            self.plans[deciding] = self._search(take_rows(now, deciding), self.plans[deciding])
+        commands, self.plans = self.plans[:, 0].copy(), np.roll(self.plans, -1, 1)
+        self.plans[:, -1] = self.plans[:, max(self.horizon - 2, 0)]
+        seen = observation["state"] if isinstance(observation, dict) else observation
+        is_batch = self.live.rows > 1 or np.ndim(seen) in (2, 4)
+        return (commands if is_batch else commands.reshape(())), None
+
+    def _search(self, starts: WorldState, best: np.ndarray) -> np.ndarray:
+        elites, device = best[:, None], starts.device
+        guide = None if self.guide is None else self._guided_commands
+        for number in range(self.rounds):
+            plans = self._draw(elites, from_scratch=number == 0)
+            # Candidates share their noise, so that luck does not rank them.
+            seeds = self.rng.integers(MAX_SEED, size=(starts.rows, 1)).repeat(self.candidates, 1)
+            given = (torch.from_numpy(each).to(device) for each in (plans, seeds))
+            futures = roll_out(self.model, starts, *given, guide=guide)
+            order = self._worth(futures).argsort(dim=1, descending=True, stable=True)
+            kept = order[:, : max(round(ELITE_SHARE * self.candidates), 1), None]
+            elites = futures.commands.take_along_dim(kept, 1).cpu().numpy()
+        return elites[:, 0]
+
+    def _draw(self, elites: np.ndarray, from_scratch: bool) -> np.ndarray:
+        """The elites themselves, then draws from how often each has a command at each step."""
+        rows, count, _ = elites.shape
+        shape, rng = (rows, self.candidates, self.horizon), self.rng
+        plans = np.take_along_axis(elites, rng.integers(count, size=shape), 1)
+        chance = np.full((self.candidates, 1), EXPLORATION)
+        chance[self.candidates // 2 :] = 1 if from_scratch else EXPLORATION
+        uniform = rng.integers(len(self.model.commands), size=shape)
+        explores, holds = rng.random(shape) < chance, rng.random(shape) < REPEAT
+        for step in range(self.horizon):
+            new = np.where(holds[..., step] & (step > 0), plans[..., step - 1], uniform[..., step])
+            plans[..., step] = np.where(explores[..., step], new, plans[..., step])
+        plans[:, :count] = elites
+        if self.guide is not None and from_scratch:
+            plans[:, -max(round(GUIDED_SHARE * self.candidates), 1) :] = GUIDED
+        return plans
+
+    def _worth(self, futures: Rollouts) -> Tensor:
+        discounts = self.discount ** torch.arange(self.horizon + 1, device=futures.steps.device)
+        if self.guide is None:
+            ending = -self.loss_penalty * (futures.terminated & ~futures.success)
+        else:
+            with torch.no_grad():
+                seen = futures.observations.flatten(0, 1).to(self.guide.device)
+                values = self.guide.policy.predict_values(seen).to(discounts.device)
+            ending = values.view(futures.steps.shape) * ~futures.terminated
+        return futures.rewards @ discounts[:-1] + ending * discounts[futures.steps]
+
+    @torch.no_grad()
+    def _guided_commands(self, observations: Tensor) -> Tensor:
+        """Sampled with the planner's own generator, so that a seed repeats."""
+        policy = self.guide.policy.get_distribution(observations.to(self.guide.device))
+        logits = policy.distribution.logits.cpu().numpy()
+        return torch.from_numpy((logits + self.rng.gumbel(size=logits.shape)).argmax(1)).to(
+            observations.device
+        )

@@ -1,0 +1,88 @@
+"""Plays many futures from saved states, under an env's rules, task and endings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marionette_env.envs import capacity
+from marionette_env.envs.simulation import Simulation
+from marionette_env.state.rows import map_tensors, take_rows
+from marionette_env.state.world_state import WorldState
+
+ROWS_AT_ONCE = {"cpu": 2048, "other": 65536}
+GUIDED = -1  # in a plan: the guide gives this command
+
+
+@dataclass
+class Rollouts:
+    """The first axes are (starts, candidates). After an episode's end, its rewards are zero."""
+
+    commands: Any  # (..., horizon)
+    rewards: Any  # (..., horizon)
+    steps: Any  # how many were played
+    terminated: Any
+    truncated: Any
+    success: Any
+    diverged: Any
+    observations: Any  # (..., size): the state observation at which it stopped
+
+
+def roll_out(
+    simulation: Simulation,
+    starts: WorldState,
+    plans: Tensor,
+    seeds: Tensor | None = None,
+    guide: Callable[[Tensor], Tensor] | None = None,
+) -> Rollouts:
+    """``plans`` is ``(starts, candidates, horizon)``. ``guide`` maps observations to commands.
+
+    Without ``seeds`` ``(starts, candidates)`` a start keeps its noise, so that each future is just
+    what the env would play. A planner must give them, or it would know the monster's choices.
+    """
+    starts, (count, candidates, _) = replace(starts, canvas={}), plans.shape
+    for rule in simulation.engine.chain.rules:  # a script for each row needs those very rows
+        rule.check(starts, simulation.world)
+    most = ROWS_AT_ONCE["cpu" if starts.device.type == "cpu" else "other"]
+    together = min(max(most // count, 1), candidates)
+    results_bytes = 2 * (simulation.observer.space.low.nbytes + 12 * plans.shape[2])
+    capacity.check_fits(count * candidates, results_bytes, starts.device, "futures")
+    parts = []
+    for first in range(0, candidates, together):
+        chosen = slice(first, first + together)
+        # Candidate by candidate, so that a row's number still says which start it is.
+        some = plans[:, chosen].transpose(0, 1)
+        state = take_rows(starts, torch.arange(count, device=starts.device).repeat(len(some)))
+        if seeds is not None:
+            state = replace(state, seed=seeds[:, chosen].T.flatten())
+        played = _play(simulation, state, some.flatten(0, 1), guide)
+        parts.append(map_tensors(lambda each: each.unflatten(0, (-1, count)), played))
+    return map_tensors(lambda *each: torch.cat(each).transpose(0, 1).contiguous(), *parts)
+
+
+def _play(
+    simulation: Simulation,
+    state: WorldState,
+    plans: Tensor,
+    guide: Callable[[Tensor], Tensor] | None,
+) -> Rollouts:
+    played, outcomes, steps = [], [], torch.zeros_like(state.frame)
+    for commands in plans.T:
+        if guide is not None and (asks := commands == GUIDED).any():
+            seen = simulation.stepper.observe(take_rows(replace(state, memory={}), asks))
+            commands = commands.masked_scatter(asks, guide(seen))
+        steps += ~state.ended
+        state, outcome = simulation.play(state, commands)
+        played.append(commands)
+        outcomes.append(outcome)
+    endings = {
+        name: torch.stack([getattr(outcome, name) for outcome in outcomes]).any(0)
+        for name in ("terminated", "truncated", "success", "diverged")
+    }
+    rewards, seen = (
+        torch.stack([each.reward for each in outcomes], 1),
+        simulation.stepper.observe(state),
+    )
+    return Rollouts(torch.stack(played, 1), rewards, steps, **endings, observations=seen)
