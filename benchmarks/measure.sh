@@ -33,7 +33,7 @@ for part in ${*:-$parts}; do
       done ;;
     persistence | painter) measure "$part" report --only "$part" ;;
     baselines)
-      for player in idle random attack_only scripted; do
+      for player in idle random attack_only scripted pretrained; do
         measure "baseline-$player" evaluate "$player" --episodes 1000
       done ;;
     ppo)
