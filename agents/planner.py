@@ -4,6 +4,7 @@ import weakref
 from dataclasses import replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from marionette_env.checks import real_number, whole_number
 from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.simulator import Simulator
 from marionette_env.envs.watcher import Watcher
 from marionette_env.state.noise import MAX_SEED
 from marionette_env.state.rows import take_rows, where_rows
@@ -25,7 +27,7 @@ REPEAT = 0.5  # the chance that a command is held for another step
 class _Follower(Watcher):
     """Feeds the model every frame that the env plays, so that it can go on from the latest."""
 
-    def __init__(self, model: Simulation) -> None:
+    def __init__(self, model: Simulator) -> None:
         self.engine = model.engine
         self.state: WorldState | None = None
         self.restarted = torch.ones(model.rows, dtype=torch.bool)
@@ -70,12 +72,15 @@ class Planner:
         self.horizon = whole_number("horizon", horizon, 1, 1000)
         self.rounds = whole_number("rounds", rounds, 1, 100)
         self.loss_penalty = real_number("loss_penalty", loss_penalty, 0, 1e9)
+        if guide is not None and not hasattr(guide, "policy"):
+            raise ValueError(f"guide must be an SB3 PPO model, got {guide!r:.80}. Load it first.")
         self.discount = real_number("discount", discount, 0, 1) if guide is None else guide.gamma
         if guide is not None and guide.observation_space.shape != live.observer.space.shape:
             raise ValueError("The guide must read this task's state observation. Train one on it.")
         self.live, self.guide, self.rng = live, guide, np.random.default_rng(seed)
         self._settings = live.settings
-        self.model = Simulation(
+        self._single_space = env.observation_space if isinstance(env, gym.Env) else None
+        self.model = Simulator(
             live.rows,
             replace(live.settings, dynamics="learned", obs_mode="state"),
             live.max_episode_steps,
@@ -102,13 +107,21 @@ class Planner:
         self.follower.restarted[:] = False
         # A body that is bound for the whole step has nothing to decide.
         deciding = (self.live.action_masks()[:, 1:].any(1) & ~now.ended).cpu().numpy()
+        if any(getattr(rule, "is_per_row", False) for rule in self.model.engine.chain.rules):
+            deciding[:] = deciding.any()  # a script for each row needs them all
         if deciding.any():
             self.plans[deciding] = self._search(take_rows(now, deciding), self.plans[deciding])
         commands, self.plans = self.plans[:, 0].copy(), np.roll(self.plans, -1, 1)
         self.plans[:, -1] = self.plans[:, max(self.horizon - 2, 0)]
-        seen = observation["state"] if isinstance(observation, dict) else observation
-        is_batch = self.live.rows > 1 or np.ndim(seen) in (2, 4)
-        return (commands if is_batch else commands.reshape(())), None
+        return (commands.reshape(()) if self._is_single(observation) else commands), None
+
+    def _is_single(self, observation: Any) -> bool:
+        """SB3 passes a single env's observation as a batch of one."""
+        space: Any = self._single_space
+        if isinstance(space, gym.spaces.Dict):
+            name = next(iter(space))
+            space, observation = space[name], observation[name]
+        return space is not None and np.ndim(observation) <= len(space.shape)
 
     def _search(self, starts: WorldState, best: np.ndarray) -> np.ndarray:
         elites, device = best[:, None], starts.device
@@ -117,8 +130,8 @@ class Planner:
             plans = self._draw(elites, from_scratch=number == 0)
             # Candidates share their noise, so that luck does not rank them.
             seeds = self.rng.integers(MAX_SEED, size=(starts.rows, 1)).repeat(self.candidates, 1)
-            given = (torch.from_numpy(each).to(device) for each in (plans, seeds))
-            futures = roll_out(self.model, starts, *given, guide=guide)
+            tried, noise = (torch.from_numpy(each).to(device) for each in (plans, seeds))
+            futures = roll_out(self.model, starts, tried, noise, guide)
             order = self._worth(futures).argsort(dim=1, descending=True, stable=True)
             kept = order[:, : max(round(ELITE_SHARE * self.candidates), 1), None]
             elites = futures.commands.take_along_dim(kept, 1).cpu().numpy()

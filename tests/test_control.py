@@ -118,6 +118,17 @@ def test_edits_show_at_once_and_play_goes_on():
     assert env.step([0, 0])[0][:, fields["enraged"]].tolist() == [[0], [1]]
 
 
+def test_the_dead_get_up_only_if_they_are_given_health(world):
+    env = make_vec(2, task="crests")
+    env.reset(seed=0)
+    env.edit("monster.health = 0")
+    env.step([0, 0])
+    env.edit("monster.health = 100", rows=1)
+    env.step([0, 0])
+    moves = env.simulation.state.ledger.move[:, MONSTER]
+    assert [world.bodies[MONSTER].move_names[move] for move in moves] == ["dead", "idle"]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -3,6 +3,7 @@ import gc
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers import FrameStackObservation
 from helpers import Staggered, make, make_vec, random_actions, same_tensors
 
 from marionette_env import make_sb3_env
@@ -120,3 +121,14 @@ def test_it_follows_rules_that_are_added_later():
         action, _ = planner.predict(seen)
         seen = env.step(action)[0]
     assert env.unwrapped.commands[action] == "guard"
+
+
+def test_it_copes_with_a_script_for_each_row_and_with_stacked_frames():
+    env = make_vec(2)
+    env.force_moves("monster", [["slam"], ["bite"]])
+    env.reset(seed=0)
+    seen = env.step([env.commands.index("heavy_attack"), 0])[0]
+    assert Planner(env, **SMALL).predict(seen)[0].shape == (2,)
+    stacked = FrameStackObservation(make(), 3)
+    planner, (seen, _) = Planner(stacked, **SMALL), stacked.reset(seed=0)
+    assert [planner.predict(each)[0].shape for each in (seen, seen[None])] == [(), (1,)]

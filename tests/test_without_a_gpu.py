@@ -57,7 +57,7 @@ class NoListsAsTensors(TorchFunctionMode):
 @pytest.fixture
 def on_meta(monkeypatch):
     meta = torch.device("meta")
-    monkeypatch.setattr("marionette_env.envs.simulation.resolve_device", lambda _: meta)
+    monkeypatch.setattr("marionette_env.envs.simulator.resolve_device", lambda _: meta)
 
 
 def keep_still(state, previous, world):

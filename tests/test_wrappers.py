@@ -89,6 +89,63 @@ def test_sb3_gives_every_rows_corrections_on_request():
 def test_a_rule_cannot_silently_lose_to_the_tasks_own():
     with pytest.raises(ValueError, match="The task has a rule named"):
         wrappers.Trigger(make(task="crests"), "frame > 3", "gate_open")
+    with pytest.raises(ValueError, match="both keep the fact"):
+        wrappers.Trigger(make(task="crests"), "frame > 3", "gate_heading")
+
+
+def test_functions_of_one_name_do_not_replace_each_other():
+    def drain(body):
+        def rule(state, previous, world):
+            state.ledger.health[:, body] -= 1
+            return state
+
+        return rule
+
+    first = drain(0)
+    env = ApplyRule(make(rules=[first, drain(1), first]), drain(1))
+    for _ in range(2):
+        env = wrappers.Trigger(env, lambda state, _: state.frame > 0, effect="monster.health -= 10")
+    env.reset(seed=0)
+    env.step(0)
+    assert env.unwrapped.get_state().state.ledger.health.tolist() == [[296, 92]]
+
+
+def test_recorders_see_nothing_of_a_step_that_raised(tmp_path):
+    env = RecordEpisodes(make(rules=[lambda s, *_: None if s.frame[0] == 7 else s]), tmp_path)
+    env.reset(seed=0)
+    env.step(0)
+    with pytest.raises(ValueError, match="returned NoneType"):
+        env.step(0)
+    env.close()
+    assert Recording(tmp_path).frame_counts() == [5]
+
+
+def test_sb3_edits_only_the_chosen_rows():
+    venv = make_sb3_env(2)
+    venv.reset()
+    venv.env_method("edit", "monster.health = 50", indices=[1])
+    assert venv.get_state().state.ledger.health[:, 0].tolist() == [320, 50]
+    with pytest.raises(ValueError, match="whole batch"):
+        venv.env_method("force_moves", "hunter", "guard", indices=[0])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda v: replace(v, reward=v.reward[:, None]), r"reward is a tensor of shape \(2,\)"),
+        (lambda v: replace(v, terminated=v.reward), "terminated is a bool tensor"),
+        (lambda v: replace(v, reward=v.reward / 0), "reward of NaN"),
+    ],
+)
+def test_a_faulty_task_is_named(spoil, message):
+    class Faulty(Staggered):
+        def judge(self, *arguments):
+            return spoil(super().judge(*arguments))
+
+    env = make_vec(2, task=Faulty())
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match=f"Task 'Faulty' .*{message}"):
+        env.step([0, 0])
 
 
 def test_a_wrapper_refuses_another_env():

@@ -43,6 +43,8 @@ def rules(arguments: argparse.Namespace) -> list[Any]:
         bodies = [values[0] for values in getattr(arguments, flag)]
         if len(set(bodies)) < len(bodies):
             raise ValueError(f"--{flag} names one body twice. Give all of its values together.")
+    if arguments.autopilot and any(body == "hunter" for body, *_ in arguments.force):
+        raise ValueError("Give --autopilot or --force hunter. In a forced list, auto is ActionGPT.")
     made += [rules.ForceMovesRule(body, moves) for body, *moves in arguments.force]
     for body, *waypoints in arguments.path:
         made.append(rules.ScriptPathRule(body, _path(waypoints), face_travel=True))

@@ -38,7 +38,6 @@ class Recorder:
     def __call__(self, state: WorldState, commands: Tensor, rewards: Tensor, plays: Tensor) -> None:
         kept = plays[self.rows].nonzero()[:, 0]
         rows, kept = self.rows[kept], kept.cpu()
-        # By the frame's own number, so that the frames of a step that raised are overwritten.
         slots = state.frame[rows].cpu() - self.first_frames[kept]
         while (slots >= self.capacity).any():
             self.buffers = {
@@ -48,11 +47,18 @@ class Recorder:
             self.capacity *= 2
         frame = named_tensors(replace(state, memory={}, canvas={}))
         frame |= {"commands": commands, "rewards": rewards}
-        for name in frame.keys() - self.buffers.keys():
-            shape = (len(self.rows), self.capacity, *frame[name].shape[1:])
-            is_late = self.lengths.any()  # the fact of a rule added since, zero until now
+        for name, values in frame.items():
+            shape, kept_as = (
+                (len(self.rows), self.capacity, *values.shape[1:]),
+                self.buffers.get(name),
+            )
+            if kept_as is not None and (kept_as.shape, kept_as.dtype) == (shape, values.dtype):
+                continue
+            is_late = (
+                self.lengths.any()
+            )  # the fact of a rule added or replaced since, zero until now
             make = torch.zeros if is_late else torch.empty
-            self.buffers[name] = make(shape, dtype=frame[name].dtype)
+            self.buffers[name] = make(shape, dtype=values.dtype)
         for name, buffer in self.buffers.items():
             buffer[kept, slots] = frame[name][rows].cpu() if name in frame else 0
         self.lengths[kept] = slots + 1

@@ -32,6 +32,8 @@ class Observer:
         self.fields: dict[str, slice] = {}
         bounds: list[tuple[float, float]] = []
         for name, field in self._read(example).items():
+            if not isinstance(field, Field) or getattr(field.values, "ndim", None) != 2:
+                raise ValueError(f"The task's {name!r} must be a Field of a tensor (rows, size).")
             self.fields[name] = slice(len(bounds), len(bounds) + field.values.shape[1])
             bounds += [(field.low, field.high)] * field.values.shape[1]
         low, high = np.array(bounds, dtype=np.float32).T

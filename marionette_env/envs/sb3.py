@@ -119,10 +119,13 @@ class MarionetteVecEnv(Face, VecEnv):
         rows = list(self._get_indices(indices))
         if method_name in ("reset", "step"):
             raise ValueError(f"Rows are stepped together. Call {method_name}() on the VecEnv.")
-        if method_name == "set_state":
+        if method_name in ("set_state", "edit"):
             kwargs.setdefault("rows", rows)
+        is_subset = set(rows) != set(range(self.num_envs))
+        if is_subset and method_name in ("force_moves", "script_path", "set_temperature"):
+            raise ValueError(f"{method_name}() acts on the whole batch. Call it with indices=None.")
         result = getattr(self, method_name)(*args, **kwargs)
-        if method_name in ("action_masks", "get_state", "set_state", "ground_height"):
+        if method_name in ("action_masks", "get_state", "set_state", "edit", "ground_height"):
             return [map_observation(itemgetter(row), result) for row in rows]
         return [result for _ in rows]
 

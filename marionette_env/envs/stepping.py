@@ -12,6 +12,7 @@ from marionette_env.envs.watcher import Outcome
 from marionette_env.state import rows as trees
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import Task
+from marionette_env.tasks.base import check_verdict
 
 FrameHook = Callable[[WorldState, Tensor, Tensor, Tensor], None]
 """Sees each frame's state, then ``(rows,)``: commands, rewards, and which rows played the frame."""
@@ -48,6 +49,7 @@ class Stepper:
             if may_wait:
                 chain.refuse_nan(moved, ~state.ended)
             verdict = task.judge(following, state, world)
+            check_verdict(task, verdict, state.rows)
             escapes = ~state.ended & ~self.observer.in_bounds(following)
             for name in chain.unchecked:
                 escapes = escapes | (~state.ended & moved[name].isnan())
@@ -55,7 +57,12 @@ class Stepper:
             for name, total in corrections.items():
                 counts = ~state.ended if name in chain.unchecked else plays
                 total += torch.where(counts, moved[name], 0)
-            reward = reward + torch.where(plays, verdict.reward, 0)
+            if may_wait and not verdict.reward[plays].isfinite().all():
+                raise ValueError(
+                    f"Task {type(task).__name__!r} gave a reward of NaN or infinity. The step was "
+                    "not taken. Look in its judge() for a division by zero or the like."
+                )
+            reward = reward + torch.where(plays, verdict.reward.float(), 0)
             if trees.may_be_set(~plays):
                 reward = reward + torch.where(escapes, task.forfeit(state, world), 0)
                 following = trees.where_rows(plays, following, state)

@@ -12,9 +12,10 @@ from numba.core import event
 
 # Kernels allocate nothing, so they do without reference counts, which would be most of their time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_ENTRY_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "no_cfunc_wrapper": True}
 helper = extending.register_jitable(**_OPTIONS)
 inlined = extending.register_jitable(forceinline=True, **_OPTIONS)
-kernel = numba.njit(nogil=True, cache=True, **_OPTIONS | {"no_cfunc_wrapper": True})
+kernel: Any = numba.njit(**_OPTIONS, **_ENTRY_OPTIONS)
 variable: Any = np.intp  # around a constant argument, which would compile a helper of its own
 intrinsic: Any = extending.intrinsic
 

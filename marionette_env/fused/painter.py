@@ -91,7 +91,7 @@ class FusedPainter(nn.Module):
     def __init__(self, network: PainterNetwork, int8: bool) -> None:
         super().__init__()
         self.plain, self.pixel_channels = network, network.from_pixels.out_features
-        self.convolutions = {
+        self.convolutions: dict[nn.Module, _Convolution] = {
             layer: _Convolution(
                 layer.weight.permute(0, 2, 3, 1),
                 layer.bias,
@@ -155,7 +155,7 @@ class FusedPainter(nn.Module):
         style = conditions.anchor + network.from_previous_noise(conditions.previous_noise[:, None])
         embedding = F.silu(unet.time_embedding(unet.time_proj(timestep)) + style)
         scale, shift = network.head_style(torch.cat([style, timestep[:, None]], 1)).chunk(2, 1)
-        pairs = {network.head_in: (1 + scale, shift)}
+        pairs: dict[nn.Module, tuple[Tensor, Tensor]] = {network.head_in: (1 + scale, shift)}
         for layer in unet.modules():
             if isinstance(layer, nn.GroupNorm):
                 pairs.setdefault(

@@ -1,8 +1,8 @@
 """What a rule is, and helpers for writing one."""
 
-import zlib
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -31,6 +31,10 @@ class Rule(ABC):
     def runs_user_code(self) -> bool:
         """Such a rule is given a copy of the state, and what it returns is checked."""
         return not type(self).__module__.startswith("marionette_env.")
+
+    def beside(self, others: Mapping[str, "Rule"]) -> "Rule":
+        """The rule as it joins ``others``, by name. One that was given no name replaces none."""
+        return self
 
     def prepare(self, world: World) -> "Rule":
         """The rule as it will run in ``world``. Make constant tensors here, on its device."""
@@ -63,6 +67,14 @@ class FunctionRule(Rule):
     label: str | None = None
     runs_user_code = True
 
+    def __post_init__(self) -> None:
+        check_arguments(self.function, ("state", "previous", "world"), "Rule")
+
+    def beside(self, others: Mapping[str, Rule]) -> Rule:
+        if self.label or others.get(self.name, self) == self:
+            return self
+        return replace(self, label=f"{self.name}_{len(others) + 1}")
+
     @property
     def name(self) -> str:
         return self.label or function_name(self.function)
@@ -72,13 +84,17 @@ class FunctionRule(Rule):
 
 
 def function_name(function: Callable) -> str:
-    """Lambdas are told apart by their code, so that one does not replace another."""
     function = getattr(function, "func", function)  # a partial
-    name = getattr(function, "__name__", type(function).__name__)
-    if name != "<lambda>":
-        return name
-    code = function.__code__
-    return f"lambda_{zlib.crc32(repr((code.co_code, *code.co_positions())).encode()):08x}"
+    return getattr(function, "__name__", type(function).__name__).strip("<>")
+
+
+def check_arguments(function: Callable, names: tuple[str, ...], role: str) -> None:
+    try:
+        inspect.signature(function).bind(*names)
+    except TypeError:
+        raise ValueError(
+            f"{role} {function_name(function)!r} must take ({', '.join(names)})."
+        ) from None
 
 
 def shift_roots(state: WorldState, shift: Tensor, world: World) -> WorldState:

@@ -32,6 +32,11 @@ class RuleChain:
         """Raise ValueError if a rule cannot run on states laid out like ``example``."""
         for rule in self.rules:
             rule.check(example, self.world)
+            for key, values in rule.info(example).items():
+                if getattr(values, "shape", None) != (example.rows,):
+                    raise ValueError(
+                        f"The info {key!r} of rule {rule.name!r} must be a tensor (rows,)."
+                    )
         player = self.world.bodies[PLAYER].name
         if not has_action_gpt and any(
             forcing.leaves_choices and forcing.body == player for forcing in self.forcings

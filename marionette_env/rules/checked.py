@@ -61,7 +61,7 @@ def check_initial_facts(name: str, facts: object, state: WorldState) -> dict[str
         for key, fact in facts.items()
     ):
         raise ValueError(
-            f"initial_facts() of rule {name!r} must give a dict from names to tensors of shape "
+            f"initial_facts() of {name!r} must give a dict from names to tensors of shape "
             "(state.rows, ...) on state.device."
         )
     return facts

@@ -35,10 +35,14 @@ class _Script(Rule):
     def name(self) -> str:
         return f"{self.kind}_{self.body}"
 
+    @property
+    def is_per_row(self) -> bool:
+        return len(self.table) > 1
+
     def check(self, example: WorldState, world: World) -> None:
         if len(self.table) not in (1, example.rows):
             raise ValueError(
-                f"Rule {self.name!r} has scripts for {len(self.table)} rows, but the env has "
+                f"Rule {self.name!r} has scripts for {len(self.table)} rows, but is to run on "
                 f"{example.rows}. Give one for each row, or one for all."
             )
 

@@ -30,6 +30,7 @@ COMPARISONS = {
 }
 ASSIGNMENTS = {"+=": operator.add, "-=": operator.sub, "=": lambda _, value: value}
 VITALS = ("health", "stamina", "potions", "enraged")
+GENERAL = ("distance", "frame", "seconds")
 PLACES = ("x", "z", "heading")
 
 
@@ -99,6 +100,9 @@ def assign(statement: Statement, rows: Tensor, state: WorldState, world: World) 
         shift[:, index, PLACES.index(field)] = new - old
         return shift_roots(state, shift, world)
     changes = {field: _with_column(getattr(state.ledger, field), index, new)}
+    if field == "health":  # a body that is given back its life gets up
+        waits = torch.where((old <= 0) & (new > 0), 0, state.ledger.interrupt[:, index])
+        changes["interrupt"] = _with_column(state.ledger.interrupt, index, waits)
     if field == "broken":  # or the damage that it has taken would break a mended part again
         damage = state.ledger.part_damage
         changes["part_damage"] = _with_column(damage, index, damage[:, index] * (new | ~rows))
@@ -108,7 +112,7 @@ def assign(statement: Statement, rows: Tensor, state: WorldState, world: World) 
 def read(name: str, state: WorldState, world: World) -> Tensor:
     """A quantity's values ``(rows,)``."""
     per_body = [f"{body.name}.{field}" for body in world.bodies for field in ("move", "phase")]
-    one_of("quantity", name, [*_writable(state, world), *per_body, "distance", "frame", "seconds"])
+    one_of("quantity", name, [*_writable(state, world), *per_body, *GENERAL])
     owner, _, field = name.rpartition(".")
     if name in state.ledger.facts:
         return state.ledger.facts[name]

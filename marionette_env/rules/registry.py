@@ -46,7 +46,11 @@ def resolve_rules(rules: Iterable[RuleSpec]) -> tuple[Rule, ...]:
             f"rules must be a tuple of names or Rule objects, got {rules!r:.80}. "
             f"Write rules={DEFAULT_RULES[:1]} for one rule, or rules=() for none."
         )
-    unique = {rule.name: rule for rule in map(make_rule, rules)}.values()
+    by_name: dict[str, Rule] = {}
+    for made in map(make_rule, rules):
+        joined = made.beside(by_name)
+        by_name[joined.name] = joined
+    unique = by_name.values()
     if len(unique) > MAX_RULES:
         raise ValueError(f"An env takes {MAX_RULES} rules, got {len(unique):,}. Merge some.")
     # The collider goes last, since any other rule may move a body into the ground.
@@ -59,7 +63,7 @@ def make_rule(spec: RuleSpec) -> Rule:
     if isinstance(spec, type):
         raise ValueError(f"Got the class {spec.__name__}. Give an object: {spec.__name__}().")
     if callable(spec):
-        return _from_function(spec)
+        return FunctionRule(spec)
     arguments = dict(spec) if isinstance(spec, Mapping) else _from_text(spec)
     if "rule" not in arguments:
         raise ValueError(f"{spec!r:.80} names no rule. Add a key like rule = 'separation_cap'.")
@@ -74,15 +78,6 @@ def make_rule(spec: RuleSpec) -> Rule:
             f"Rule {name!r} is {error}. Give it as a table, or name:key=value."
         ) from None
     return RULES[name](**arguments)
-
-
-def _from_function(function: RuleFunction) -> Rule:
-    rule = FunctionRule(function)
-    try:
-        inspect.signature(function).bind(None, None, None)
-    except TypeError:
-        raise ValueError(f"Rule {rule.name!r} must take (state, previous, world).") from None
-    return rule
 
 
 def _from_text(text: object) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """When a condition holds, set a lasting fact and apply an effect."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from marionette_env.rules import quantities
-from marionette_env.rules.base import Rule, function_name, with_facts
+from marionette_env.rules.base import Rule, check_arguments, function_name, with_facts
 from marionette_env.rules.checked import check_result, editable_copy
 from marionette_env.rules.quantities import Statement
 from marionette_env.state.rows import where_rows
@@ -37,6 +38,9 @@ class TriggerRule(Rule):
             raise ValueError("This trigger would do nothing. Give it a fact, an effect or both.")
         if not (fact is None or (isinstance(fact, str) and fact)) or not isinstance(once, bool):
             raise ValueError(f"fact must be a name and once a bool, got {fact!r} and {once!r}.")
+        if fact in quantities.GENERAL:
+            raise ValueError(f"{fact!r} is a built-in quantity. Give the fact another name.")
+        self.is_nameless = fact is None and (callable(when) or callable(effect))
         self.when = _parsed(when, quantities.condition)
         self.effect = _parsed([] if effect is None else effect, quantities.assignment)
         if not self.when:
@@ -50,6 +54,13 @@ class TriggerRule(Rule):
     @property
     def runs_user_code(self) -> bool:
         return callable(self.when) or callable(self.effect) or super().runs_user_code
+
+    def beside(self, others: Mapping[str, Rule]) -> Rule:
+        if not self.is_nameless or self.name not in others:
+            return self
+        renamed = copy.copy(self)
+        renamed.fact, renamed.is_nameless = f"{self.fact} {len(others) + 1}", False
+        return renamed
 
     def check(self, example: WorldState, world: World) -> None:
         for statement in () if callable(self.when) else self.when:
@@ -89,6 +100,7 @@ class TriggerRule(Rule):
 
 def _parsed(given: Any, parse: Callable[[object], Statement]) -> Callable | list[Statement]:
     if callable(given):
+        check_arguments(given, ("state", "world"), "A trigger's function")
         return given
     return [parse(text) for text in (given if isinstance(given, list | tuple) else [given])]
 

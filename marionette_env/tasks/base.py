@@ -59,3 +59,14 @@ class Task(ABC):
     def forfeit(self, state: WorldState, world: World) -> Tensor:
         """The reward ``(rows,)`` for losing in ``state``. A row that diverges gets it."""
         return torch.zeros(state.rows, device=state.device)
+
+
+def check_verdict(task: Task, verdict: object, rows: int) -> None:
+    for name in ("reward", "terminated", "success"):
+        values, is_flag = getattr(verdict, name, None), name != "reward"
+        fits = isinstance(values, Tensor) and values.shape == (rows,)
+        if not fits or (is_flag and getattr(values, "dtype", None) != torch.bool):
+            raise ValueError(
+                f"Task {type(task).__name__!r} must return a Verdict whose {name} is a "
+                f"{'bool ' * is_flag}tensor of shape ({rows},), got {values!r:.80}."
+            )
