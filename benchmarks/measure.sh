@@ -50,7 +50,12 @@ for part in ${*:-$parts}; do
       done
       measure crests-ppo train --task crests --out "$scratch/crests" ;;
     speed) "$bin/python" benchmarks/speed.py ;;
-    sweep) measure sweep bench --sweep --seconds 1.5 --device cpu ;;
+    sweep)
+      bench=(bench --seconds 1.5 --device cpu)
+      pixels=(--obs-mode control rgb state+rgb)
+      measure sweep-state "${bench[@]}" --sweep --obs-mode state --num-envs 1 64 1024 16384
+      measure sweep-pixels "${bench[@]}" --sweep "${pixels[@]}" --num-envs 64
+      measure sweep-pixel-rows "${bench[@]}" "${pixels[@]}" --num-envs 1 1024 ;;
     gpu)
       for rows in 1024 16384; do
         measure "gpu-$rows" bench --device cuda --output torch --num-envs "$rows"

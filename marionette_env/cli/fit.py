@@ -23,7 +23,9 @@ def register(commands: Any) -> None:
     parser = common.add_command(
         stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
     )
-    _add_fit_flags(parser, "small (the default), polish, or a TOML file of changes to small")
+    _add_fit_flags(
+        parser, "small (the default), polish, finish, or a TOML file of changes to small"
+    )
     parser.add_argument(
         "--start-from", metavar="WORLD", help="go on from the painter of arena or a world folder"
     )
