@@ -9,8 +9,8 @@ import torch
 from marionette_env.state.rows import named_tensors
 from marionette_env.state.world_state import WorldState
 
-# Measured peaks, in copies of a row's state: the old, the new, a reset's, and the work between.
-STATE_COPIES = {"kernels": 4, "torch": 9}
+# In copies of a row's state, and a little above the peaks that `marionette bench` measures.
+STATE_COPIES = {"kernels": 3, "torch": 7}
 OBSERVATION_COPIES = 4  # the last one, the new one, a final one, and the picture before its bars
 TRIFLE_BYTES = 2**24  # not worth asking the system about
 CGROUP_FILES = (
