@@ -65,6 +65,12 @@ def rates(work: Callable[[], int], seconds: float, windows: int = WINDOWS) -> li
     return found
 
 
+def spread_episodes(simulation: Any) -> None:
+    """Set the rows' clocks apart, so that resets come as evenly as they do in a long run."""
+    half = max(getattr(simulation.task, "time_limit_frames", 1) // 2, 1)
+    simulation.state.frame[:] = half + torch.arange(simulation.rows) * 7919 % half
+
+
 def peak_memory_mb() -> float:
     """The most that this process has held so far."""
     if sys.platform == "win32":
@@ -94,9 +100,7 @@ def _measure(
     work()
     startup = time.perf_counter() - started
 
-    # Episodes are spread over their length, so that resets come as evenly as in a long run.
-    clock = getattr(simulation.task, "time_limit_frames", 1)
-    simulation.state.frame[:] = torch.arange(num_envs) * 7919 % max(clock // 2, 1) + clock // 2
+    spread_episodes(simulation)
     for _ in range(WARM_UP_STEPS if num_envs * simulation.has_pixels < 256 else 0):
         work()
     if load != "env":

@@ -1,18 +1,20 @@
 """The networks without the env around them, and the machine's rate of matrix products."""
 
 import statistics
+import time
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from marionette_env import MarionetteEnv
-from marionette_env.agents.timing import rates
+from marionette_env import MarionetteEnv, make_sb3_env
+from marionette_env.agents.timing import rates, spread_episodes
 from marionette_env.configs import load_preset
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.fitting.dynamics import FitConfig
 from marionette_env.fused.learned import Memory, run_networks_alone
 from marionette_env.precision import has_fast_int8, in_bfloat16
+from marionette_env.state.rows import clone
 from marionette_env.threads import over_rows
 from marionette_env.worlds.folder import load_world
 
@@ -56,16 +58,36 @@ def running_env(rows, **settings):
     return env
 
 
-def in_kernels(rows, precision, seconds):
-    """Frames/s of both transformers and their heads, as the env runs them."""
-    simulation = running_env(rows, precision=precision).simulation
-    mover = simulation.engine.mover
-    memory = Memory(**{name: each.numpy() for name, each in simulation.state.memory.items()})
+def in_turns(rows, precision, seconds):
+    """Frames/s of the native batch, the SB3 face, and both transformers alone as the env runs them.
+
+    They take turns at every step, since the machine's speed drifts by more than they differ.
+    """
+    native, rng = running_env(rows, precision=precision), np.random.default_rng(0)
+    venv = make_sb3_env(rows, seed=0, device="cpu", precision=precision)
+    venv.reset()
+    for env in (native, venv):
+        spread_episodes(env.simulation)
+    mover, caches = native.simulation.engine.mover, clone(native.simulation.state.memory)
+    memory = Memory(**{name: each.numpy() for name, each in caches.items()})
 
     def span(first, last):
-        run_networks_alone(mover.model, mover.linears, *mover.room(), memory, first, last)
+        for _ in range(4):
+            run_networks_alone(mover.model, mover.linears, *mover.room(), memory, first, last)
 
-    return median_rate(lambda: (over_rows(span, rows), rows)[1], seconds)
+    steps = {
+        "native": native.step,
+        "SB3": venv.step,
+        "networks alone": lambda _: over_rows(span, rows),
+    }
+    times, deadline = {name: [] for name in steps}, time.perf_counter() + seconds
+    while time.perf_counter() < deadline:
+        actions = rng.integers(17, size=rows)
+        for name, step in steps.items():
+            started = time.perf_counter()
+            step(actions)
+            times[name].append(time.perf_counter() - started)
+    return {name: 4 * rows / statistics.median(each) for name, each in times.items()}
 
 
 @torch.no_grad()

@@ -27,7 +27,6 @@ CASES = {
     "state, 1,024 rows": {"num_envs": 1024},
     "state, 10,240 rows": {"num_envs": 10240},
     "state, gym.make": {"num_envs": 1, "face": "single"},
-    "SB3 face, 1,024 rows": {"num_envs": 1024, "face": "sb3"},
     "RGB, 64 rows": {"num_envs": 64, "obs_mode": "rgb"},
 }
 ONCE = {  # in one precision
@@ -56,9 +55,8 @@ def measure(rounds, seconds, precisions):
         for kind, rate in networks.product_rates(seconds / 3).items():
             found[f"{kind} | products"].append(rate)
         for precision in precisions:
-            found[f"{precision} | networks alone"].append(
-                networks.in_kernels(1024, precision, seconds)
-            )
+            for name, rate in networks.in_turns(1024, precision, 2 * seconds).items():
+                found[f"{precision} | in turns | {name}"].append(rate)
             for name, settings in CASES.items():
                 case(f"{precision} | {name}", precision=precision, **settings)
             rate = networks.whole_env(256, seconds, world=paper, precision=precision)
@@ -99,7 +97,7 @@ def ratios(medians, precision):
             None,
         ),
         "1,024 rows: over the networks alone, in kernels": (
-            batch / medians[f"{precision} | networks alone"],
+            of("in turns", "native") / of("in turns", "networks alone"),
             0.7,
             None,
         ),
@@ -117,7 +115,11 @@ def ratios(medians, precision):
         ),
         "RGB: painted frames/s over EnvPool's steps/s": (of("RGB, 64 rows") / 4 / peer, 0.1, None),
         "paper preset: over its networks with no cache": (paper, 30, None),
-        "SB3 face over the native batch": (of("SB3 face, 1,024 rows") / batch, 0.85, None),
+        "SB3 face over the native batch": (
+            of("in turns", "SB3") / of("in turns", "native"),
+            0.85,
+            None,
+        ),
         "ten times the rows: time per row": (batch / of("state, 10,240 rows"), None, 1.2),
         "ten times the rows: memory per row": ((large - fixed) / 10 / (small - fixed), None, 1.2),
         "seconds from import to the first step": (

@@ -6,7 +6,20 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
+import numba
 import torch
+
+
+def cached_kernel(**options: Any) -> Callable[[Callable], Any]:
+    """A decorator for a function that is compiled once, and lets other threads run beside it."""
+
+    def decorate(function: Callable) -> Any:
+        try:
+            return numba.njit(nogil=True, cache=True, **options)(function)
+        except RuntimeError:  # no folder can be written to, so each process compiles its own
+            return numba.njit(nogil=True, **options)(function)
+
+    return decorate
 
 
 def over_rows(task: Callable[[int, int], Any], rows: int, least: int = 12, most: int = 96) -> None:

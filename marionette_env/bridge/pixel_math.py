@@ -8,13 +8,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba.extending import overload, register_jitable
 from torch import Tensor
 
-from marionette_env.threads import over_rows
+from marionette_env.threads import cached_kernel, over_rows
 
 Value = Any  # a tensor or a number
 Triple = tuple[Value, Value, Value]
@@ -22,7 +21,7 @@ Triple = tuple[Value, Value, Value]
 # NaN and infinity keep their meaning: a ray that misses is told by them.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
 per_pixel = register_jitable(forceinline=True, **_OPTIONS)
-kernel = numba.njit(nogil=True, cache=True, **_OPTIONS)
+kernel = cached_kernel(**_OPTIONS)
 
 
 def where(condition: Value, chosen: Value, otherwise: Value) -> Value:

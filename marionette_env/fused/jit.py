@@ -5,17 +5,17 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from numba import extending
 from numba.core import event
 
+from marionette_env.threads import cached_kernel
+
 # Kernels allocate nothing, so they do without reference counts, which would be most of their time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-_ENTRY_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "no_cfunc_wrapper": True}
 helper = extending.register_jitable(**_OPTIONS)
 inlined = extending.register_jitable(forceinline=True, **_OPTIONS)
-kernel: Any = numba.njit(**_OPTIONS, **_ENTRY_OPTIONS)
+kernel = cached_kernel(**_OPTIONS, no_cfunc_wrapper=True)
 variable: Any = np.intp  # around a constant argument, which would compile a helper of its own
 intrinsic: Any = extending.intrinsic
 
