@@ -23,7 +23,7 @@ for part in ${*:-$parts}; do
       measure dynamics-float32 report --only dynamics --precision float32 ;;
     experiments)
       measure experiments report --only experiments --out "$scratch/plots"
-      cp "$scratch"/plots/{ground,horizon}.png docs/images/ ;;
+      cp "$scratch"/plots/horizon.png docs/images/ ;;
     blind)
       "$bin/marionette" record --out "$scratch/recording" --hours 5 --seed 2
       for preset in blind small; do
@@ -42,7 +42,7 @@ for part in ${*:-$parts}; do
       done
       measure ppo-game train --out "$scratch/run-game" --dynamics game --episodes 1000 ;;
     planner)
-      measure planner evaluate planner --episodes 100
+      measure planner evaluate planner --dynamics game --episodes 100
       "$bin/python" benchmarks/planner_latency.py >benchmarks/results/planner-latency.json ;;
     crests)
       for player in random scripted; do

@@ -135,8 +135,8 @@ def persistence_checks(figures: dict[str, Any]) -> Iterator[Check]:
 def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
     fidelity, long_run, speed = figures["fidelity"], figures["long_run"], figures["speed"]
     own, after = long_run["painter"], f"after {long_run['frames']:,} frames"
-    yield at_least("painter: PSNR", fidelity["painter"]["psnr"], 28, "{:.1f} dB")
-    yield at_least("painter: PSNR on the bodies", fidelity["painter"]["body_psnr"], 23, "{:.1f} dB")
+    yield at_least("painter: PSNR", fidelity["painter"]["psnr"], 28, "{:.2f} dB")
+    yield at_least("painter: PSNR on the bodies", fidelity["painter"]["body_psnr"], 23, "{:.2f} dB")
     for variant in ("mean_image", "without_anchor", "without_previous"):
         pair = "{psnr:.1f}, {body_psnr:.1f} dB".format(**fidelity[variant])
         yield Check(f"{variant.replace('_', ' ')}: PSNR, and on the bodies", pair)
