@@ -12,7 +12,8 @@ import marionette_env
 
 steps = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
 env = marionette_env.make_sb3_env(num_envs=256, seed=0)
-agent = MaskablePPO("MlpPolicy", env, n_steps=16, batch_size=1024, n_epochs=4, gamma=0.97)
+batches = {"n_steps": 16, "batch_size": 1024, "n_epochs": 4, "learning_rate": 1e-3}
+agent = MaskablePPO("MlpPolicy", env, gamma=0.97, gae_lambda=0.9, ent_coef=0.01, **batches)
 agent.learn(steps)
 
 game = marionette_env.make_sb3_env(num_envs=50, dynamics="game", seed=10_000)
