@@ -2,7 +2,8 @@
 
 from setuptools import find_packages, setup
 
-MAPPED = {f"marionette_env.{folder}": folder for folder in ("agents", "configs", "wrappers")}
+FOLDERS = ("agents", "agents/comparison", "configs", "wrappers")
+MAPPED = {f"marionette_env.{folder.replace('/', '.')}": folder for folder in FOLDERS}
 
 setup(
     packages=[*find_packages(include=["marionette_env", "marionette_env.*"]), *MAPPED],

@@ -4,14 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
-from marionette_env.agents.baselines import Policy
-from marionette_env.agents.players import is_planner, make_player, play_out
+from marionette_env.agents.players import make_player, own_observations, play_out
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
@@ -21,10 +19,13 @@ from marionette_env.state import noise
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.world_state import NO_MOVE, WorldState
 from marionette_env.tasks import Hunt, Verdict
+from marionette_env.workers import Workers
+from marionette_env.worlds.folder import load_world
 from marionette_env.worlds.world import OPPONENT, World
 
 DEFAULT_PLAYERS = {"noisy": 0.5, "random": 0.25, "scripted": 0.15, "attack_only": 0.1}
 ROWS_AT_ONCE = 384
+EPISODES_IN_A_ROUND = 256 * ROWS_AT_ONCE
 AFTERMATH_FRAMES = 24
 WOUNDED_SHARE = 0.25
 FRAMES_PER_HOUR = 3600 * FRAMES_PER_SECOND
@@ -44,26 +45,15 @@ class HuntWithAftermath(Hunt):
         return Verdict(verdict.reward * ~already_over, lain | timed_out, verdict.success)
 
 
-class _Team:
-    """Gives each row to one of several players."""
+@dataclass(frozen=True)
+class _Batch:
+    """Episodes of one player, for one worker to play and write."""
 
-    def __init__(self, players: list[Policy], assignment: np.ndarray) -> None:
-        self.players, self.assignment = players, assignment
-
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = True,
-    ) -> tuple[np.ndarray, None]:
-        commands = np.zeros(len(observation), dtype=np.int64)
-        for index in np.unique(self.assignment):
-            rows = self.assignment == index
-            commands[rows], _ = self.players[index].predict(
-                observation[rows], None, None, deterministic
-            )
-        return commands, None
+    folder: Path
+    settings: Settings
+    player: str
+    first_seed: int  # of episode number 0
+    numbers: list[int]
 
 
 def record(
@@ -75,49 +65,68 @@ def record(
     seed: int = 0,
     append: bool = False,
     use: Use = Use.RECORDING,
+    workers: Workers | None = None,
 ) -> Recording:
     """Record ``episodes``, or just under ``hours`` of play, whichever comes first.
 
     ``players`` gives each one's share of the episodes. In a quarter of them the monster starts
-    wounded, so that poor players meet its rage too.
+    wounded, so that poor players meet its rage too. The result does not depend on ``workers``.
     """
     if episodes is None and hours is None:
         raise ValueError("Say how much to record: give episodes or hours.")
     if not players or not all(0 < share < math.inf for share in players.values()):
         raise ValueError(f"Give at least one player, each with a share above 0; got {players}.")
-    if any(map(is_planner, players)):
-        raise ValueError(
-            "The planner cannot join a mix. Use `marionette rollout planner --record`."
-        )
     task = HuntWithAftermath()
     settings, longest = replace(settings, task=task), task.time_limit_frames + 1
-    first_seed, probe = first_row_seed(use, seed), Simulation(1, settings)
-    team = [make_player(name, probe, first_seed + at) for at, name in enumerate(players)]
-    recording = Recording.create(folder, probe.world, append)
+    first_seed, names = first_row_seed(use, seed), list(players)
+    own = {name: replace(settings, **own_observations(name)) for name in names}
+    for name in names:
+        make_player(name, Simulation(1, own[name]), first_seed)
+    number = Recording.create(folder, load_world(settings.world), append).next_number
 
     episodes_left = math.inf if episodes is None else episodes
     frames_left = math.inf if hours is None else max(hours * FRAMES_PER_HOUR, longest)
     slack = longest if hours is None else max(longest, frames_left / 200)
     total, unit = (episodes, "episode") if hours is None else (int(frames_left), "frame")
-    with tqdm(total=total, unit=unit, desc="record", leave=False, delay=1) as bar:
+    workers = workers or Workers()
+    with workers, tqdm(total=total, unit=unit, desc="record", leave=False, delay=1) as bar:
         while episodes_left > 0 and frames_left >= slack:
-            rows = int(min(ROWS_AT_ONCE, episodes_left, frames_left / longest))
-            numbers = recording.next_number + np.arange(rows)
+            count = int(min(EPISODES_IN_A_ROUND, episodes_left, frames_left / longest))
+            numbers, number = number + np.arange(count), number + count
             assignment = _assign(list(players.values()), numbers)
-            simulation = Simulation(rows, settings)
-            simulation.reset((first_seed + numbers).tolist())
-            _wound_some(simulation.state)
-            recorder = Recorder(simulation.state, simulation.world)
-            simulation.frame_hooks.append(recorder)
-            for outcome in play_out(simulation, _Team(team, assignment)):
-                for row in outcome.terminated.nonzero()[:, 0].tolist():
-                    player, won = list(players)[assignment[row]], bool(outcome.success[row])
-                    info = simulation.describe() | {"player": player, "success": won}
-                    episode = recorder.episode(row, info)
-                    recording.add(int(numbers[row]), episode)
-                    episodes_left, frames_left = episodes_left - 1, frames_left - len(episode)
-                    bar.update(1 if hours is None else len(episode))
+            batches = [
+                _Batch(folder.absolute(), own[name], name, first_seed, some.tolist())
+                for index, name in enumerate(names)
+                if len(theirs := numbers[assignment == index])
+                for some in np.array_split(theirs, math.ceil(len(theirs) / ROWS_AT_ONCE))
+            ]
+            for lengths in workers.run(_play, sorted(batches, key=lambda each: each.numbers[0])):
+                episodes_left -= len(lengths)
+                frames_left -= sum(lengths)
+                bar.update(len(lengths) if hours is None else sum(lengths))
     return Recording(folder)
+
+
+def _play(batch: _Batch) -> list[int]:
+    """Write each episode as it ends. Returns their lengths."""
+    if not batch.folder.is_dir():
+        raise ValueError(
+            f"A worker cannot see {batch.folder}. Choose an --out that all nodes share."
+        )
+    recording, seeds = Recording(batch.folder), [batch.first_seed + n for n in batch.numbers]
+    simulation = Simulation(len(seeds), batch.settings)
+    simulation.reset(seeds)
+    _wound_some(simulation.state)
+    player = make_player(batch.player, simulation, seeds[0])
+    recorder, lengths = Recorder(simulation.state, simulation.world), []
+    simulation.frame_hooks.append(recorder)
+    for outcome in play_out(simulation, player):
+        for row in outcome.terminated.nonzero()[:, 0].tolist():
+            info = {"player": batch.player, "success": bool(outcome.success[row])}
+            episode = recorder.episode(row, simulation.describe() | info)
+            recording.add(batch.numbers[row], episode)
+            lengths.append(len(episode))
+    return lengths
 
 
 def _assign(shares: list[float], numbers: np.ndarray) -> np.ndarray:

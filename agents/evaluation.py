@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from tqdm import tqdm
 
 from marionette_env.agents.players import make_player, play_out
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
@@ -13,6 +13,7 @@ from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import horizontal
+from marionette_env.workers import progress_bar
 from marionette_env.worlds.world import OPPONENT, PLAYER
 
 ROWS_AT_ONCE = 1024
@@ -29,35 +30,51 @@ class Score:
     diverged_rate: float
 
 
+@dataclass
+class Episodes:
+    returns: np.ndarray  # (episodes,)
+    wins: np.ndarray  # bool (episodes,)
+    diverged: int = 0
+    frames: int = 0
+    separation: float = 0.0  # metres, summed over steps
+    steps: int = 0
+
+
 def evaluate(player: str, settings: Settings, episodes: int = 200, seed: int = 0) -> Score:
+    played = play_episodes(player, settings, episodes, seed)
+    return Score(
+        episodes=episodes,
+        success_rate=float(played.wins.mean()),
+        success_interval=wilson_interval(int(played.wins.sum()), episodes),
+        mean_return=float(played.returns.mean()),
+        mean_seconds=played.frames / FRAMES_PER_SECOND / episodes,
+        mean_separation=played.separation / max(played.steps, 1),
+        diverged_rate=played.diverged / episodes,
+    )
+
+
+def play_episodes(player: str, settings: Settings, episodes: int, seed: int) -> Episodes:
     """Play ``episodes`` to their ends, one per row, so that short ones are not over-counted."""
     whole_number("episodes", episodes, 1, MAX_EPISODES)
     first = first_row_seed(Use.EVALUATION, seed)
-    wins = diverged = frames = steps = 0
-    returns = separation = 0.0
-    with tqdm(total=episodes, desc=settings.dynamics, unit="episode", leave=False, delay=1) as bar:
+    played = Episodes(np.zeros(episodes), np.zeros(episodes, bool))
+    shown = {"desc": settings.dynamics, "unit": "episode", "leave": False, "delay": 1}
+    with progress_bar(total=episodes, **shown) as bar:
         for start in range(0, episodes, ROWS_AT_ONCE):
             simulation = Simulation(min(ROWS_AT_ONCE, episodes - start), settings)
             simulation.reset(range(first + start, first + start + simulation.rows))
+            rows = slice(start, start + simulation.rows)
             for outcome in play_out(simulation, make_player(player, simulation, first + start)):
                 state = simulation.state
-                wins += int(outcome.success.sum())
-                diverged += int(outcome.diverged.sum())
-                returns += float(outcome.reward.sum())
+                played.wins[rows] |= outcome.success.cpu().numpy()
+                played.returns[rows] += outcome.reward.cpu().numpy()
+                played.diverged += int(outcome.diverged.sum())
                 gap = horizontal(state.roots[:, OPPONENT] - state.roots[:, PLAYER])[~state.ended]
-                separation += float(torch.linalg.norm(gap, dim=-1).sum())
-                steps += len(gap)
+                played.separation += float(torch.linalg.norm(gap, dim=-1).sum())
+                played.steps += len(gap)
                 bar.update(int(outcome.terminated.sum()))
-            frames += int(simulation.state.frame.sum())
-    return Score(
-        episodes=episodes,
-        success_rate=wins / episodes,
-        success_interval=wilson_interval(wins, episodes),
-        mean_return=returns / episodes,
-        mean_seconds=frames / FRAMES_PER_SECOND / episodes,
-        mean_separation=separation / max(steps, 1),
-        diverged_rate=diverged / episodes,
-    )
+            played.frames += int(simulation.state.frame.sum())
+    return played
 
 
 def wilson_interval(wins: int, trials: int, z: float = 1.96) -> tuple[float, float]:

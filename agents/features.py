@@ -1,15 +1,19 @@
-"""The PPO policy's input layer."""
+"""The PPO policy's input layers: one for states, and one for images."""
 
 from collections.abc import Sequence
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from torch import Tensor
+from torch import Tensor, nn
 
 MIN_SCALE = 0.25  # keeps a rare flag from becoming a huge input
 CLIP = 6.0
+PATCH = 4  # pixels to a side
+WHITENING_FLOOR = 0.01  # of the largest variance; fainter patterns are not raised further
+CENTRING_RATE = 0.05  # per minibatch
 
 
 class StandardisedFields(BaseFeaturesExtractor):
@@ -37,3 +41,49 @@ class StandardisedFields(BaseFeaturesExtractor):
     def forward(self, observations: Tensor) -> Tensor:
         picked = observations.index_select(1, self.columns)
         return ((picked - self.mean) / self.scale).clamp(-CLIP, CLIP)
+
+
+class ImageFeatures(BaseFeaturesExtractor):
+    """A small CNN for stacked frames ``(rows, 3 * frames, size, size)`` with values 0 to 255.
+
+    It learns from few steps because it is shown only what varies: patches are whitened, each band
+    of patches loses its mean (sky, ground and the look's colours), and the features are centred.
+    """
+
+    whitening: Tensor
+    centre: Tensor
+
+    def __init__(
+        self, observation_space: spaces.Box, channels: Sequence[int], features: int
+    ) -> None:
+        super().__init__(observation_space, features)
+        planes, height, width = observation_space.shape
+        self.register_buffer("whitening", torch.eye(planes * PATCH**2))
+        self.patches = nn.Linear(planes * PATCH**2, channels[0])
+        halvings = [(nn.Conv2d(a, b, 3, 2, 1), nn.ReLU(True)) for a, b in pairwise(channels)]
+        self.halvings = nn.Sequential(*chain.from_iterable(halvings))
+        size = self.halvings(torch.zeros(1, channels[0], height // PATCH, width // PATCH)).numel()
+        self.register_buffer("centre", torch.zeros(size))
+        self.head = nn.Sequential(nn.Linear(size, features), nn.LayerNorm(features), nn.ReLU())
+
+    def calibrate(self, observations: np.ndarray) -> None:
+        """Take the whitening from stacked frames ``(samples, planes, size, size)``."""
+        frames = torch.from_numpy(observations).float()
+        patches = frames.unfold(2, PATCH, PATCH).unfold(3, PATCH, PATCH)
+        patches = (patches - patches.mean(3, keepdim=True)).permute(0, 2, 3, 1, 4, 5)
+        patches = patches.reshape(-1, len(self.whitening))
+        variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
+        gains = (variances + WHITENING_FLOOR * variances.max().clamp_min(1)).rsqrt()
+        gains /= (variances * gains**2).mean().clamp_min(1e-6).sqrt()
+        self.whitening.copy_(axes * gains @ axes.T)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        # Both linear steps act on the weights or the output, which are far smaller than the input.
+        kernels = (self.patches.weight @ self.whitening).unflatten(1, (-1, PATCH, PATCH))
+        frames = observations.contiguous(memory_format=torch.channels_last)
+        grid = nn.functional.conv2d(frames, kernels, stride=PATCH).permute(0, 2, 3, 1)
+        grid = (grid - (grid.mean(2, keepdim=True) - self.patches.bias)).relu_()
+        flat = self.halvings(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+        if self.training:
+            self.centre.lerp_(flat.detach().mean(0), CENTRING_RATE)
+        return self.head(flat - self.centre)

@@ -19,6 +19,8 @@ NAMES = (*BASELINES, "planner", "pretrained")
 
 def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
     """One of ``NAMES``, "planner:GUIDE", or the policy in a run folder or an SB3 PPO zip."""
+    if name in NAMES or is_planner(name):
+        _require_states(name, simulation)
     if is_planner(name):
         guide = name.partition(":")[2]
         return Planner(simulation, seed, guide=_trained(guide, simulation) if guide else None)
@@ -27,6 +29,15 @@ def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
     if name in BASELINES:
         return BASELINES[name](simulation, seed)
     return _trained(name, simulation)
+
+
+def own_observations(name: str) -> dict[str, Any]:
+    """The env's settings that give a run's policy what it was trained to read. Else none."""
+    if name in NAMES or not Path(name).is_dir():
+        return {}
+    from marionette_env.agents.runs import read_run
+
+    return read_run(Path(name)).env.model_dump(include={"obs_mode", "image_size"})
 
 
 def is_planner(name: str) -> bool:
@@ -40,12 +51,28 @@ def _trained(name: str, simulation: Simulation) -> Any:
 
     policy = pretrained.load_pretrained() if name == "pretrained" else runs.load_policy(name)
     seen, given = policy.observation_space.shape, simulation.observation_space.shape
-    if seen != given:
-        raise ValueError(
-            f"The policy in {name} reads observations of shape {seen}, but this env gives {given}. "
-            "Use the world and task that it was trained in."
-        )
-    return policy
+    if seen and given and len(seen) == len(given) == 3:
+        if seen[1:] == given[:2] and seen[0] % 3 == 0:
+            from marionette_env.agents.stacking import StackedFrames
+
+            return StackedFrames(policy)
+        remedy = "Use the image size that it was trained on."
+    elif seen == given:
+        return policy
+    elif seen and given and len(seen) != len(given):
+        wanted = "rgb or control" if len(seen) == 3 else "state"
+        remedy = f"Give it the observation mode that it was trained on: --obs-mode {wanted}."
+    else:
+        remedy = "Use the world and task that it was trained in."
+    raise ValueError(
+        f"The policy in {name} reads observations of shape {seen}, but this env gives {given}. "
+        + remedy
+    )
+
+
+def _require_states(name: str, simulation: Simulation) -> None:
+    if simulation.has_pixels:
+        raise ValueError(f"The player {name!r} reads states, not images. Use --obs-mode state.")
 
 
 def play_out(simulation: Simulation, player: Policy) -> Iterator[Outcome]:

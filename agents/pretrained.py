@@ -7,7 +7,7 @@ from stable_baselines3 import PPO
 
 from marionette_env import storage
 from marionette_env.agents import runs
-from marionette_env.agents.ppo import untrained_model
+from marionette_env.agents.learner import untrained_model
 from marionette_env.envs.sb3 import make_sb3_env
 
 POLICY_PATH = Path(__file__).with_name("hunt.safetensors")

@@ -1,6 +1,7 @@
 """Run folders: a policy, and all that is needed to resume and score it."""
 
 import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +10,7 @@ from stable_baselines3 import PPO
 
 from marionette_env import storage
 from marionette_env.checks import Record
+from marionette_env.configs import load_preset, preset_names
 from marionette_env.envs.settings import MAX_ROWS
 from marionette_env.rules import DEFAULT_RULES
 
@@ -18,6 +20,7 @@ MAX_POLICY_BYTES = 2**30
 MAX_ROLLOUT_SAMPLES = 2**22
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Width = Annotated[int, Field(ge=1, le=8192)]
 
 
 class PPOConfig(Record):
@@ -31,8 +34,16 @@ class PPOConfig(Record):
     gae_lambda: Share
     clip_range: PositiveFloat
     entropy_coefficient: NonNegativeFloat
-    hidden_sizes: Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], Field(max_length=16)]
+    # What negative rewards count for in learning, at first and after penalty_steps.
+    penalty_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0)
+    penalty_steps: PositiveInt = 100_000
+    # For states.
+    hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]
     ignored_fields: tuple[str, ...]
+    # For images.
+    frame_stack: Annotated[int, Field(ge=1, le=16)] = 2
+    conv_channels: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (16, 16)
+    image_features: Width = 128
 
     @model_validator(mode="after")
     def _check_rollout_size(self) -> Self:
@@ -48,10 +59,13 @@ class EnvConfig(Record):
 
     world: str = "arena"
     dynamics: Literal["learned", "game"] = "learned"
-    obs_mode: Literal["state"] = "state"
+    obs_mode: Literal["state", "rgb", "control"] = "state"
     task: str = "hunt"
     rules: tuple[str | dict[str, JsonValue], ...] = DEFAULT_RULES
     frame_skip: int = 4
+    image_size: int = 64
+    look: str | None = None
+    denoising_steps: int = 1
     temperature: float = 1.0
     precision: str = "auto"
 
@@ -66,6 +80,16 @@ class Preset(PPOConfig):
         return PPOConfig(**self.model_dump(exclude={"env"}))
 
 
+class CurvePoint(Record):
+    """Of the training episodes that ended since the point before, on the task's own reward."""
+
+    steps: int
+    seconds: float
+    episodes: int
+    mean_return: float
+    success_rate: float
+
+
 class Run(Record):
     seed: int
     ppo: PPOConfig
@@ -74,10 +98,25 @@ class Run(Record):
     precision: str = "float32"  # that the networks last ran in
     steps_done: int = 0
     seconds: float = 0.0  # of training, over all its sittings
+    curve: tuple[CurvePoint, ...] = ()
 
     @property
     def finished(self) -> bool:
         return self.steps_done >= self.ppo.steps
+
+
+def choose_preset(
+    preset: str | None, changes: Sequence[str], env: Mapping[str, Any], **overrides: Any
+) -> Preset:
+    """``preset`` and ``changes``, on top of the preset that suits the observations and task.
+
+    Those are the ones in ``env``, or else the ones that the preset or the changes ask for.
+    """
+    asked = dict(load_preset("ppo", preset, Preset, changes, **overrides).env) | dict(env)
+    base = "pixels" if asked["obs_mode"] != "state" else asked["task"]
+    if base not in preset_names("ppo") or preset in preset_names("ppo"):
+        base = None
+    return load_preset("ppo", preset, Preset, changes, base=base, **overrides)
 
 
 def is_run(folder: Path) -> bool:
@@ -101,11 +140,11 @@ def save_policy(folder: Path, model: PPO) -> None:
         model.save(file)
 
 
-def load_policy(source: str | Path, **attributes: Any) -> PPO:
+def load_policy(source: str | Path, device: str = "cpu", **attributes: Any) -> PPO:
     """The policy of a run folder or zip. SB3 unpickles part of it: load only what you trust."""
     path = Path(source) / POLICY_FILE if Path(source).is_dir() else Path(source)
     storage.check_size(path, MAX_POLICY_BYTES)
     try:
-        return PPO.load(path, device="cpu", **attributes)
+        return PPO.load(path, device=device, **attributes)
     except (ValueError, AssertionError, KeyError, RuntimeError, TypeError, zipfile.BadZipFile) as e:
         raise ValueError(f"{path} is damaged or is no PPO policy ({e}). Train it again.") from None

@@ -149,7 +149,7 @@ def _learner(env: Any, learns: bool) -> Callable[[], int]:
     """The hunt preset's PPO on states; on pixels, SB3's stock CNN."""
     from stable_baselines3 import PPO
 
-    from marionette_env.agents import ppo, runs
+    from marionette_env.agents import learner, runs
     from marionette_env.configs import load_preset
 
     if env.simulation.has_pixels:
@@ -161,7 +161,7 @@ def _learner(env: Any, learns: bool) -> Callable[[], int]:
         steps = max(PIXEL_ROLLOUT // env.num_envs, 2)
         model = PPO(kind, env, n_steps=steps, batch_size=min(steps * env.num_envs, 256), n_epochs=4)
     else:
-        model = ppo.new_model(
+        model = learner.new_model(
             env, load_preset("ppo", None, runs.PPOConfig, num_envs=env.num_envs), 0
         )
     seen = env.reset()

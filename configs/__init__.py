@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from marionette_env.checks import Record, unknown_name
+from marionette_env.checks import Record, one_of, unknown_name
 from marionette_env.storage import MAX_TEXT_BYTES, check_size
 
 Config = TypeVar("Config", bound=Record)
 
-DEFAULT_PRESETS = {"ppo": "hunt", "dynamics": "small", "painter": "small"}
+DEFAULT_PRESETS = {"ppo": "hunt", "dynamics": "small", "painter": "small", "compare": "full"}
 
 
 def preset_names(kind: str) -> list[str]:
@@ -24,16 +24,21 @@ def load_preset(
     preset: str | None,
     schema: type[Config],
     changes: Iterable[str] = (),
+    base: str | None = None,
     **overrides: Any,
 ) -> Config:
-    """The default preset of ``kind``, changed by ``preset`` (a name or a TOML file), then by
-    those ``overrides`` that are not None, and then by ``changes``."""
+    """The default preset of ``kind``, changed in turn by ``base`` and ``preset`` (names or TOML
+    files), by those ``overrides`` that are not None, and by ``changes``.
+
+    A file may also name, as its ``base``, a bundled preset that comes just before it.
+    """
     values = _read(kind, DEFAULT_PRESETS[kind])
-    if preset is not None:
-        values = _merged(values, _read(kind, preset))
+    for layer in (base, preset):
+        if layer is not None:
+            values = merged(values, _with_base(kind, layer))
     given = {name: value for name, value in overrides.items() if value is not None}
     return schema.parse(
-        with_changes(_merged(values, given), changes), f"Preset {preset or DEFAULT_PRESETS[kind]!r}"
+        with_changes(merged(values, given), changes), f"Preset {preset or DEFAULT_PRESETS[kind]!r}"
     )
 
 
@@ -43,7 +48,7 @@ def with_changes(values: dict[str, Any], changes: Iterable[str]) -> dict[str, An
         key, _, value = change.partition("=")
         is_word = re.fullmatch(r"(?!true$|false$)[^\d\s\[{'\"+-].*", value.strip())
         try:
-            values = _merged(
+            values = merged(
                 values, tomllib.loads(f"{key}={json.dumps(value.strip())}" if is_word else change)
             )
         except (tomllib.TOMLDecodeError, RecursionError):
@@ -51,6 +56,13 @@ def with_changes(values: dict[str, Any], changes: Iterable[str]) -> dict[str, An
                 f"Cannot read --set {change!r:.80}. Write it like gamma=0.95."
             ) from None
     return values
+
+
+def _with_base(kind: str, preset: str) -> dict[str, Any]:
+    values = _read(kind, preset)
+    if "base" not in values:
+        return values
+    return merged(_with_base(kind, one_of("base", values.pop("base"), preset_names(kind))), values)
 
 
 def _read(kind: str, preset: str) -> dict[str, Any]:
@@ -68,9 +80,10 @@ def _read(kind: str, preset: str) -> dict[str, Any]:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}. Correct the file.") from None
 
 
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """``base`` with ``changes``, table by table."""
     result = dict(base)
     for key, value in changes.items():
         nested = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = _merged(base[key], value) if nested else value
+        result[key] = merged(base[key], value) if nested else value
     return result

@@ -20,6 +20,9 @@ FORMAT_VERSIONS = {
     "episode": 1,
     "run": 1,
     "policy": 1,
+    "comparison": 1,
+    "comparison-results": 1,
+    "scores": 1,
     "snapshot": 1,
     "fit": 1,
 }

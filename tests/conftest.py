@@ -1,8 +1,11 @@
+import json
+
 import pytest
 import torch
 from hypothesis import settings
 
 from marionette_env.agents.collection import record
+from marionette_env.cli.main import main
 from marionette_env.envs.settings import Settings
 from marionette_env.worlds.folder import load_world
 
@@ -32,6 +35,19 @@ def one_thread():
 @pytest.fixture(scope="session")
 def world():
     return load_world("arena")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command. Gives its JSON, or if it printed none, its message."""
+
+    def call(*words):
+        call.status = main([*map(str, words), "--json"])
+        printed = capsys.readouterr()
+        call.stderr = printed.err
+        return json.loads(printed.out) if printed.out else printed.err
+
+    return call
 
 
 @pytest.fixture(params=["learned", "game"])

@@ -1,4 +1,3 @@
-import json
 import signal
 import subprocess
 import sys
@@ -18,16 +17,6 @@ from marionette_env.data import Recording
 from marionette_env.worlds.folder import save_world
 
 SHORT_RUN = ["--num-envs", "8", "--episodes", "2"]
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(*words):
-        status = main([*map(str, words), "--json"])
-        printed = capsys.readouterr()
-        return json.loads(printed.out) if status == 0 else printed.err
-
-    return call
 
 
 @pytest.mark.parametrize("command", [module.__name__.split(".")[-1] for module in COMMANDS])

@@ -6,7 +6,10 @@ import math
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marionette_env.workers import Workers
 
 DYNAMICS = ("learned", "game")
 
@@ -42,6 +45,14 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     )
 
 
+def add_obs_mode(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--obs-mode",
+        choices=("state", "rgb", "control"),
+        help="what the policy sees (default: a run's own, or state)",
+    )
+
+
 def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
     parser.add_argument(
         "--precision",
@@ -66,6 +77,30 @@ def task_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return given(
         task=arguments.task, rules=None if arguments.rules is None else tuple(arguments.rules)
     )
+
+
+def add_workers(parser: argparse.ArgumentParser, jobs: str, threads: str) -> None:
+    """``jobs`` and ``threads`` describe the defaults."""
+    count: dict[str, Any] = {"type": whole_from(1), "metavar": "N"}
+    parser.add_argument("--jobs", **count, help=f"processes at once (default: {jobs})")
+    parser.add_argument("--threads", **count, help=f"in each job (default: {threads})")
+    parser.add_argument(
+        "--ray",
+        nargs="?",
+        const="auto",
+        metavar="ADDRESS",
+        help="send the jobs to a Ray cluster (default: the one running here)",
+    )
+
+
+def workers(arguments: argparse.Namespace, jobs: int, threads: int | None) -> "Workers":
+    """From the flags of ``add_workers``, or else ``jobs`` and ``threads``."""
+    from marionette_env.workers import Workers
+
+    if arguments.ray and arguments.jobs:
+        raise ValueError("A Ray cluster runs as many jobs as it has room for. Leave out --jobs.")
+    gpus = arguments.device.startswith("cuda")
+    return Workers(arguments.jobs or jobs, arguments.threads or threads, arguments.ray, int(gpus))
 
 
 def add_seed(parser: argparse.ArgumentParser, default: int | None = 0) -> None:
@@ -135,6 +170,16 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     return "\n".join(lines)
+
+
+@contextmanager
+def terminate_as_interrupt() -> Iterator[None]:
+    """In the block, SIGTERM acts as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ def register(commands: Any) -> None:
     )
     common.add_seed(parser)
     parser.add_argument("--world", help="arena or a world folder (default: the run's, or arena)")
+    common.add_obs_mode(parser)
     common.add_task_flags(parser)
     common.add_precision(parser)
 
@@ -43,10 +44,17 @@ def run(arguments: argparse.Namespace) -> None:
     is_run = player not in NAMES and Path(player).is_dir()
     stored = runs.read_run(Path(player)) if is_run else None
     env_config = stored.env if stored else runs.EnvConfig()
-    changes = common.given(world=arguments.world) | common.task_settings(arguments)
+    changes = common.given(world=arguments.world, obs_mode=arguments.obs_mode)
+    changes |= common.task_settings(arguments)
     env_config = env_config.model_copy(update=changes | {"precision": arguments.precision})
     if stored and load_world(env_config.world).hash != stored.world_hash:
         print(f"Warning: {player} was trained in another world than this one.", file=sys.stderr)
+    if stored and {stored.env.obs_mode, env_config.obs_mode} == {"rgb", "control"}:
+        print(
+            f"Warning: {player} was trained on {stored.env.obs_mode} images, and is shown "
+            f"{env_config.obs_mode} ones.",
+            file=sys.stderr,
+        )
     scores = score_in(
         arguments.dynamics, player, env_config, arguments.episodes, arguments.seed, device
     )
@@ -71,10 +79,8 @@ def score_in(
     from marionette_env.envs.settings import Settings
     from marionette_env.worlds.folder import load_world
 
-    world = load_world(env_config.world)
-    present = {"learned": world.model_config, "game": world.manifest.game}
     scores = {}
-    for name in [dynamics] if dynamics else [name for name in present if present[name]]:
+    for name in [dynamics] if dynamics else load_world(env_config.world).dynamics_names:
         settings = Settings.from_arguments(dict(env_config) | {"dynamics": name, "device": device})
         scores[name] = asdict(evaluate(player, settings, episodes, seed))
     return scores

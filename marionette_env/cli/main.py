@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from marionette_env.cli import bench, evaluate, fit, play, record, report, rollout, train
+from marionette_env.cli import bench, compare, evaluate, fit, play, record, report, rollout, train
 
-COMMANDS = (train, evaluate, rollout, play, record, fit, report, bench)
+COMMANDS = (train, evaluate, compare, rollout, play, record, fit, report, bench)
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 

@@ -29,7 +29,7 @@ def register(commands: Any) -> None:
         "--players",
         nargs="+",
         metavar="PLAYER[=SHARE]",
-        help="random, scripted, noisy, attack_only, idle, a run folder or a PPO zip "
+        help="random, scripted, noisy, attack_only, idle, planner, a run folder or a PPO zip "
         "(default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1)",
     )
     parser.add_argument("--dynamics", choices=common.DYNAMICS, default="game", help="default: game")
@@ -42,11 +42,13 @@ def register(commands: Any) -> None:
     )
     common.add_seed(parser)
     parser.add_argument("--append", action="store_true", help="add to the recording in --out")
+    common.add_workers(parser, "1", "the cores, shared among --jobs")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import collection
     from marionette_env.envs.settings import Settings
+    from marionette_env.workers import usable_cores
     from marionette_env.worlds.folder import load_world
 
     world = load_world(arguments.world)
@@ -59,6 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     players = _shares(arguments.players) if arguments.players else collection.DEFAULT_PLAYERS
     episodes = arguments.episodes or (None if arguments.hours else DEFAULT_EPISODES)
+    threads = max(usable_cores() // arguments.jobs, 1) if arguments.jobs else None
     try:
         recording = collection.record(
             arguments.out,
@@ -68,6 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.hours,
             arguments.seed,
             arguments.append,
+            workers=common.workers(arguments, 1, threads),
         )
     except KeyboardInterrupt:
         advice = f"Finished episodes are kept in {arguments.out}; add to them with --append."

@@ -24,10 +24,13 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--dynamics", choices=common.DYNAMICS, help="where to train (default: learned)"
     )
+    common.add_obs_mode(parser)
     common.add_task_flags(parser)
     common.add_precision(parser, default=None)
     parser.add_argument(
-        "--preset", help="hunt, crests or a TOML file of changes (default: the task's)"
+        "--preset",
+        help="hunt, crests, pixels, pixels-long or a TOML file of changes (default: pixels for "
+        "images, or else the task's)",
     )
     common.add_overrides(parser, "gamma=0.99 env.frame_skip=2")
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
@@ -40,7 +43,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import ppo, runs
-    from marionette_env.configs import load_preset, preset_names, with_changes
+    from marionette_env.configs import with_changes
     from marionette_env.worlds.folder import lasting_name
 
     folder, device = arguments.out, common.device_name(arguments)
@@ -48,12 +51,13 @@ def run(arguments: argparse.Namespace) -> None:
     sizes = common.given(steps=arguments.steps, num_envs=arguments.num_envs)
     env_config = stored.env if stored else runs.EnvConfig()
     changes = common.given(world=arguments.world, dynamics=arguments.dynamics)
+    changes |= common.given(obs_mode=arguments.obs_mode)
     changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
     if stored and arguments.preset is None:
         preset = runs.Preset.parse(with_changes(dict(stored.ppo) | sizes, arguments.set), folder)
     else:
-        own = arguments.task if arguments.task in preset_names("ppo") else None
-        preset = load_preset("ppo", arguments.preset or own, runs.Preset, arguments.set, **sizes)
+        wanted = (stored.env.model_dump(include={"obs_mode"}) if stored else {}) | changes
+        preset = runs.choose_preset(arguments.preset, arguments.set, wanted, **sizes)
     config, changes = preset.ppo, preset.env.model_dump(exclude_unset=True) | changes
     if "world" in changes:
         changes["world"] = lasting_name(changes["world"])

@@ -63,6 +63,12 @@ class World:
         return tuple(self.manifest.commands)
 
     @property
+    def dynamics_names(self) -> list[str]:
+        """The values of ``dynamics=`` that it can be played with, the truest last."""
+        present = {"learned": self.model_config, "game": self.manifest.game}
+        return [name for name in present if present[name]]
+
+    @property
     def device(self) -> torch.device:
         return self.heights.device
 

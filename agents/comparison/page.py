@@ -1,0 +1,139 @@
+"""A comparison's plots, and one HTML page that holds them, its table and its clips."""
+
+import base64
+import json
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from marionette_env import storage
+from marionette_env.agents.bootstrap import interquartile_mean
+from marionette_env.agents.comparison.summary import PLACES, table_rows
+from marionette_env.agents.comparison.trial import CLIP_FILE
+from marionette_env.metrics.plots import panels, save_figure
+
+PAGE_FILE = "report.html"
+CURVE_SAMPLES = 40
+PAGE = """<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<title>Marionette comparison</title>
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em }}
+table {{ border-collapse: collapse }}
+th, td {{ padding: .3em .8em; border-bottom: 1px solid #ccc; text-align: left }}
+img, video {{ max-width: 100% }}
+figure {{ display: inline-block; margin: 0 1em 1em 0 }}
+</style>
+<h1>Marionette comparison</h1>
+<p>Each arm was trained on {seeds} seeds for {steps:,} steps. Each run was scored on {episodes}
+held-out episodes in each world.</p>
+<table>{table}</table>
+<p>Figures are interquartile means over seeds; with fewer than four seeds, that is the mean. The 95%
+intervals come from a bootstrap over seeds and their episodes, and with few seeds they are too
+narrow. A gain is the return in the game, less that of random play. The ceiling is the arm
+<b>{ceiling}</b>; shares are left out unless it clearly beat random play. {diverged}</p>
+<img alt="Win rates and returns" src="{scores}">
+<h2>Learning curves</h2>
+<p>Training episodes, in the world that each arm was trained in. Thin lines are single seeds.</p>
+<img alt="Learning curves" src="{curves}">
+<h2>Clips</h2>
+<p>Seed 0 of each arm, on its first scored episode: in the view that it was trained on, if any,
+and in the game's.</p>
+{clips}
+<h2>Settings</h2>
+{settings}
+</html>
+"""
+
+
+def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Path]) -> None:
+    """Write ``report.html``, and beside it its two plots."""
+    arms, plots = results["arms"], {}
+    for name, figure in {"scores": _scores(arms), "curves": _curves(arms)}.items():
+        save_figure(figure, folder / f"{name}.png")
+        plots[name] = _embedded(folder / f"{name}.png", "image/png")
+    table = "".join(
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>\n"
+        for index, row in enumerate(table_rows(results))
+        for tag in ["td" if index else "th"]
+    )
+    clips = "".join(
+        f'<figure><video src="{_embedded(run / CLIP_FILE, "video/mp4")}" controls autoplay loop '
+        f"muted></video><figcaption>{escape(name)}</figcaption></figure>\n"
+        for name, run in filmed_runs.items()
+    )
+    settings = "".join(
+        f"<details><summary>{escape(name)}</summary>"
+        f"<pre>{escape(json.dumps(arm['settings'], indent=1))}</pre></details>\n"
+        for name, arm in arms.items()
+    )
+    diverged = max(each["diverged_rate"] for a in arms.values() for each in a["worlds"].values())
+    page = PAGE.format(
+        **{name: results[name] for name in ("seeds", "steps", "episodes")},
+        **plots,
+        ceiling=escape(results["ceiling"]),
+        diverged=f"Up to {diverged:.1%} of an arm's episodes diverged." if diverged else "",
+        table=table,
+        clips=clips,
+        settings=settings,
+    )
+    with storage.atomic_path(folder / PAGE_FILE) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def _embedded(path: Path, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+
+def _scores(arms: dict[str, Any]) -> Figure:
+    figure, axes = panels(2, 1.4 + 0.4 * len(arms))
+    measures = [("success_rate", 100, "wins (%)"), ("return", 1, "return")]
+    for axis, (key, scale, title) in zip(axes, measures, strict=True):
+        for shift, (where, place) in zip((-0.15, 0.15), PLACES.items(), strict=True):
+            style: dict[str, Any] = {"color": "0.6" if where == "learned" else "black"}
+            found = {
+                row + shift: arm["worlds"][where][key]
+                for row, arm in enumerate(arms.values())
+                if where in arm["worlds"]
+            }
+            if found:
+                intervals = scale * np.array([each["interval"] for each in found.values()])
+                axis.hlines(list(found), *intervals.T, **style)
+                values = [scale * each["value"] for each in found.values()]
+                axis.plot(values, list(found), "o", label=f"in the {place}", **style)
+        axis.set_yticks(range(len(arms)), list(arms))
+        axis.set(xlabel=title, ylim=(len(arms) - 0.5, -0.5))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def _curves(arms: dict[str, Any]) -> Figure:
+    figure, axes = panels(3)
+    plots = [
+        ("steps", 1e-3, "thousands of steps", "mean_return", 1, "return"),
+        ("seconds", 1 / 60, "minutes", "mean_return", 1, "return"),
+        ("steps", 1e-3, "thousands of steps", "success_rate", 100, "wins (%)"),
+    ]
+    for axis, (x_key, x_scale, x_title, y_key, y_scale, y_title) in zip(axes, plots, strict=True):
+        axis.set(xlabel=x_title, ylabel=y_title)
+        for index, (name, arm) in enumerate(arms.items()):
+            curves = [
+                np.array([(x_scale * p[x_key], y_scale * p[y_key]) for p in run["curve"]]).T
+                for run in arm["runs"]
+                if run["curve"]
+            ]
+            for curve in curves:
+                axis.plot(*curve, color=f"C{index}", linewidth=0.6, alpha=0.35)
+            if curves:
+                first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+                shared = np.linspace(first, last, CURVE_SAMPLES)
+                values = np.stack([np.interp(shared, *curve) for curve in curves], 1)
+                axis.plot(shared, interquartile_mean(values), color=f"C{index}", label=name)
+    if axes[0].lines:
+        axes[0].legend(frameon=False)
+    return figure

@@ -1,0 +1,79 @@
+"""Checks a comparison, runs what is left of it, and writes its results."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from marionette_env import storage
+from marionette_env.agents import learner, ppo, runs
+from marionette_env.agents.comparison.config import ComparisonConfig, read_config, write_config
+from marionette_env.agents.comparison.page import write_page
+from marionette_env.agents.comparison.summary import summarise
+from marionette_env.agents.comparison.trial import Trial, complete
+from marionette_env.envs.sb3 import make_sb3_env
+from marionette_env.workers import Workers
+
+RESULTS_FILE = "results.json"
+SLOWEST_FIRST = ("painted", "game", "control")
+
+
+def compare(
+    folder: Path, config: ComparisonConfig, device: str = "auto", workers: Workers | None = None
+) -> dict[str, Any]:
+    """Run the comparison in ``folder``, or go on with it. Returns what ``results.json`` holds."""
+    workers = workers or Workers(threads=1)
+    if read_config(folder) is None and storage.holds_files(folder):
+        raise ValueError(f"{folder} holds files that are not a comparison. Choose another --out.")
+    trials = []
+    for arm in config.arms:
+        first = Trial(folder.absolute(), arm, 0, config.preset(arm), config.episodes, device)
+        own = [replace(first, seed=seed) for seed in range(config.seeds)]
+        _check(own)
+        trials += own
+    write_config(folder, config)
+
+    queue = sorted(trials, key=_rank)
+    total, done = config.steps * len(trials), sum(each.steps_done() for each in trials)
+    with workers, tqdm(total=total, initial=done, desc="all runs", unit="step") as bar:
+
+        def show_progress() -> None:
+            bar.update(sum(each.steps_done() for each in trials) - bar.n)
+
+        for finished, _ in enumerate(workers.run(complete, queue, show_progress), 1):
+            show_progress()
+            bar.set_postfix(scored=f"{finished}/{len(trials)}")
+    results = summarise(config, trials)
+    storage.write_json(folder / RESULTS_FILE, "comparison-results", results)
+    write_page(folder, results, {each.arm: each.folder for each in trials if each.seed == 0})
+    return results
+
+
+def _check(trials: list[Trial]) -> None:
+    """Raise now what one arm's runs would raise later, perhaps after hours of other arms."""
+    preset = trials[0].preset
+    try:
+        env = make_sb3_env(preset.num_envs, device="cpu", **preset.env.model_dump())
+        learner.untrained_model(env, preset.ppo, seed=None)
+    except ValueError as error:
+        raise ValueError(f"Arm {trials[0].arm!r}: {error}") from None
+    for trial in trials:
+        wanted = runs.Run(
+            seed=trial.seed, ppo=preset.ppo, env=preset.env, world_hash=env.world.hash
+        )
+        ppo.resumed(trial.folder, wanted)
+        if runs.is_run(trial.folder):
+            steps = runs.read_run(trial.folder).ppo.steps
+            if steps != preset.steps:
+                raise ValueError(
+                    f"{trial.folder} has a budget of {steps:,} steps, not {preset.steps:,}. Keep "
+                    "that budget, or choose another --out."
+                )
+
+
+def _rank(trial: Trial) -> int:
+    settings = trial.settings()
+    return (
+        len(SLOWEST_FIRST) if settings.obs_mode == "state" else SLOWEST_FIRST.index(settings.view)
+    )

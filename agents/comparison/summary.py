@@ -1,0 +1,84 @@
+"""A finished comparison's figures."""
+
+from typing import Any
+
+import numpy as np
+
+from marionette_env.agents import runs
+from marionette_env.agents.bootstrap import estimate, resampled
+from marionette_env.agents.comparison.config import ComparisonConfig
+from marionette_env.agents.comparison.trial import Played, Trial
+from marionette_env.worlds.folder import load_world
+
+PLACES = {"learned": "model", "game": "game"}
+
+
+def summarise(config: ComparisonConfig, trials: list[Trial]) -> dict[str, Any]:
+    """Every arm's estimates, beside the raw curves and episodes of its runs."""
+    rng = np.random.default_rng(0)
+    arms: dict[str, Any] = {}
+    gains = {}
+    for name in config.arms:
+        own = [trial for trial in trials if trial.arm == name]
+        scores = [each.worlds for trial in own if (each := trial.scores())]
+        judged_in = load_world(own[0].preset.env.world).dynamics_names[-1]
+        random = [trial.play("random", judged_in, obs_mode="state") for trial in own]
+        returns = {
+            where: _resampled([s[where] for s in scores], "returns", rng) for where in scores[0]
+        }
+        random_returns = _resampled(random, "returns", rng)
+        gains[name] = returns[judged_in] - random_returns
+        arms[name] = {
+            "settings": own[0].preset.model_dump(mode="json"),
+            "worlds": {
+                where: {
+                    "success_rate": estimate(_resampled([s[where] for s in scores], "wins", rng)),
+                    "return": estimate(returns[where]),
+                    "diverged_rate": np.mean([s[where].diverged for s in scores]) / config.episodes,
+                }
+                for where in returns
+            },
+            "random_return": estimate(random_returns),
+            "runs": [
+                runs.read_run(trial.folder).model_dump(mode="json", exclude={"ppo", "env"})
+                | {
+                    "scores": {
+                        where: each.model_dump(mode="json") for where, each in played.items()
+                    }
+                }
+                for trial, played in zip(own, scores, strict=True)
+            ],
+        }
+    # A ceiling that may be no better than random play would give a ratio of any size.
+    has_ceiling = config.ceiling in gains and estimate(gains[config.ceiling])["interval"][0] > 0
+    for name, arm in arms.items():
+        share = estimate(gains[name] / gains[config.ceiling]) if has_ceiling else None
+        arm["share_of_ceiling"] = share
+    return config.model_dump(include={"steps", "seeds", "episodes", "ceiling"}) | {"arms": arms}
+
+
+def table_rows(results: dict[str, Any]) -> list[list[str]]:
+    """The results as text: a header, and a row for each arm."""
+
+    def text(figure: dict[str, Any] | None, form: str) -> str:
+        if figure is None:
+            return "-"
+        return "{:{f}} ({:{f}} to {:{f}})".format(figure["value"], *figure["interval"], f=form)
+
+    places = [each for each in PLACES if any(each in a["worlds"] for a in results["arms"].values())]
+    columns = [("Wins", "success_rate", ".0%"), ("Return", "return", ".1f")]
+    header = [f"{title} in the {PLACES[where]}" for title, _, _ in columns for where in places]
+    rows = [["Arm", *header, "Share of the ceiling's gain", "Minutes a run"]]
+    for name, arm in results["arms"].items():
+        figures = [
+            text(arm["worlds"].get(where, {}).get(key), form)
+            for _, key, form in columns
+            for where in places
+        ]
+        minutes = np.mean([run["seconds"] for run in arm["runs"]]) / 60
+        rows.append([name, *figures, text(arm["share_of_ceiling"], ".2f"), f"{minutes:.1f}"])
+    return rows
+
+
+def _resampled(played: list[Played], key: str, rng: np.random.Generator) -> np.ndarray:
+    return resampled(np.array([getattr(each, key) for each in played], float), rng)

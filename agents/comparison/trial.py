@@ -1,0 +1,107 @@
+"""One arm on one seed: trained, scored and filmed in a run folder of its own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from marionette_env import storage
+from marionette_env.agents import ppo, runs
+from marionette_env.agents.comparison.config import SETTINGS_FILE
+from marionette_env.agents.evaluation import play_episodes
+from marionette_env.agents.players import make_player, play_out
+from marionette_env.agents.seeds import Use, first_row_seed
+from marionette_env.checks import Record
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.simulation import Simulation
+from marionette_env.state.bodies import FRAMES_PER_SECOND
+from marionette_env.viewing.panels import Panels, views_of
+from marionette_env.viewing.video import open_video
+from marionette_env.worlds.folder import load_world
+
+SCORES_FILE = "scores.json"
+CLIP_FILE = "clip.mp4"
+CLIP_SECONDS = 20
+CLIP_SIZE = 128
+
+
+class Played(Record):
+    """One entry for each scored episode."""
+
+    returns: tuple[float, ...]
+    wins: tuple[int, ...]
+    diverged: int
+
+
+class Scores(Record):
+    steps: int  # that the policy had been trained for
+    episodes: int
+    worlds: dict[str, Played]  # by dynamics
+
+
+@dataclass(frozen=True)
+class Trial:
+    root: Path
+    arm: str
+    seed: int
+    preset: runs.Preset
+    episodes: int
+    device: str
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.arm / f"seed-{self.seed}"
+
+    def settings(self, **changes: Any) -> Settings:
+        return Settings.from_arguments(dict(self.preset.env) | {"device": self.device} | changes)
+
+    def steps_done(self) -> int:
+        done = runs.read_run(self.folder).steps_done if runs.is_run(self.folder) else 0
+        return min(done, self.preset.steps)
+
+    def scores(self) -> Scores | None:
+        """Those on disk, unless they are of another policy or number of episodes."""
+        if not (path := self.folder / SCORES_FILE).is_file():
+            return None
+        scores = Scores.parse(storage.read_json(path, "scores"), f"{path} is damaged")
+        wanted = (runs.read_run(self.folder).steps_done, self.episodes)
+        return scores if (scores.steps, scores.episodes) == wanted else None
+
+    def play(self, player: str, dynamics: str, **changes: Any) -> Played:
+        """Arms share their episodes, and each seed has its own."""
+        settings = self.settings(dynamics=dynamics, **changes)
+        played = play_episodes(player, settings, self.episodes, self.seed)
+        return Played(
+            returns=played.returns.round(3).tolist(),
+            wins=played.wins.astype(int).tolist(),
+            diverged=played.diverged,
+        )
+
+
+def complete(trial: Trial) -> None:
+    """Do whatever of ``trial`` is not on disk yet."""
+    if not (trial.root / SETTINGS_FILE).is_file():
+        raise ValueError(f"A worker cannot see {trial.root}. Choose an --out that all nodes share.")
+    folder, env = trial.folder, trial.preset.env
+    run = ppo.train(folder, trial.preset.ppo, env, trial.seed, trial.device)
+    names = load_world(env.world).dynamics_names
+    if trial.scores() is None:
+        worlds = {name: trial.play(str(folder), name) for name in names}
+        scores = Scores(steps=run.steps_done, episodes=trial.episodes, worlds=worlds)
+        storage.write_json(folder / SCORES_FILE, "scores", scores.model_dump(mode="json"))
+    if trial.seed == 0 and not (folder / CLIP_FILE).exists():
+        _film(trial, names[-1])
+
+
+def _film(trial: Trial, dynamics: str) -> None:
+    """The first scored episode: in the view that the arm was trained on, and in the game's."""
+    simulation = Simulation(1, trial.settings(dynamics=dynamics))
+    own = [trial.settings().view] if simulation.has_pixels else []
+    views = list(dict.fromkeys([*own, views_of(simulation.world)[-1]]))
+    panels, seed = Panels(simulation, views, CLIP_SIZE), first_row_seed(Use.EVALUATION, trial.seed)
+    simulation.reset([seed])
+    shape, frames = (CLIP_SIZE, len(views) * CLIP_SIZE), CLIP_SECONDS * FRAMES_PER_SECOND
+    with open_video(trial.folder / CLIP_FILE, shape, FRAMES_PER_SECOND) as write:
+        simulation.frame_hooks.append(lambda state, *_: write(panels.draw(state)))
+        for _ in play_out(simulation, make_player(str(trial.folder), simulation, seed)):
+            if simulation.state.frame >= frames:
+                break

@@ -1,0 +1,128 @@
+"""Builds stable-baselines3's PPO from a preset, for states or for images."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecTransposeImage
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from marionette_env.agents.features import ImageFeatures, StandardisedFields
+from marionette_env.agents.runs import PPOConfig
+from marionette_env.checks import one_of
+from marionette_env.envs import capacity
+from marionette_env.envs.sb3 import MarionetteVecEnv
+
+CALIBRATION_STEPS = 24
+CALIBRATION_IMAGES = 512
+STATISTICS_EPISODES = 300
+
+
+class WeightedPenalties(VecEnvWrapper):
+    """Scales the negative rewards that PPO learns from. Episode statistics keep the true ones.
+
+    A learner that cannot yet see blows coming learns to flee, unless they cost little at first.
+    """
+
+    def __init__(self, venv: VecEnv, config: PPOConfig, steps_done: int) -> None:
+        super().__init__(venv)
+        self.config, self.steps_done = config, steps_done
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        ramp = (0, self.config.penalty_steps)
+        weight = np.interp(self.steps_done, ramp, self.config.penalty_weights)
+        self.steps_done += self.num_envs
+        return observations, np.where(rewards < 0, float(weight) * rewards, rewards), dones, infos
+
+
+def as_learnt_from(env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0) -> VecEnv:
+    """``env`` with the preset's reward weights, and its images stacked channels first."""
+    seen = _as_seen(env, config)
+    if config.penalty_weights == (1, 1):
+        return seen
+    return WeightedPenalties(seen, config, steps_done)
+
+
+def policy_device(env: MarionetteVecEnv) -> str:
+    """A CNN goes where the env is. A small MLP is fastest on the CPU."""
+    return str(env.simulation.device) if env.simulation.has_pixels else "cpu"
+
+
+def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int) -> PPO:
+    """With its input layer calibrated on some random play."""
+    seen = _as_seen(env, config)
+    random_commands = np.random.default_rng(seed).integers(
+        len(env.commands), size=(CALIBRATION_STEPS, env.num_envs)
+    )
+    kept = CALIBRATION_IMAGES // CALIBRATION_STEPS if env.simulation.has_pixels else None
+    samples: list[Any] = [np.array(seen.reset())[:kept]]
+    samples += [np.array(seen.step(each)[0])[:kept].copy() for each in random_commands]
+    model = untrained_model(env, config, seed)
+    assert isinstance(model.policy.features_extractor, StandardisedFields | ImageFeatures)
+    model.policy.features_extractor.calibrate(np.concatenate(samples))
+    return model
+
+
+def untrained_model(env: MarionetteVecEnv, config: PPOConfig, seed: int | None) -> PPO:
+    pixels = env.simulation.has_pixels
+    return PPO(
+        "CnnPolicy" if pixels else "MlpPolicy",
+        as_learnt_from(env, config),
+        learning_rate=LinearSchedule(config.learning_rate, 0.0, 1.0),
+        n_steps=config.rollout_steps,
+        batch_size=min(config.batch_size, config.rollout_steps * config.num_envs),
+        n_epochs=config.epochs,
+        gamma=config.gamma,
+        gae_lambda=config.gae_lambda,
+        clip_range=config.clip_range,
+        ent_coef=config.entropy_coefficient,
+        stats_window_size=STATISTICS_EPISODES,
+        policy_kwargs=_image_network(config) if pixels else _state_network(env, config),
+        seed=seed,
+        device=policy_device(env),
+    )
+
+
+def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
+    if not env.simulation.has_pixels:
+        return env
+    stack_bytes = 3 * config.frame_stack * env.simulation.settings.image_size**2
+    # SB3 holds a rollout twice while it reorders it.
+    capacity.check_fits(env.num_envs, 2 * config.rollout_steps * stack_bytes, torch.device("cpu"))
+    return VecFrameStack(VecTransposeImage(env), config.frame_stack, "first")
+
+
+def _image_network(config: PPOConfig) -> dict[str, Any]:
+    return {
+        "net_arch": [],
+        "normalize_images": False,
+        "features_extractor_class": ImageFeatures,
+        "features_extractor_kwargs": {
+            "channels": list(config.conv_channels),
+            "features": config.image_features,
+        },
+        "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+    }
+
+
+def _state_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
+    fields = env.observation_fields
+    for name in config.ignored_fields:
+        one_of("observation field", name, fields)
+    kept = [field for name, field in fields.items() if name not in config.ignored_fields]
+    if not kept:
+        raise ValueError("ignored_fields names every field. Leave the policy something to see.")
+    return {
+        "net_arch": list(config.hidden_sizes),
+        "activation_fn": torch.nn.ReLU,
+        "features_extractor_class": StandardisedFields,
+        "features_extractor_kwargs": {
+            "columns": [column for field in kept for column in range(field.start, field.stop)]
+        },
+    }

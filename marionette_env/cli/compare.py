@@ -1,0 +1,69 @@
+"""``marionette compare``"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from marionette_env.cli import common
+
+MAX_DEFAULT_JOBS = 8  # each takes about 1 GB
+
+
+def register(commands: Any) -> None:
+    summary = "train PPO on states and on pixels at equal steps, and report how each plays"
+    example = "compare --preset quick --out runs/quick"
+    parser = common.add_command(commands, "compare", run, summary, example)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("runs/compare"),
+        metavar="FOLDER",
+        help="a comparison already there is resumed (default: runs/compare)",
+    )
+    parser.add_argument(
+        "--preset", help="quick, full or a TOML file of changes to full (default: full)"
+    )
+    common.add_overrides(parser, "shared.gamma=0.9 shared.env.task=crests")
+    parser.add_argument(
+        "--arms", nargs="+", metavar="ARM", help="of state, control, painted, game and your own"
+    )
+    count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
+    parser.add_argument("--seeds", **count, help="how many runs of each arm")
+    parser.add_argument("--steps", **count, help="env steps in each run")
+    parser.add_argument("--episodes", **count, help="to score each run on, in each world")
+    common.add_world(parser, default=None)
+    common.add_workers(parser, f"a core's worth each, up to {MAX_DEFAULT_JOBS}; on a GPU, 1", "1")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from marionette_env.agents.comparison import ComparisonConfig, compare
+    from marionette_env.agents.comparison.config import read_config
+    from marionette_env.agents.comparison.page import PAGE_FILE
+    from marionette_env.agents.comparison.summary import table_rows
+    from marionette_env.configs import load_preset, merged, with_changes
+    from marionette_env.workers import usable_cores
+    from marionette_env.worlds.folder import lasting_name
+
+    folder, names = arguments.out, ("arms", "seeds", "steps", "episodes")
+    changes = common.given(**{name: getattr(arguments, name) for name in names})
+    if arguments.world:
+        changes["shared"] = {"env": {"world": lasting_name(arguments.world)}}
+    if arguments.preset is None and (stored := read_config(folder)):
+        values = with_changes(merged(stored.model_dump(), changes), arguments.set)
+        config = ComparisonConfig.parse(values, folder)
+    else:
+        config = load_preset(
+            "compare", arguments.preset, ComparisonConfig, arguments.set, **changes
+        )
+
+    device = arguments.device if arguments.ray else common.device_name(arguments)
+    threads = arguments.threads or 1
+    room = min(usable_cores() // threads, MAX_DEFAULT_JOBS, config.seeds * len(config.arms))
+    workers = common.workers(arguments, max(room, 1) if device == "cpu" else 1, threads)
+    try:
+        with common.terminate_as_interrupt():
+            results = compare(folder, config, device, workers)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"{folder} is saved. Run the same command to resume.") from None
+    text = f"{common.table(table_rows(results))}\nReport: {folder / PAGE_FILE}"
+    common.show(arguments, results, text)

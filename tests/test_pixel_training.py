@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+
+from marionette_env import make_sb3_env
+from marionette_env.agents import learner, runs
+from marionette_env.agents.stacking import StackedFrames
+from marionette_env.configs import load_preset
+from marionette_env.data import Recording
+
+TINY = ["--steps", 64, "--num-envs", 2, "--episodes", 1, "--set", "env.frame_skip=40"]
+
+
+def pixel_preset(**changes):
+    return load_preset("ppo", "pixels", runs.Preset, **changes).ppo
+
+
+def test_a_pixel_run_is_trained_resumed_scored_and_recorded(cli, tmp_path):
+    run = tmp_path / "run"
+    cli("train", "--out", run, "--obs-mode", "control", *TINY)
+    stored = runs.read_run(run)
+    assert (stored.env.obs_mode, stored.ppo) == ("control", pixel_preset(steps=64, num_envs=2))
+    assert runs.load_policy(run).observation_space.shape == (6, 64, 64)
+
+    assert cli("train", "--out", run, "--steps", 128, "--episodes", 1)["steps"] == 128
+    curve = runs.read_run(run).curve
+    assert curve[: len(stored.curve)] == stored.curve != curve
+    assert "obs_mode 'control', not 'rgb'" in cli("train", "--out", run, "--obs-mode", "rgb")
+
+    assert "--obs-mode rgb or control" in cli("evaluate", run, "--obs-mode", "state")
+    assert "reads states" in cli("evaluate", "scripted", "--obs-mode", "rgb")
+    other = ["--obs-mode", "rgb", "--dynamics", "game", "--episodes", 1]
+    assert cli("evaluate", run, *other)["episodes"] == 1
+    assert "trained on control images, and is shown rgb" in cli.stderr
+
+    cli("record", "--out", tmp_path / "played", "--episodes", 2, "--players", run, "idle")
+    assert {each.info["player"] for each in Recording(tmp_path / "played")} == {str(run), "idle"}
+
+
+def test_a_users_file_changes_the_preset_that_suits_its_observations(tmp_path):
+    (tmp_path / "mine.toml").write_text('gamma = 0.5\n[env]\nobs_mode = "control"')
+    chosen = runs.choose_preset(str(tmp_path / "mine.toml"), [], {})
+    assert (chosen.ppo, chosen.env.obs_mode) == (pixel_preset(gamma=0.5), "control")
+    assert runs.choose_preset("pixels-long", [], {}).ppo.gamma == pixel_preset().gamma
+
+
+def test_a_player_stacks_frames_as_training_did():
+    config = pixel_preset(num_envs=3, frame_stack=3)
+    env = make_sb3_env(3, seed=0, obs_mode="control", image_size=16, max_episode_steps=4)
+    model = learner.untrained_model(env, config, seed=0)
+    player, stacked, starts = StackedFrames(model), model.env.reset(), None
+    for _ in range(7):
+        commands, _ = player.predict(np.moveaxis(stacked[:, -3:], 1, 3), episode_start=starts)
+        assert np.array_equal(player.stack, stacked)
+        stacked, _, starts, _ = model.env.step(commands)
+
+
+def test_only_the_learner_sees_weighted_penalties():
+    config = pixel_preset(penalty_weights=(0.0, 2.0), penalty_steps=400)
+    plain, weighted = (make_sb3_env(2, seed=0, frame_skip=20) for _ in range(2))
+    weighted = learner.as_learnt_from(weighted, config, steps_done=100)
+    plain.reset(), weighted.reset()
+    penalties = 0
+    for step in range(61):
+        _, true, dones, _ = plain.step(np.zeros(2, int))
+        _, seen, _, infos = weighted.step(np.zeros(2, int))
+        assert seen == pytest.approx(true * (100 + 2 * step) / 200)
+        penalties += (true < 0).sum()
+        for row in np.flatnonzero(dones):
+            assert infos[row]["episode"]["r"] == pytest.approx(-4)
+    assert penalties
+
+
+def test_image_features_ignore_the_colour_of_a_band_of_sky():
+    env = make_sb3_env(4, seed=0, obs_mode="control", image_size=32)
+    model = learner.new_model(env, pixel_preset(num_envs=4), seed=0)
+    features = model.policy.features_extractor.eval()
+    frames = torch.from_numpy(model.env.reset()).float()
+    tinted, marked = frames.clone(), frames.clone()
+    tinted[:, 0, :8] += 50
+    marked[:, 0, :8, :8] += 50
+    assert torch.allclose(features(tinted), features(frames), atol=1e-3)
+    assert not torch.allclose(features(marked), features(frames), atol=1e-2)
