@@ -60,7 +60,7 @@ class EnvConfig(Record):
     world: str = "arena"
     dynamics: Literal["learned", "game"] = "learned"
     obs_mode: Literal["state", "rgb", "control"] = "state"
-    task: str = "hunt"
+    task: str | None = None  # None is the world's own
     rules: tuple[str | dict[str, JsonValue], ...] = DEFAULT_RULES
     frame_skip: int = 4
     image_size: int = 64

@@ -14,7 +14,7 @@ from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.fitting.dynamics import FitConfig
 from marionette_env.fused.learned import Memory, run_networks_alone
 from marionette_env.precision import has_fast_int8, in_bfloat16
-from marionette_env.state.rows import clone
+from marionette_env.state.rows import clone, map_tensors
 from marionette_env.threads import over_rows
 from marionette_env.worlds.folder import load_world
 
@@ -98,14 +98,17 @@ def in_torch(rows, seconds, world="arena", cached=True, bfloat16=False):
     model, features = dynamics.model, dynamics.encoder.encode(state)
     given = [
         model.standardise(features),
-        features.view,
+        features,
         model.beats(state.ledger.move, state.ledger.phase),
     ]
     caches = [
         (state.memory[f"{name}_cache"], state.memory["frames_seen"]) for name in ("action", "pose")
     ]
     if not cached:
-        given = [each[:, None].repeat(1, model.config.pose.window, 1) for each in given]
+        given = [
+            map_tensors(lambda t: t[:, None].repeat(1, model.config.pose.window, 1), each)
+            for each in given
+        ]
         caches = [None, None]
 
     def work():

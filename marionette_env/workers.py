@@ -1,5 +1,6 @@
 """Runs independent jobs in other processes: on this machine, or on a Ray cluster."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -141,7 +142,7 @@ def _on_ray(address: str, threads: int, gpus: float) -> Iterator[Submit]:
     with ExitStack() as closing:
         if not ray.is_initialized():
             try:
-                ray.init(address, log_to_driver=False, logging_level="error")
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except ConnectionError as error:
                 raise OSError(
                     f"No Ray cluster answers at {address!r} ({error}). Start one with `ray start "

@@ -43,12 +43,13 @@ def clip(world, recording):
     model, frames = load_model(world), recording.read(0, 20, 70).frames
     features = Encoder(world, model.config.reaches).encode(frames)
     beats = model.beats(frames.ledger.move, frames.ledger.phase)
-    return model, frames, model.standardise(features)[None], features.view[None], beats[None]
+    return model, frames, model.standardise(features)[None], take_rows(features, None), beats[None]
 
 
 def test_the_engine_steps_the_bundled_model_as_it_was_trained(world, clip):
-    model, frames, inputs, view, beats = clip
-    trained = model.next_motion(inputs[:, :-1], view[:, :-1], beats[:, 1:])[0, -1]
+    model, frames, inputs, features, beats = clip
+    but_last = take_rows(features, (slice(None), slice(-1)))
+    trained = model.next_motion(inputs[:, :-1], but_last, beats[:, 1:])[0, -1]
     engine = Engine(world, rules=())
     state = replace(take_rows(frames, [0]), memory=engine.dynamics.initial_memory(1))
     for frame in range(1, frames.rows - 1):
@@ -59,11 +60,11 @@ def test_the_engine_steps_the_bundled_model_as_it_was_trained(world, clip):
 
 
 def test_neither_network_sees_the_future(clip):
-    model, _, inputs, view, beats = clip
+    model, _, inputs, features, beats = clip
 
     def outputs(inputs):
         return torch.cat(
-            [model.next_motion(inputs, view, beats), *model.token_logits(inputs, beats)], -1
+            [model.next_motion(inputs, features, beats), *model.token_logits(inputs, beats)], -1
         )
 
     changed = inputs.clone()

@@ -49,6 +49,9 @@ class Camera:
 def follow_camera(state: WorldState, world: World) -> Camera:
     """Behind the player's shoulder, and raised where a hill would swallow it or hide the player."""
     root = state.roots[:, PLAYER]
+    if world.bodies[PLAYER].root_in_body:
+        place = horizontal(root)
+        root = with_height(place, world.terrain.height(state.terrain, place[:, None])[:, 0])
     left, ahead = (torch.full_like(state.camera_yaw, -distance) for distance in (BESIDE, BEHIND))
     arm = rotate(torch.stack([left, ahead], -1), state.camera_yaw)
     xz = horizontal(root) + arm

@@ -57,9 +57,10 @@ class Bridge:
         size: tuple[int, int],
         props: Props | None = None,
         use_kernel: bool = True,
+        camera: Camera | None = None,
     ) -> Tensor:
-        """uint8 ``(rows, height, width, 3)``."""
-        camera = follow_camera(state, self.world)
+        """uint8 ``(rows, height, width, 3)``, from ``camera`` or else the follow camera."""
+        camera = camera or follow_camera(state, self.world)
         cones, ids = self.scene(state, camera, props)
         surface = rasterise(self.world.terrain, state.terrain, camera, cones, size, use_kernel)
         seen = (camera.ray_slopes(*size)[1], ids, surface.depth, surface.cone)
@@ -119,7 +120,8 @@ def _tubes(world: World, index: int) -> list[Tube]:
     body: Body = world.bodies[index]
     first, radius = world.skeleton.point_slices[index].start, TUBE_RADIUS * body.footprint.radius
     ids = PLAYER_IDS if index == len(world.bodies) - 1 else OPPONENT_IDS
-    bones = [(joint, parent) for joint, parent in enumerate(body.parents) if parent > 0]
+    links = list(enumerate(body.parents))[1:]
+    bones = [(joint, parent) for joint, parent in links if parent or body.root_in_body] or links
     parts = {
         body.joints.index(joint): number
         for number, (owner, part) in enumerate(world.moves.parts)

@@ -15,8 +15,14 @@ DYNAMICS = ("learned", "game")
 
 
 def add_command(
-    commands: Any, name: str, run: Callable[[argparse.Namespace], None], summary: str, example: str
+    commands: Any,
+    name: str,
+    run: Callable[[argparse.Namespace], int | None],
+    summary: str,
+    example: str,
+    device: bool = True,
 ) -> argparse.ArgumentParser:
+    """``run`` may return an exit status."""
     parser = commands.add_parser(
         name,
         help=summary,
@@ -25,9 +31,19 @@ def add_command(
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.set_defaults(run=run)
-    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    if device:
+        parser.add_argument(
+            "--device", default="auto", help="auto (the default), cpu, cuda or cuda:N"
+        )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     return parser
+
+
+def add_group(commands: Any, name: str, summary: str, example: str, choice: str) -> Any:
+    """A command whose next word is a ``choice``. Pass the result to ``add_command``."""
+    return commands.add_parser(
+        name, help=summary, description=summary, epilog=f"example: marionette {example}"
+    ).add_subparsers(required=True, metavar=choice)
 
 
 def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") -> None:
@@ -62,7 +78,9 @@ def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto")
 
 
 def add_task_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--task", help="hunt or crests (default: a run's own, or hunt)")
+    parser.add_argument(
+        "--task", help="hunt, crests, reach or keep_near (default: a run's own, or the world's)"
+    )
     parser.add_argument(
         "--rules",
         nargs="*",

@@ -13,13 +13,15 @@ EXAMPLE = "fit dynamics recordings/mine --out worlds/mine --minutes 20"
 
 def register(commands: Any) -> None:
     summary = "fit a stage of a world model to recordings"
-    stages = commands.add_parser(
-        "fit", help=summary, description=summary, epilog=f"example: marionette {EXAMPLE}"
-    ).add_subparsers(required=True, metavar="STAGE")
+    stages = common.add_group(commands, "fit", summary, EXAMPLE, "STAGE")
     summary = "fit ActionGPT and PoseGPT, and write a world folder"
     parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
-    _add_fit_flags(parser, "small (the default), paper, blind, or a TOML file of changes to small")
-    summary = "fit the painter to the game's pictures of the recorded states, and add it to a world"
+    _add_fit_flags(
+        parser,
+        "small, mocap, paper, blind, or a TOML file of changes "
+        "(default: mocap for clustered tokens, or else small)",
+    )
+    summary = "fit the painter to the game's or imported pictures, and add it to a world"
     parser = common.add_command(
         stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
     )
@@ -45,6 +47,9 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
     parser.add_argument(
         "--steps", type=common.whole_from(1), metavar="N", help="a budget that repeats exactly"
     )
+    parser.add_argument(
+        "--save-every", type=common.positive, default=60.0, metavar="SECONDS", help="default: 60"
+    )
     parser.add_argument("--preset", help=presets)
     common.add_overrides(parser, "learning_rate=1e-3")
     common.add_seed(parser)
@@ -63,21 +68,26 @@ def run_painter(arguments: argparse.Namespace) -> None:
 
 
 def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any) -> None:
-    from marionette_env.configs import load_preset
+    from marionette_env.configs import load_preset, preset_names
     from marionette_env.data import Recording
     from marionette_env.envs.settings import resolve_device
     from marionette_env.fitting.loop import Budget
+    from marionette_env.fitting.team import launched_team
 
-    config, out = load_preset(stage, arguments.preset, schema, arguments.set), arguments.out
-    budget = Budget(
-        arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES), arguments.steps
-    )
-    recordings = [Recording(folder) for folder in arguments.recordings]
-    device = resolve_device(arguments.device)
-    with common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped:
-        progress = fit(recordings, out, config, budget, arguments.seed, device, stopped)
-    text = (
-        f"Fitted {out} for {progress.steps:,} steps in {progress.seconds / 60:.1f} minutes. "
-        f"Curves are in {out / f'fit-{stage}' / 'tensorboard'}."
-    )
-    common.show(arguments, vars(progress), text)
+    recordings, out = [Recording(folder) for folder in arguments.recordings], arguments.out
+    suits_clusters = stage == "dynamics" and arguments.preset not in preset_names(stage)
+    base = "mocap" if suits_clusters and recordings[0].world.codebooks else None
+    config = load_preset(stage, arguments.preset, schema, arguments.set, base)
+    minutes = arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES)
+    budget = Budget(minutes, arguments.steps, arguments.save_every)
+    with (
+        launched_team(resolve_device(arguments.device)) as team,
+        common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped,
+    ):
+        progress = fit(recordings, out, config, budget, arguments.seed, team, stopped)
+    text = f"Fitted {out} for {progress.steps:,} steps in {progress.seconds / 60:.1f} minutes"
+    if budget.spent(progress.steps, progress.seconds) < 1:
+        text += ", which reached the preset's max_passes over the frames"
+    if team.leads:
+        curves = out / f"fit-{stage}" / "tensorboard"
+        common.show(arguments, vars(progress), f"{text}. Curves are in {curves}.")

@@ -4,9 +4,20 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from marionette_env.cli import bench, compare, evaluate, fit, play, record, report, rollout, train
+from marionette_env.cli import (
+    bench,
+    compare,
+    evaluate,
+    fit,
+    importing,
+    play,
+    record,
+    report,
+    rollout,
+    train,
+)
 
-COMMANDS = (train, evaluate, compare, rollout, play, record, fit, report, bench)
+COMMANDS = (train, evaluate, compare, rollout, play, record, importing, fit, report, bench)
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 
@@ -26,11 +37,10 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     try:
-        arguments.run(arguments)
+        return arguments.run(arguments) or 0
     except (ValueError, OSError) as error:
         print(f"marionette: error: {error}", file=sys.stderr)
         return EXIT_BAD_INPUT
     except KeyboardInterrupt as interrupt:
         print(f"\nInterrupted. {interrupt}", file=sys.stderr)
         return EXIT_INTERRUPTED
-    return 0

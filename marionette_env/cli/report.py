@@ -17,10 +17,22 @@ OTHER_DATA = (
 
 
 def register(commands: Any) -> None:
-    summary = "measure a world model against the game, on held-out seeds and terrain"
-    example = "report --world worlds/mine --out reports/mine"
+    summary = "measure a world model against its game on held-out seeds, or against recordings"
+    example = (
+        "report --world worlds/mine --out reports/mine\n"
+        "  marionette report --world worlds/salsa --recordings recordings/salsa/held-out"
+    )
     parser = common.add_command(commands, "report", run, summary, example)
     common.add_world(parser)
+    parser.add_argument(
+        "--recordings", type=Path, metavar="DIR", help="score on these, and not on the game"
+    )
+    parser.add_argument(
+        "--baselines-from",
+        type=Path,
+        metavar="DIR",
+        help="recordings to fit the mean pose and the ridge regression to, for comparison",
+    )
     common.add_seed(parser)
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, help="default: all; the painter if the world has one"
@@ -34,18 +46,61 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env import storage
-    from marionette_env.metrics import targets
     from marionette_env.worlds.folder import load_world
 
     fitted, out = load_world(arguments.world), arguments.out
+    if out and storage.holds_files(out):
+        raise ValueError(f"{out} is not empty. Choose another --out, or delete it first.")
+    if arguments.baselines_from and not arguments.recordings:
+        raise ValueError("--baselines-from needs --recordings to score the baselines on.")
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    on_game = fitted.manifest.game and not arguments.recordings
+    figures, text = (_against_game if on_game else _against_recordings)(arguments, fitted)
+    figures = {"world_hash": fitted.hash, "seed": arguments.seed} | figures
+    common.show(arguments, figures, text)
+    if out:
+        for name, content in (("report.txt", text), ("report.json", json.dumps(figures, indent=1))):
+            with storage.atomic_path(out / name) as partial:
+                partial.write_text(f"{content}\n", encoding="utf-8")
+        if "experiments" in figures:
+            from marionette_env.metrics.plots import save_plots
+
+            save_plots(figures["experiments"], [body.name for body in fitted.bodies], out)
+
+
+def _against_recordings(arguments: argparse.Namespace, fitted: Any) -> tuple[dict[str, Any], str]:
+    from marionette_env.agents.seeds import Use, first_row_seed
+    from marionette_env.data import Recording
+    from marionette_env.envs.settings import Settings
+    from marionette_env.metrics import on_recordings
+
+    if arguments.only:
+        raise ValueError("--only picks among the measures against a game. Leave it out here.")
+    scored, fitted_on = (
+        Recording(folder) if folder else None
+        for folder in (arguments.recordings, arguments.baselines_from)
+    )
+    settings = Settings(
+        world=fitted, device=common.device_name(arguments), precision=arguments.precision
+    )
+    seed = first_row_seed(Use.REPORT, arguments.seed)
+    figures = on_recordings.measure(settings, scored, fitted_on, arguments.quick, seed)
+    sections = [common.table(rows) for rows in on_recordings.tables(figures)]
+    if len(fitted.bodies) == 2:
+        sections[-1] += f"\nPairs are: {', '.join(body.name for body in fitted.bodies)}."
+    if scored is None:
+        sections.append("This world has no game. Give --recordings to compare it with real motion.")
+    return figures, "\n\n".join([f"World {fitted.hash:.12} in {figures['precision']}", *sections])
+
+
+def _against_game(arguments: argparse.Namespace, fitted: Any) -> tuple[dict[str, Any], str]:
+    from marionette_env.metrics import targets
+
     parts = arguments.only or [p for p in PARTS if p != "painter" or fitted.painter_folder]
     if "painter" in parts:
         fitted.require_painter()
-    if out and storage.holds_files(out):
-        raise ValueError(f"{out} is not empty. Choose another --out, or delete it first.")
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-    figures = {"world_hash": fitted.hash, "seed": arguments.seed} | _measure(arguments, parts)
+    figures = _measure(arguments, parts)
 
     bodies = [body.name for body in fitted.bodies]
     checkers = {
@@ -68,16 +123,7 @@ def run(arguments: argparse.Namespace) -> None:
     if "experiments" in parts:
         drift = common.table(targets.drift_table(figures["experiments"]["drift"], bodies))
         sections.append(f"{drift}\nPairs are: {', '.join(bodies)}.")
-    text = "\n\n".join(sections)
-    common.show(arguments, figures, text)
-    if out:
-        for name, content in (("report.txt", text), ("report.json", json.dumps(figures, indent=1))):
-            with storage.atomic_path(out / name) as partial:
-                partial.write_text(f"{content}\n", encoding="utf-8")
-        if "experiments" in parts:
-            from marionette_env.metrics.plots import save_plots
-
-            save_plots(figures["experiments"], bodies, out)
+    return figures, "\n\n".join(sections)
 
 
 def _measure(arguments: argparse.Namespace, parts: list[str]) -> dict[str, Any]:

@@ -1,15 +1,16 @@
 """One recorded episode, and its layout in a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
-from marionette_env.state.rows import named_tensors
+from marionette_env.state.rows import named_tensors, pop_branch
 from marionette_env.state.skeleton import Skeleton
 from marionette_env.state.world_state import WorldState
 
 NO_COMMAND = -1
+FOOTAGE = "footage."
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Episode:
     rewards: Tensor
     labels: dict[str, Tensor]  # bool (frames, bodies)
     info: dict[str, Any]
+    # Imported pictures: `picture`, and with a recorded camera, `camera` and `lift`.
+    footage: dict[str, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.commands)
@@ -33,6 +36,7 @@ class Episode:
 
     def to_tensors(self, skeleton: Skeleton) -> dict[str, Tensor]:
         tensors = named_tensors(self.frames) | named_tensors(self.labels, "labels.")
+        tensors |= named_tensors(self.footage, FOOTAGE)
         explicit = skeleton.explicit_state(tensors.pop("pose"), tensors.pop("headings"))
         return tensors | {"state": explicit, "commands": self.commands, "rewards": self.rewards}
 
@@ -41,8 +45,7 @@ class Episode:
         cls, tensors: dict[str, Tensor], info: dict[str, Any], skeleton: Skeleton
     ) -> "Episode":
         rest = dict(tensors)
-        names = [name for name in rest if name.startswith("labels.")]
-        labels = {name.removeprefix("labels."): rest.pop(name) for name in names}
+        labels, footage = pop_branch(rest, "labels."), pop_branch(rest, FOOTAGE)
         commands, rewards = rest.pop("commands"), rest.pop("rewards")
         rest["pose"], rest["headings"] = skeleton.split_explicit_state(rest.pop("state"))
-        return cls(WorldState.from_tensors(rest), commands, rewards, labels, info)
+        return cls(WorldState.from_tensors(rest), commands, rewards, labels, info, footage)

@@ -1,13 +1,21 @@
 """A folder of episodes, one file each, beside the world that they were played in."""
 
+import copy
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from marionette_env import storage
-from marionette_env.data.episode import Episode
+from marionette_env.data.episode import FOOTAGE, Episode
+from marionette_env.data.labels import label_frames
+from marionette_env.data.tokens import retokenised
+from marionette_env.state.rows import take_rows
+from marionette_env.state.world_state import NO_MOVE
 from marionette_env.worlds.folder import MANIFEST_FILE, load_world, save_world
-from marionette_env.worlds.world import World
+from marionette_env.worlds.world import PLAYER, World
 
 RECORDING_FILE = "recording.json"
 
@@ -20,10 +28,10 @@ class Recording:
         if not (self.folder / RECORDING_FILE).is_file():
             raise ValueError(
                 f"No recording at {self.folder}: it has no {RECORDING_FILE}. Make one with "
-                "`marionette record`."
+                "`marionette record` or `marionette import`."
             )
         storage.read_json(self.folder / RECORDING_FILE, "recording")
-        self.world = load_world(self.folder / "world")
+        self.world = self._stored_world = load_world(self.folder / "world")
         files = (self.folder / "episodes").glob("*.safetensors")
         self.paths = sorted(path for path in files if path.stem.isdecimal())
 
@@ -46,6 +54,37 @@ class Recording:
                 f"{folder} was recorded in another world or terrain. Use a new folder."
             )
         return recording
+
+    def seen_from(self, world: World) -> "Recording":
+        """This recording with the tokens of ``world``, which must have the same rigs.
+
+        Two imports number their tokens apart. Labels are matched by name, and clusters found anew.
+        """
+        own = self._stored_world
+        rigs = [[(len(b.points), b.parents) for b in each.bodies] for each in (own, world)]
+        if rigs[0] != rigs[1]:
+            theirs, ours = ([len(body.points) for body in each.bodies] for each in (own, world))
+            raise ValueError(
+                f"{self.folder} has other bodies than the world: {theirs} joints against {ours}, "
+                "or other parents. Use recordings of the same skeletons."
+            )
+        for index, (body, wanted) in enumerate(zip(own.bodies, world.bodies, strict=True)):
+            if str(index) in world.codebooks or body == wanted:
+                continue
+            has_table = any(move.duration for move in wanted.moves)
+            if has_table or not set(body.move_names) & set(wanted.move_names):
+                raise ValueError(
+                    f"{self.folder} has other bodies than the world: "
+                    f"{body.name!r} has other moves. "
+                    "Record in that world, or import takes with its action labels."
+                )
+        seen = copy.copy(self)
+        cell_size = {"terrain_cell_size": own.manifest.terrain_cell_size}
+        manifest = world.manifest.model_copy(update=cell_size)
+        seen.world = replace(own, manifest=manifest, codebooks=world.codebooks)
+        if seen.world.hash == own.hash:
+            seen.world = own
+        return seen
 
     @property
     def next_number(self) -> int:
@@ -83,15 +122,35 @@ class Recording:
                 counts.append(file.get_slice("commands").get_shape()[0])
         return counts
 
-    def read(self, index: int, start: int = 0, stop: int | None = None) -> Episode:
-        """Frames ``start`` to ``stop`` of one episode. The rest of its file is not read."""
-        path = self.paths[index]
+    def has_footage(self, index: int) -> bool:
+        with storage.open_tensors(self.paths[index], "episode") as (file, _):
+            return f"{FOOTAGE}picture" in file.keys()  # noqa: SIM118 (it is no dict)
+
+    def read(
+        self, index: int, start: int = 0, stop: int | None = None, footage: bool = False
+    ) -> Episode:
+        """Frames ``start`` to ``stop`` of one episode, with imported pictures only if asked."""
+        if self.world is self._stored_world:
+            return self._read(index, start, stop, footage)
+        frames = retokenised(self._read(index).frames, self._stored_world, self.world)
+        frames = take_rows(frames, slice(start, stop))
+        part = self._read(index, start, stop, footage)
+        commands = torch.where(part.commands < 0, part.commands, frames.ledger.move[:, PLAYER])
+        return replace(
+            part, frames=frames, commands=commands, labels=label_frames(frames, self.world)
+        )
+
+    def _read(
+        self, index: int, start: int = 0, stop: int | None = None, footage: bool = False
+    ) -> Episode:
+        path, world = self.paths[index], self._stored_world
         with storage.open_tensors(path, "episode") as (file, info):
-            names = file.keys()
+            stored = file.keys()
+            names = [name for name in stored if footage or not name.startswith(FOOTAGE)]
             tensors = {name: file.get_slice(name)[start:stop].clone() for name in names}
         remedy = "Delete that episode, or record again."
         try:
-            episode = Episode.from_tensors(tensors, info, self.world.skeleton)
+            episode = Episode.from_tensors(tensors, info, world.skeleton)
         except (KeyError, TypeError, RuntimeError) as error:
             raise ValueError(
                 f"{path} does not fit the recording's world ({error}). {remedy}"
@@ -100,7 +159,9 @@ class Recording:
             if len(tensor) != len(episode) or not tensor.isfinite().all():
                 raise ValueError(f"{path}: {name} has missing frames or NaN. {remedy}")
         tokens, terrain = episode.tokens, episode.frames.terrain
-        unknown_terrain = (terrain < 0) | (terrain >= len(self.world.heights))
-        if ((tokens < 0) | (tokens >= self.world.moves.move_count)).any() or unknown_terrain.any():
+        ledger, counts = episode.frames.ledger, world.moves.move_count
+        unknown = (tokens < 0) | (tokens >= counts) | (ledger.phase < 0)
+        unknown |= (ledger.interrupt < NO_MOVE) | (ledger.interrupt >= counts)
+        if unknown.any() or ((terrain < 0) | (terrain >= len(world.heights))).any():
             raise ValueError(f"{path} names a move or terrain that its world lacks. {remedy}")
         return episode

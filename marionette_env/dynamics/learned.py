@@ -1,8 +1,11 @@
 """The learned side of the dynamics protocol."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from marionette_env.dynamics import vitals
 from marionette_env.dynamics.features import Encoder, context_sizes
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.dynamics.protocol import Admit, Motion
@@ -18,8 +21,8 @@ def load_model(world: World) -> WorldModel:
     """The world's networks, frozen, on its device."""
     if world.model_config is None:
         raise ValueError(
-            "This world has no fitted dynamics. Fit them with `marionette fit dynamics`, or use "
-            "dynamics='game'."
+            "This world has no fitted dynamics. Fit them with `marionette fit dynamics`"
+            + (", or use dynamics='game'." if world.manifest.game else ".")
         )
     config = ModelConfig.parse(world.model_config, "The world's model is damaged")
     shapes = [len(phases) for phases in config.phases], len(config.reaches)
@@ -44,23 +47,31 @@ class LearnedDynamics:
     def __init__(self, world: World, temperature: float = 1.0, bfloat16: bool = False) -> None:
         self.model, self.temperature, self.bfloat16 = load_model(world), temperature, bfloat16
         self.encoder = Encoder(world, self.model.config.reaches, self.model.config.sees_other)
+        self.moves = world.moves
         # Staggers and deaths are the ledger's to start.
         reactions = torch.where(world.moves.is_reaction, -torch.inf, 0.0)
         self.token_masks = reactions.split(self.model.move_counts)
 
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
         pose_cache = self.model.pose_gpt.transformer.empty_cache(rows)
-        return {
+        memory = {
             "action_cache": self.model.action_gpt.transformer.empty_cache(rows),
             "pose_cache": pose_cache,
             "frames_seen": pose_cache.new_zeros(rows, dtype=torch.long),
             "ood_score": pose_cache.new_zeros(rows),
         }
+        if self.model.config.sees_velocity:
+            memory["last_motion"] = pose_cache.new_zeros(rows, sum(self.model.sizes))
+        return memory
 
     def advance(self, state: WorldState, draws: Tensor, admit: Admit) -> Motion:
         model, memory, seen = self.model, state.memory, state.memory["frames_seen"]
         features = self.encoder.encode(state)
         inputs = model.standardise(features)
+        if model.config.sees_velocity:
+            now = inputs[:, : sum(model.sizes)]
+            previous = torch.where(seen[:, None] > 0, memory["last_motion"], now)
+            inputs, memory = model.with_velocity(inputs, previous), memory | {"last_motion": now}
 
         beats = model.beats(state.ledger.move, state.ledger.phase)
         with in_bfloat16(state.device, self.bfloat16):
@@ -74,8 +85,19 @@ class LearnedDynamics:
         next_beats = model.beats(ledger.move, ledger.phase)
         with in_bfloat16(state.device, self.bfloat16):
             motion = model.next_motion(
-                inputs, features.view, next_beats, (memory["pose_cache"], seen)
+                inputs, features, next_beats, (memory["pose_cache"], seen), self._pose_noise(state)
             )
+        if model.config.predicts_vitals:
+            begins = model.phase_in_repeat(ledger.move, ledger.phase) == 0
+            ledger = replace(ledger, landed=ledger.landed & ~begins)
+            outputs = model.vitals_outputs(inputs, vitals.read(ledger, self.moves), next_beats)
+            ledger = vitals.sample(outputs, ledger, state, self.moves)
         ood_score = inputs.norm(dim=1) / inputs.shape[1] ** 0.5
         memory = memory | {"frames_seen": seen + 1, "ood_score": ood_score}
         return Motion(ledger=ledger, memory=memory, **self.encoder.decode(motion, state))
+
+    def _pose_noise(self, state: WorldState) -> Tensor | None:
+        if not (rank := self.model.config.noise_rank):
+            return None
+        draws = noise.normal(state.seed, state.episode, state.frame, noise.Purpose.POSE, rank)
+        return draws * min(self.temperature, 1.0) ** 0.5

@@ -28,7 +28,7 @@ class Settings:
     obs_mode: str = "state"
     dynamics: str = "learned"
     world: str | os.PathLike[str] | World = "arena"
-    task: str | Task = "hunt"
+    task: str | Task | None = None  # None is the world's own: in the arena, the hunt
     rules: Iterable[RuleSpec] = DEFAULT_RULES
     frame_skip: int = 4
     device: str | torch.device = "auto"

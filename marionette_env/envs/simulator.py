@@ -37,7 +37,9 @@ class Simulator:
         self.settings = settings
         self.device = resolve_device(settings.device)
         self.world = load_world(settings.world).to(self.device)
-        self.task = resolve_task(settings.task)
+        self.task = resolve_task(
+            self.world.manifest.task if settings.task is None else settings.task
+        )
         self.task.check(self.world)
         self.engine = backends.make_engine(self.world, settings)
         self.vision = Vision(
@@ -98,6 +100,7 @@ class Simulator:
             "dynamics": self.settings.dynamics,
             "precision": self.engine.precision,
             "task": type(self.task).__name__,
+            "frame_skip": self.settings.frame_skip,
             "rules": [rule.name for rule in self.engine.chain.rules],
         }
 

@@ -1,6 +1,6 @@
 """Recordings as clips of features, kept on disk so that they may exceed memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +10,16 @@ from torch import Tensor
 from tqdm import tqdm
 
 from marionette_env.data import Recording
+from marionette_env.dynamics import vitals
 from marionette_env.dynamics.features import Encoder, Features
+from marionette_env.fitting.team import Team
+from marionette_env.fitting.variants import AS_RECORDED, Variant, variants_of
 from marionette_env.state.geometry import horizontal
 from marionette_env.state.world_state import NO_MOVE
 from marionette_env.worlds.world import World
 
 VALIDATION_STRIDE = 25  # one episode in so many is held out
+LEAST_FOR_VALIDATION = 12  # episodes; of fewer, none can be spared
 
 
 @dataclass
@@ -27,6 +31,7 @@ class Clips:
     phase: Tensor
     free: Tensor  # bool per body: it chooses its own token for the next frame
     real: Tensor  # bool: False where a short episode was padded with its last frame
+    vitals: Tensor  # per body, as ``vitals.read`` gives them
 
 
 def body_reaches(world: World) -> tuple[float, ...]:
@@ -36,60 +41,116 @@ def body_reaches(world: World) -> tuple[float, ...]:
 
 
 class ClipDataset:
-    """Encodes every episode once into memory-mapped files in ``scratch``."""
+    """Encodes every episode once into memory-mapped files in ``scratch``.
+
+    Each process of the ``team`` encodes a shard of the episodes, and reads from all shards.
+    With ``varied``, it also holds the variants that suit the world, as the split "varied".
+    """
 
     def __init__(
-        self, recordings: Sequence[Recording], scratch: Path, sees_other: bool = True
+        self,
+        recordings: Sequence[Recording],
+        scratch: Path,
+        sees_other: bool,
+        varied: bool,
+        team: Team,
     ) -> None:
         self.reaches, self.sees_other = body_reaches(recordings[0].world), sees_other
-        self.lengths = np.array([n for each in recordings for n in each.frame_counts()], dtype=int)
+        counts = [count for each in recordings for count in each.frame_counts()]
+        self.recorded_frames, variants = sum(counts), [AS_RECORDED]
+        if varied:
+            variants = min((variants_of(each.world, sum(counts)) for each in recordings), key=len)
+        self.lengths = np.array([each.length(n) for each in variants for n in counts], dtype=int)
         if not (self.lengths > 1).any():
             raise ValueError(
                 "The recordings hold no episodes. Record some with `marionette record`."
             )
-        self.starts = np.cumsum(self.lengths) - self.lengths
-        self.arrays: dict[str, np.ndarray] = {}
-        encoded = (columns for each in recordings for columns in self._encode(each))
-        progress = tqdm(encoded, "encode", len(self.lengths), unit="episode", leave=False, delay=1)
-        for start, columns in zip(self.starts, progress, strict=True):
-            for name, column in columns.items():
-                if name not in self.arrays:
-                    shape = (int(self.lengths.sum()), *column.shape[1:])
-                    self.arrays[name] = np.memmap(scratch / name, column.dtype, "w+", shape=shape)
-                self.arrays[name][start : start + len(column)] = column
+        self.owners = np.arange(len(self.lengths)) % team.size
+        self.starts, sizes = np.zeros_like(self.lengths), []
+        for rank in range(min(team.size, len(self.lengths))):
+            lengths = self.lengths[rank :: team.size]
+            self.starts[rank :: team.size] = np.cumsum(lengths) - lengths
+            sizes.append(int(lengths.sum()))
+        episodes = [
+            (each, index, variant)
+            for variant in variants
+            for each in recordings
+            for index in range(len(each))
+        ]
+        example = self._encode(*episodes[0])
 
-        held_out = np.arange(len(self.lengths)) % VALIDATION_STRIDE == 1
-        transitions = (self.lengths - 1).clip(0)
-        self.weights = {"train": transitions * ~held_out, "validation": transitions * held_out}
-        if not all(weights.any() for weights in self.weights.values()):  # too few to hold one out
-            self.weights = dict.fromkeys(self.weights, transitions)
+        def shard(rank: int, mode: str) -> dict[str, np.memmap]:
+            return {
+                name: np.memmap(
+                    scratch / f"{name}-{rank}",
+                    each.dtype,
+                    mode,
+                    shape=(sizes[rank], *each.shape[1:]),
+                )  # type: ignore[call-overload]
+                for name, each in example.items()
+            }
+
+        if own := list(zip(self.starts, episodes, strict=True))[team.rows]:
+            arrays = shard(team.rank, "w+")
+            for start, episode in tqdm(own, "encode", unit="episode", leave=False, delay=1):
+                for name, column in self._encode(*episode).items():
+                    arrays[name][start : start + len(column)] = column
+            for array in arrays.values() if team.size > 1 else ():
+                array.flush()
+        team.agree()
+        self.shards = [shard(rank, "r") for rank in range(len(sizes))]
+
+        numbers, transitions = np.arange(len(self.lengths)), (self.lengths - 1).clip(0)
+        held_out = numbers % len(counts) % VALIDATION_STRIDE == 1
+        if len(counts) < LEAST_FOR_VALIDATION or not (
+            transitions[held_out].any() and transitions[~held_out].any()
+        ):
+            held_out[:] = False
+        recorded = transitions * (numbers < len(counts))
+        self.weights = {"varied": transitions * ~held_out, "train": recorded * ~held_out}
+        self.weights["validation"] = recorded * held_out if held_out.any() else recorded
 
     def sample(
-        self, rng: np.random.Generator, clips: int, frames: int, split: str = "train"
+        self,
+        rng: np.random.Generator,
+        clips: int,
+        frames: int,
+        split: str = "train",
+        rows: slice = slice(None),
     ) -> Clips:
+        """Draws ``clips``, and reads only their ``rows``."""
         weights = self.weights[split]
         episodes = rng.choice(len(weights), size=clips, p=weights / weights.sum())
         lengths = self.lengths[episodes]
         # Drawn past both ends and then clamped, so first and last frames get their share.
         first = rng.integers(-frames // 2, lengths).clip(0, (lengths - frames).clip(0))
-        offsets = first[:, None] + np.arange(frames)
+        episodes, lengths, offsets = (
+            episodes[rows],
+            lengths[rows],
+            first[rows, None] + np.arange(frames),
+        )
         index = self.starts[episodes, None] + np.minimum(offsets, lengths[:, None] - 1)
-        read = {name: torch.from_numpy(np.asarray(a)[index]) for name, a in self.arrays.items()}
+        read, owners = {}, self.owners[episodes]
+        for name, example in self.shards[0].items():
+            values = np.empty((*index.shape, *example.shape[1:]), example.dtype)
+            for rank in np.unique(owners):
+                values[owners == rank] = np.asarray(self.shards[rank][name])[index[owners == rank]]
+            read[name] = torch.from_numpy(values)
         return Clips(
             move=read.pop("move").long(),
             phase=read.pop("phase").long(),
             free=read.pop("free"),
             real=torch.from_numpy(offsets < lengths[:, None]),
+            vitals=read.pop("vitals"),
             features=Features(**{name: values.float() for name, values in read.items()}),
         )
 
-    def _encode(self, recording: Recording) -> Iterator[dict[str, np.ndarray]]:
-        encoder = Encoder(recording.world, self.reaches, self.sees_other)
-        moves = recording.world.moves
-        for episode in recording:
-            ledger = episode.frames.ledger
-            free = (moves.frames_left(ledger) == 0) & (ledger.interrupt == NO_MOVE)
-            features = vars(encoder.encode(episode.frames))
-            columns = {name: values.half() for name, values in features.items()}
-            columns |= {"move": ledger.move.int(), "phase": ledger.phase.int(), "free": free}
-            yield {name: values.numpy() for name, values in columns.items()}
+    def _encode(self, recording: Recording, index: int, variant: Variant) -> dict[str, np.ndarray]:
+        frames, moves = variant.of(recording[index].frames, recording.world), recording.world.moves
+        ledger = frames.ledger
+        free = (moves.frames_left(ledger) == 0) & (ledger.interrupt == NO_MOVE)
+        features = Encoder(recording.world, self.reaches, self.sees_other).encode(frames)
+        columns = {name: values.half() for name, values in vars(features).items()}
+        columns |= {"move": ledger.move.int(), "phase": ledger.phase.int(), "free": free}
+        columns["vitals"] = vitals.read(ledger, moves)
+        return {name: values.numpy() for name, values in columns.items()}

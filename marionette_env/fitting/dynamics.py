@@ -1,5 +1,6 @@
 """Fits ActionGPT and PoseGPT to recordings."""
 
+import math
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,13 +14,13 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from marionette_env import storage
-from marionette_env.checks import Record, whole_number
+from marionette_env.checks import whole_number
 from marionette_env.data import Recording
-from marionette_env.dynamics.transformer import TransformerConfig
 from marionette_env.fitting import loop, losses
 from marionette_env.fitting.dataset import ClipDataset, Clips
-from marionette_env.fitting.initialise import new_model
+from marionette_env.fitting.initialise import ModelChoices, new_model
 from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.fitting.team import ALONE, Team
 from marionette_env.precision import has_fast_bfloat16
 from marionette_env.state.rows import take_rows, to_device
 from marionette_env.worlds.folder import save_world
@@ -30,16 +31,16 @@ VALIDATION_CLIPS = 512
 VALIDATION_PASSES = 4
 
 
-class FitConfig(Record):
-    action: TransformerConfig
-    pose: TransformerConfig
-    sees_other: bool
+class FitConfig(ModelChoices):
+    noise_scale: NonNegativeFloat  # of PoseGPT's sampled noise, over its errors in training
+    max_passes: PositiveFloat  # over the frames, after which a budget in minutes ends early
     clips: Annotated[int, Field(ge=2, le=16384)]  # per batch
     clip_frames: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat
     input_noise: NonNegativeFloat  # the most that is added to the motion, in standard deviations
     own_outputs_from: Annotated[float, Field(ge=0, le=1)]  # share of the budget
+    variants_until: Annotated[float, Field(ge=0, le=1)]  # share of the budget
     own_output_passes: Annotated[int, Field(ge=1, le=64)]
     action_share: Annotated[float, Field(gt=0, le=1)]  # of each batch that ActionGPT trains on
     action_ground_dropout: Annotated[float, Field(ge=0, le=1)]
@@ -51,7 +52,7 @@ def fit_dynamics(
     config: FitConfig,
     budget: loop.Budget,
     seed: int = 0,
-    device: torch.device = loop.CPU,
+    team: Team = ALONE,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> loop.Progress:
     """Write a world to ``out``, with the bodies, terrain and starts of the first recording.
@@ -60,23 +61,29 @@ def fit_dynamics(
     """
     whole_number("seed", seed, 0, 2**32 - 1)
     world, folder = recordings[0].world, out / FIT_FOLDER
-    for recording in recordings:
-        if recording.world.bodies != world.bodies:
-            raise ValueError(
-                f"{recording.folder} has other bodies than {recordings[0].folder}. Fit each alone."
-            )
+    recordings = [recording.seen_from(world) for recording in recordings]
     if storage.holds_files(out) and not folder.is_dir():
         raise ValueError(f"{out} holds files that are not a fit in progress. Choose another --out.")
+    team.check_batch(
+        config.clips, math.ceil(1 / min(config.action_share, 0.5)) if team.size > 1 else 1
+    )
     identity = loop.identify(folder, config, seed, recordings)
     # One fixed place, so that a killed fit's scratch files are reused and then removed.
     scratch = folder / "scratch"
+    team.agree()
     scratch.mkdir(parents=True, exist_ok=True)
     try:
-        dataset = ClipDataset(recordings, scratch, config.sees_other)
-        job = _DynamicsJob(dataset, world, out, config, seed, device)
+        dataset = ClipDataset(
+            recordings, scratch, config.sees_other, config.variants_until > 0, team
+        )
+        if budget.steps is None:
+            frames = config.max_passes * dataset.recorded_frames
+            budget = replace(budget, steps=math.ceil(frames / config.clips / config.clip_frames))
+        job = _DynamicsJob(dataset, world, out, config, seed, team)
         return loop.run(job, folder, identity, budget, should_stop)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        if team.leads:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 class _DynamicsJob:
@@ -87,64 +94,72 @@ class _DynamicsJob:
         out: Path,
         config: FitConfig,
         seed: int,
-        device: torch.device,
+        team: Team,
     ) -> None:
         self.dataset, self.world, self.out = dataset, world, out
-        self.config, self.seed, self.device = config, seed, device
-        self.model = new_model(dataset, world, config.action, config.pose, seed).to(device)
-        self.skeleton = world.to(device).skeleton
-        self.bfloat16 = has_fast_bfloat16(device)
+        self.config, self.seed, self.team, self.device = config, seed, team, team.device
+        self.model = new_model(dataset, world, config, seed).to(self.device)
+        self.skeleton = world.to(self.device).skeleton
+        self.bfloat16 = has_fast_bfloat16(self.device)
         self.optimisers = make_optimisers(
             self.model, lambda name: ".layers." in name, config.learning_rate, config.weight_decay
         )
 
     def loss(self, step: int, spent: float) -> Tensor:
-        config, model = self.config, self.model
+        config, model, rows = self.config, self.model, self.team.rows
         rng = np.random.default_rng([self.seed, step])
-        clips = self._sample(rng, config.clips, "train")
+        clips = self._sample(
+            rng, config.clips, "varied" if spent < config.variants_until else "train", rows
+        )
         generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
 
-        def uniform(*shape: int) -> Tensor:
-            return torch.rand(shape, generator=generator, device=self.device)
+        def uniform(count: int, *shape: int) -> Tensor:
+            return torch.rand(count, *shape, generator=generator, device=self.device)[rows]
 
         inputs = losses.recorded_inputs(model, clips)
+        motion = inputs[..., : sum(model.sizes)]
         # Ground is unique to a moment, so ActionGPT could use it to memorise each random choice.
-        action_inputs = inputs[: max(round(config.action_share * config.clips), 1)].clone()
-        keeps_ground = uniform(len(action_inputs), 1, 1) >= config.action_ground_dropout
+        acting = max(round(config.action_share * config.clips), 1)
+        keeps_ground = uniform(acting, 1, 1) >= config.action_ground_dropout
+        action_inputs = inputs[: len(keeps_ground)].clone()
         action_inputs[..., -model.config.ground_size :] *= keeps_ground
 
-        motion = inputs[..., : sum(model.sizes)]
         level = config.input_noise * uniform(config.clips, 1, 1) ** 2
-        motion += (uniform(*motion.shape) - 0.5) * (12**0.5 * level)
+        motion += (uniform(config.clips, *motion.shape[1:]) - 0.5) * (12**0.5 * level)
         with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
             if spent >= config.own_outputs_from:
-                half = slice(config.clips // 2)
+                half = slice(len(range(config.clips // 2)[rows]))
                 passes = int(rng.integers(config.own_output_passes)) + 1
                 inputs[half] = losses.with_own_outputs(
                     model, take_rows(clips, half), inputs[half], passes
                 )
+            if config.sees_velocity:  # ActionGPT then reads the pose, flaws and all
+                size = sum(model.sizes)
+                action_inputs[..., :size] = inputs[: len(action_inputs), :, :size]
             return losses.total_loss(
-                losses.errors(model, self.skeleton, clips, inputs, action_inputs)
+                losses.errors(model, self.skeleton, clips, inputs, action_inputs, self.team)
             )
 
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
-        clips = self._sample(
-            np.random.default_rng(0), min(VALIDATION_CLIPS, 8 * self.config.clips), "validation"
-        )
+        count = min(VALIDATION_CLIPS, 8 * self.config.clips)
+        clips = self._sample(np.random.default_rng(0), count, "validation", slice(None))
         recorded = losses.recorded_inputs(self.model, clips)
         inputs = losses.with_own_outputs(self.model, clips, recorded, VALIDATION_PASSES)
-        for name, values in losses.errors(
-            self.model, self.skeleton, clips, inputs, recorded
-        ).items():
+        found = losses.errors(self.model, self.skeleton, clips, inputs, recorded, ALONE)
+        for name, values in found.items():
             for body, value in zip(self.world.bodies, values, strict=True):
                 writer.add_scalar(f"validation/{body.name}_{name}", float(value), step)
 
     def export(self) -> None:
+        if self.config.noise_rank:
+            clips = self._sample(np.random.default_rng(0), VALIDATION_CLIPS, "train", slice(None))
+            axes = losses.error_axes(self.model, clips, self.config.noise_rank)
+            self.model.noise_axes.copy_(self.config.noise_scale * axes)
         weights = {name: tensor.cpu().half() for name, tensor in self.model.state_dict().items()}
         config = self.model.config.model_dump(mode="json")
         save_world(replace(self.world, model_config=config, weights=weights), self.out)
 
-    def _sample(self, rng: np.random.Generator, count: int, split: str) -> Clips:
-        clips = self.dataset.sample(rng, count, self.config.clip_frames + 1, split)
+    def _sample(self, rng: np.random.Generator, count: int, split: str, rows: slice) -> Clips:
+        clips = self.dataset.sample(rng, count, self.config.clip_frames + 1, split, rows)
         return to_device(clips, self.device)

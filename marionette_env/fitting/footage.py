@@ -1,15 +1,18 @@
-"""Short clips for the painter to learn from, drawn afresh from recorded states."""
+"""Short clips for the painter to learn from, drawn afresh by the game, or else imported."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from marionette_env.bridge.camera import Camera, follow_camera
+from marionette_env.bridge.camera import Camera
 from marionette_env.bridge.control import Bridge
 from marionette_env.data import Recording
+from marionette_env.data.footage import as_filmed
 from marionette_env.game.renderer import GameRenderer
 from marionette_env.painter.network import CONTROL_SCALE
 from marionette_env.state.geometry import facing, horizontal
@@ -32,7 +35,7 @@ class Shot:
     control: Tensor
     camera: Camera
     look: Tensor
-    picture: Tensor  # uint8: the game's own
+    picture: Tensor  # uint8: the game's own, or an imported one
     on_body: Tensor  # bool (rows, size, size)
 
 
@@ -42,73 +45,112 @@ class Script:
 
     source: int  # the recording
     states: WorldState  # (clips, frames, ...)
-    props: Props
+    props: Props | None
+    footage: dict[str, Tensor]  # (clips, frames, ...); empty where the game draws the pictures
 
 
 class Footage:
     def __init__(self, recordings: Sequence[Recording], size: int, device: torch.device) -> None:
         self.recordings, self.size, self.device = recordings, size, device
-        self.lengths = [np.array(each.frame_counts()) for each in recordings]
+        self.lengths = [self._usable_lengths(each) for each in recordings]
         self.totals = np.array([lengths.sum() for lengths in self.lengths])
         if not self.totals.any():
             raise ValueError(
                 "The recordings hold no episodes. Record some with `marionette record`."
             )
         self.worlds = [each.world.to(device) for each in recordings]
-        self.renderers = [GameRenderer(world) for world in self.worlds]
+        self.renderers = [GameRenderer(w) if w.manifest.game else None for w in self.worlds]
         self.bridges = [Bridge(world) for world in self.worlds]
 
     def anchors(self) -> Tensor:
         """One recorded frame in each look, uint8 ``(looks, size, size, 3)``."""
         source = int(self.totals.argmax())
-        frames, looks = self.recordings[source][0].frames, len(self.worlds[source].manifest.looks)
-        state = take_rows(frames, [min(ANCHOR_FRAME, frames.rows - 1)] * looks)
+        first, renderer = int(self.lengths[source].nonzero()[0][0]), self.renderers[source]
+        episode = self.recordings[source].read(first, 0, ANCHOR_FRAME + 1, footage=True)
+        if renderer is None:
+            return episode.footage["picture"][-1:].to(self.device)
+        frames, looks = episode.frames, len(self.worlds[source].manifest.looks)
+        state = take_rows(frames, [-1] * looks)
         state = to_device(replace(state, look=torch.arange(looks)), self.device)
-        return self.renderers[source].draw(state, (self.size, self.size))
+        return renderer.draw(state, (self.size, self.size))
 
-    def script(self, rng: np.random.Generator, clips: int, frames: int) -> Script:
-        """Random moments, each in a random look, and some with props around the player."""
+    def script(
+        self, rng: np.random.Generator, clips: int, frames: int, rows: slice = slice(None)
+    ) -> Script:
+        """Draws ``clips`` random moments, and reads only their ``rows``. In the game, each gets a
+        random look, and some get props around the player."""
         source = int(rng.choice(len(self.totals), p=self.totals / self.totals.sum()))
-        lengths, pieces = self.lengths[source], []
+        lengths, drawn, pieces = self.lengths[source], [], []
         for episode in rng.choice(len(lengths), clips, p=lengths / lengths.sum()):
             offsets = torch.arange(frames) * int(rng.choice(FRAME_GAPS))
             span = int(offsets[-1]) + 1
-            first = int(
-                np.clip(rng.integers(-span, lengths[episode]), 0, max(lengths[episode] - span, 0))
+            first = np.clip(
+                rng.integers(-span, lengths[episode]), 0, max(lengths[episode] - span, 0)
             )
-            states = (
-                self.recordings[source].read(episode, first, first + span).frames.without_facts()
+            drawn.append((episode, int(first), span, offsets))
+        for episode, first, span, offsets in drawn[rows]:
+            part = self.recordings[source].read(episode, first, first + span, footage=True)
+            piece: dict[str, Any] = {"states": part.frames.without_facts(), "footage": part.footage}
+            pieces.append(take_rows(piece, offsets.clamp_max(len(part) - 1)))
+        if len({tuple(piece["footage"]) for piece in pieces}) > 1:
+            raise ValueError(
+                f"In {self.recordings[source].folder}, only some takes have a camera. Import those "
+                "with one and those without apart."
             )
-            pieces.append(take_rows(states, offsets.clamp_max(states.rows - 1)))
-        states = map_tensors(lambda *parts: torch.stack(parts), *pieces)
-        states.look[:] = torch.from_numpy(
-            rng.integers(len(self.worlds[source].manifest.looks), size=(clips, 1))
-        )
-        props = scatter_props(take_rows(states, (slice(None), frames // 2)), rng)
-        return Script(source, to_device(states, self.device), to_device(props, self.device))
+        batch = map_tensors(lambda *parts: torch.stack(parts), *pieces)
+        states, props = batch["states"], None
+        if self.renderers[source]:
+            looks = rng.integers(len(self.worlds[source].manifest.looks), size=(clips, 1))
+            states.look[:] = torch.from_numpy(looks[rows])
+            middle = take_rows(states, (slice(None), frames // 2))
+            props = to_device(scatter_props(middle, rng, clips, rows), self.device)
+        states, footage = to_device(states, self.device), to_device(batch["footage"], self.device)
+        return Script(source, states, props, footage)
 
     def shoot(self, script: Script, frame: int, jitter: Tensor | None = None) -> Shot:
         """Draw one frame. ``jitter`` ``(clips, points, 3)`` disturbs only the control image."""
-        state, size = take_rows(script.states, (slice(None), frame)), (self.size, self.size)
-        picture, on_body = self.renderers[script.source].draw_with_mask(state, size, script.props)
+        state = take_rows(script.states, (slice(None), frame))
+        footage = take_rows(script.footage, (slice(None), frame))
+        state, camera = as_filmed(state, footage, self.worlds[script.source])
+        disturbed = state
         if jitter is not None:
             # A predicted joint errs more the farther it is from the root.
-            state = replace(
-                state, pose=state.pose + jitter * (0.5 + state.pose.norm(dim=-1, keepdim=True))
+            reach = 0.5 + state.pose.norm(dim=-1, keepdim=True)
+            disturbed = replace(state, pose=state.pose + jitter * reach)
+        size = (CONTROL_SCALE * self.size,) * 2
+        control = self.bridges[script.source].draw(disturbed, size, script.props, camera=camera)
+        if renderer := self.renderers[script.source]:
+            picture, on_body = renderer.draw_with_mask(state, (self.size, self.size), script.props)
+        else:
+            bones = (control[..., 1] > 0).float()
+            picture, on_body = footage["picture"], F.max_pool2d(bones, CONTROL_SCALE) > 0
+        return Shot(control, camera, state.look, picture, on_body)
+
+    def _usable_lengths(self, recording: Recording) -> np.ndarray:
+        """Each episode's frames, or 0 if it has no pictures."""
+        lengths = np.array(recording.frame_counts())
+        if recording.world.manifest.game:
+            return lengths
+        if not (filmed := [at for at in range(len(recording)) if recording.has_footage(at)]):
+            raise ValueError(
+                f"{recording.folder} has no pictures, and its world has no game to draw them. "
+                "Import takes with frames, or use the control image, which needs no painter."
             )
-        control = self.bridges[script.source].draw(
-            state, (CONTROL_SCALE * self.size,) * 2, script.props
-        )
-        return Shot(
-            control, follow_camera(state, self.worlds[script.source]), state.look, picture, on_body
-        )
+        size = recording.read(filmed[0], 0, 1, footage=True).footage["picture"].shape[1]
+        if size != self.size:
+            raise ValueError(
+                f"{recording.folder} has pictures of {size} pixels, and the preset paints "
+                f"{self.size}. Add --set network.image_size={size}."
+            )
+        return lengths * np.isin(np.arange(len(lengths)), filmed)
 
 
-def scatter_props(state: WorldState, rng: np.random.Generator) -> Props:
-    shape = (state.rows, PROP_SLOTS)
-    kind = rng.choice(PROP_KINDS, shape) * (rng.random((state.rows, 1)) < PROP_SHARE)
+def scatter_props(state: WorldState, rng: np.random.Generator, clips: int, rows: slice) -> Props:
+    """``state`` holds the ``rows`` of a batch of ``clips``."""
+    shape = (clips, PROP_SLOTS)
+    kind = rng.choice(PROP_KINDS, shape) * (rng.random((clips, 1)) < PROP_SHARE)
     ahead, aside, heading = (
-        torch.from_numpy(each).float()
+        torch.from_numpy(each[rows]).float()
         for each in (
             rng.exponential(8, shape) - 3,
             rng.normal(0, 3.5, shape),
@@ -117,4 +159,6 @@ def scatter_props(state: WorldState, rng: np.random.Generator) -> Props:
     )
     yaw = state.camera_yaw[:, None]
     offset = facing(yaw) * ahead[..., None] + facing(yaw + np.pi / 2) * aside[..., None]
-    return Props(torch.from_numpy(kind), horizontal(state.roots[:, PLAYER, None]) + offset, heading)
+    return Props(
+        torch.from_numpy(kind[rows]), horizontal(state.roots[:, PLAYER, None]) + offset, heading
+    )

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,10 +15,9 @@ from tqdm import tqdm
 from marionette_env import storage
 from marionette_env.checks import Record
 from marionette_env.data import Recording
+from marionette_env.fitting.team import Team
 
-CPU = torch.device("cpu")
 CHECKPOINT_FILE = "checkpoint.safetensors"
-CHECKPOINT_SECONDS = 60
 LOG_STEPS = 50
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.7  # of the budget, at its end, over which the learning rate falls to zero
@@ -29,6 +29,7 @@ class Budget:
 
     minutes: float | None = None
     steps: int | None = None
+    save_seconds: float = 60.0  # between checkpoints
 
     def __post_init__(self) -> None:
         limits = [limit for limit in (self.minutes, self.steps) if limit is not None]
@@ -50,13 +51,17 @@ class Job(Protocol):
     """What is being fitted."""
 
     @property
+    def team(self) -> Team: ...
+
+    @property
     def model(self) -> nn.Module: ...
 
     @property
     def optimisers(self) -> Sequence[torch.optim.Optimizer]: ...
 
     def loss(self, step: int, spent: float) -> Tensor:
-        """The loss of one batch. Its randomness depends on ``step`` and the seed alone."""
+        """The loss of one batch, whose gradients add up over the team. Its randomness depends on
+        ``step`` and the seed alone."""
 
     def validate(self, writer: SummaryWriter, step: int) -> None: ...
 
@@ -103,31 +108,38 @@ def run(
     spent = budget.spent(progress.steps, progress.seconds)
 
     def save() -> None:
-        _save(job, path, progress, identity)
-        job.validate(writer, progress.steps)
-        job.export()
-        writer.flush()
+        if writer:
+            _save(job, path, progress, identity)
+            job.validate(writer, progress.steps)
+            job.export()
+            writer.flush()
 
-    with (
-        SummaryWriter(str(folder / "tensorboard"), purge_step=progress.steps + 1) as writer,
-        tqdm(total=1000, initial=int(1000 * spent), bar_format=bar_format, mininterval=1) as bar,
-    ):
-        started = time.monotonic() - progress.seconds
-        while spent < 1 and not should_stop():
+    with ExitStack() as closing:
+        writer, shown = None, {"bar_format": bar_format, "mininterval": 1}
+        if job.team.leads:
+            curves = SummaryWriter(str(folder / "tensorboard"), purge_step=progress.steps + 1)
+            writer = closing.enter_context(curves)
+        else:
+            shown["disable"] = True
+        bar = closing.enter_context(tqdm(total=1000, initial=int(1000 * spent), **shown))
+        started, (stops,) = time.monotonic() - progress.seconds, job.team.agree(should_stop())
+        while spent < 1 and not stops:
             share = min((progress.steps + 1) / WARM_UP_STEPS, (1 - spent) / DECAY_SHARE, 1.0)
             for group, peak in zip(groups, peak_rates, strict=True):
                 group["lr"] = peak * share
             loss = _descend(job, progress.steps, spent)
-            progress.steps, progress.seconds = progress.steps + 1, time.monotonic() - started
+            progress.steps += 1
+            progress.seconds, stops = job.team.agree(time.monotonic() - started, should_stop())
             spent = budget.spent(progress.steps, progress.seconds)
             bar.update(int(1000 * spent) - bar.n)
-            if progress.steps % LOG_STEPS == 1:
+            if writer and progress.steps % LOG_STEPS == 1:
                 writer.add_scalar("train/loss", loss, progress.steps)
                 bar.set_postfix(step=progress.steps, loss=f"{loss:.4f}", refresh=False)
-            if progress.seconds - saved_at > CHECKPOINT_SECONDS:
+            if progress.seconds - saved_at > budget.save_seconds:
                 save()
                 saved_at = progress.seconds
         save()
+    job.team.agree()
     return progress
 
 
@@ -135,6 +147,7 @@ def _descend(job: Job, step: int, spent: float) -> float:
     job.model.zero_grad()
     loss = job.loss(step, spent)
     loss.backward()
+    job.team.add_gradients(job.model.parameters())
     if not nn.utils.clip_grad_norm_(job.model.parameters(), 1.0, foreach=True).isfinite():
         raise ValueError(
             f"The loss became NaN at step {step}. The last checkpoint is kept; fit again with a "

@@ -1,4 +1,4 @@
-"""Fits the painter to the game's pictures of recorded states."""
+"""Fits the painter to recorded states, and the game's or the imported pictures of them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,6 +18,7 @@ from marionette_env.data import Recording
 from marionette_env.fitting import loop
 from marionette_env.fitting.footage import Footage, Shot
 from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.fitting.team import ALONE, Team
 from marionette_env.painter import sampler
 from marionette_env.painter.folder import PainterParts, load_painter, save_painter
 from marionette_env.painter.network import (
@@ -73,7 +74,7 @@ def fit_painter(
     config: PainterConfig,
     budget: loop.Budget,
     seed: int = 0,
-    device: torch.device = loop.CPU,
+    team: Team = ALONE,
     should_stop: Callable[[], bool] = lambda: False,
     start_from: str | Path | None = None,
 ) -> loop.Progress:
@@ -85,23 +86,26 @@ def fit_painter(
     whole_number("seed", seed, 0, 2**32 - 1)
     folder, is_new = out / FIT_FOLDER, not storage.holds_files(out)
     world = load_world("arena" if is_new else out.resolve())
+    if is_new and any(each.world.manifest.game is None for each in recordings):
+        raise ValueError(f"{out} holds no world yet. Run `marionette fit dynamics` into it first.")
+    recordings = [recording.seen_from(world) for recording in recordings]
     for recording in recordings:
-        if (recording.world.bodies, recording.world.manifest.looks) != (
-            world.bodies,
-            world.manifest.looks,
-        ):
+        if Recording(recording.folder).world.manifest.looks != world.manifest.looks:
             raise ValueError(
-                f"{recording.folder} has other bodies or looks than {out}. Record in that world."
+                f"{recording.folder} has other looks than {out}. Record in that world."
             )
     if (out / PAINTER_FOLDER).exists() and not folder.is_dir():
         raise ValueError(
             f"{out} already has a painter. Move {out / PAINTER_FOLDER} away, or use another --out."
         )
+    team.check_batch(config.clips, 1)
     identity = loop.identify(folder, config, seed, recordings)
-    job = _PainterJob(Footage(recordings, config.network.image_size, device), out, config, seed)
+    footage = Footage(recordings, config.network.image_size, team.device)
+    job = _PainterJob(footage, out, config, seed, team)
     if start_from is not None and not (folder / loop.CHECKPOINT_FILE).exists():
         job.adopt(load_painter(load_world(start_from).require_painter()))
-    if is_new:
+    team.agree()
+    if is_new and team.leads:
         save_world(world, out)
     return loop.run(job, folder, identity, budget, should_stop)
 
@@ -117,7 +121,10 @@ class _PainterJob:
     """Each clip is painted frame by frame over several steps, and what the network made of one
     frame is its previous frame for the next. So it trains on its own output at no extra cost."""
 
-    def __init__(self, footage: Footage, out: Path, config: PainterConfig, seed: int) -> None:
+    def __init__(
+        self, footage: Footage, out: Path, config: PainterConfig, seed: int, team: Team
+    ) -> None:
+        self.team = team
         self.footage, self.out, self.config, self.seed = footage, out, config, seed
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -147,7 +154,7 @@ class _PainterJob:
         self.anchors = parts.anchors.to(self.anchors.device)
 
     def loss(self, step: int, spent: float) -> Tensor:
-        config, device = self.config, self.footage.device
+        config, device, rows = self.config, self.footage.device, self.team.rows
         turn, stream = divmod(step, STREAMS)
         showing, frame = divmod(turn + stream, config.clip_frames)
         cycle = (showing + stream) // config.showings
@@ -160,10 +167,10 @@ class _PainterJob:
         generator = torch.Generator(device).manual_seed(self.seed * 2**31 + step)
 
         def uniform(*shape: int) -> Tensor:
-            return torch.rand(config.clips, *shape, generator=generator, device=device)
+            return torch.rand(config.clips, *shape, generator=generator, device=device)[rows]
 
         def normal(*shape: int) -> Tensor:
-            return torch.randn(config.clips, *shape, generator=generator, device=device)
+            return torch.randn(config.clips, *shape, generator=generator, device=device)[rows]
 
         target = from_bytes(shot.picture)
         level = config.previous_noise * uniform() ** 2
@@ -179,7 +186,8 @@ class _PainterJob:
         self.streams[stream].painted = painted.detach().clamp(-1, 1)
         weights = 1 + (config.body_weight - 1) * shot.on_body[..., None]
         # As a root, so that the gradient keeps its size while the error shrinks.
-        return (weights * (painted - target).square()).mean().sqrt()
+        own = (weights * (painted - target).square()).mean() * (len(target) / config.clips)
+        return self.team.total(own).sqrt()
 
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
@@ -203,7 +211,7 @@ class _PainterJob:
             shot.picture,
         )
         grid = torch.cat([torch.cat(list(panel[:GRID_COLUMNS]), 1) for panel in panels])
-        writer.add_image("control, painted, game", grid.cpu(), step, dataformats="HWC")
+        writer.add_image("control, painted, true", grid.cpu(), step, dataformats="HWC")
 
     def export(self) -> None:
         save_painter(
@@ -212,11 +220,10 @@ class _PainterJob:
 
     def _film(self, stream: int, cycle: int) -> list[Shot]:
         config, rng = self.config, np.random.default_rng([self.seed, 1, stream, cycle])
-        script = self.footage.script(rng, config.clips, config.clip_frames)
+        script = self.footage.script(rng, config.clips, config.clip_frames, self.team.rows)
         levels = config.pose_jitter * rng.random((config.clips, 1, 1, 1)) ** 2
-        jitter = torch.from_numpy(levels * rng.normal(size=script.states.pose.shape)).to(
-            script.states.pose
-        )
+        drawn = levels * rng.normal(size=(config.clips, *script.states.pose.shape[1:]))
+        jitter = torch.from_numpy(drawn[self.team.rows]).to(script.states.pose)
         return [
             self.footage.shoot(script, frame, jitter[:, frame])
             for frame in range(config.clip_frames)

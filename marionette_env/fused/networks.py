@@ -23,6 +23,9 @@ LARGE_WEIGHTS_BYTES = 2**24
 
 
 def fits_kernels(config: ModelConfig) -> bool:
+    extras = ("sees_velocity", "rigid_bones", "noise_rank", "repeats", "predicts_vitals")
+    if any(getattr(config, name) for name in extras):
+        return False
     trunks = (config.action, config.pose)
     return all(size % LANES == 0 for t in trunks for size in (t.width, t.head_size, t.mlp_width))
 

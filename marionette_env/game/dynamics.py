@@ -21,7 +21,10 @@ def check_is_arena(world: World) -> None:
         for bodies in (world.bodies, (MONSTER, HUNTER))
     )
     if world.manifest.game is None or found != needed or set(world.manifest.looks) - set(LOOKS):
-        raise ValueError("This world has no reference game. Use dynamics='learned'.")
+        raise ValueError(
+            "This world has no reference game, only what was learned from its recordings. Use "
+            "dynamics='learned'."
+        )
 
 
 class GameDynamics:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from marionette_env.data import Recording
 from marionette_env.envs.engine import Engine
 from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.metrics.prediction import free_frames
 from marionette_env.metrics.stability import NobodyDies
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
@@ -58,8 +60,7 @@ class Gauge:
             series["penetrates"].append((joints < -PENETRATION_DEPTH).any(1).float())
             touches = clearance <= self.resting + CONTACT_HEIGHT
             for name, feet in self.feet.items():
-                lengths = world.skeleton.bone_lengths(state.pose, name) / world.rest_lengths[name]
-                series[f"{name} bones"].append((lengths - 1).abs().mean(1))
+                series[f"{name} bones"].append(world.bone_error(state.pose, name))
                 series[f"{name} hover"].append(clearance[:, feet].amin(1))
                 if before is not None:
                     slides = horizontal(points - before[0])[:, feet].norm(dim=-1)
@@ -106,8 +107,5 @@ def measure_drift(settings: Settings, recording: Recording, frames: int) -> dict
 
 
 def _roll_out(engine: Engine, start: WorldState, frames: int) -> Iterator[WorldState]:
-    state = engine.chain.start(replace(start, memory=engine.dynamics.initial_memory(start.rows)))
-    yield state
-    for _ in range(frames):
-        state, _ = engine.advance(state, torch.zeros_like(state.frame))
-        yield state
+    state = replace(start, memory=engine.dynamics.initial_memory(start.rows))
+    return chain([state], islice(free_frames(engine, state), frames))

@@ -16,6 +16,7 @@ from marionette_env.state.rows import where_rows
 from marionette_env.state.world_state import NO_MOVE, WorldState
 from marionette_env.tasks import Task, Verdict, resolve_task
 from marionette_env.tasks.crests import CRESTS
+from marionette_env.worlds.folder import load_world
 from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
 EPISODE_FRAMES = 600
@@ -93,7 +94,8 @@ def measure_persistence(
     settings: Settings, rows: int, frames: int, first_seed: int
 ) -> dict[str, Any]:
     """At least ``frames`` frames of ``settings.task`` under random commands."""
-    simulation = Simulation(rows, replace(settings, task=HeldOpen(resolve_task(settings.task))))
+    task = load_world(settings.world).manifest.task if settings.task is None else settings.task
+    simulation = Simulation(rows, replace(settings, task=HeldOpen(resolve_task(task))))
     auditor, generator = Auditor(simulation.world), torch.Generator().manual_seed(first_seed)
     with (
         simulation.watched_by(auditor),

@@ -1,5 +1,6 @@
 """Cuts segments from a recording, and has the model play them with the recorded tokens."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,20 +11,24 @@ import torch
 from marionette_env.data import Recording
 from marionette_env.envs.engine import Engine
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.rows import map_tensors, take_rows
+from marionette_env.state.rows import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import Ledger, WorldState
 
 HISTORY = 24  # true frames that the model sees before it is left alone
 
 
 def draw_moments(
-    recording: Recording, horizon: int, count: int, rng: np.random.Generator
+    recording: Recording,
+    horizon: int,
+    count: int,
+    rng: np.random.Generator,
+    stride: int = FRAMES_PER_SECOND,
 ) -> list[tuple[int, int]]:
     """Up to ``count`` (episode, frame), each with a history and ``horizon`` frames after it."""
     moments = [
         (episode, frame)
         for episode, length in enumerate(recording.frame_counts())
-        for frame in range(HISTORY, length - horizon, FRAMES_PER_SECOND)
+        for frame in range(HISTORY, length - horizon, stride)
     ]
     if not moments:
         raise ValueError(f"No episode has over {HISTORY + horizon} frames. Record longer ones.")
@@ -53,11 +58,20 @@ class Segments:
             index = torch.tensor(frames)[:, None] + torch.arange(-HISTORY, horizon + 1)
             pieces.append(take_rows(states, index.clamp(0, states.rows - 1)))
         self._states = map_tensors(lambda *parts: torch.cat(parts), *pieces)
-        self.horizon = horizon
+        self.horizon, self._rows = horizon, torch.arange(len(moments))
+        self._seeds = self._states.seed[:, HISTORY]
+
+    def repeated(self, times: int, rng: np.random.Generator) -> "Segments":
+        """So many blocks of these segments. Every row gets a seed, and so noise, of its own."""
+        copies = copy.copy(self)
+        copies._rows = self._rows.repeat(times)
+        copies._seeds = torch.from_numpy(rng.integers(2**62, size=len(copies._rows)))
+        return copies
 
     def at(self, offset: int, device: torch.device) -> WorldState:
         """The recorded frame ``offset`` frames after each moment, in the moments' sorted order."""
-        return map_tensors(lambda tensor: tensor[:, HISTORY + offset].to(device), self._states)
+        frames = take_rows(self._states, (self._rows, HISTORY + offset))
+        return to_device(replace(frames, seed=self._seeds), device)
 
 
 def after_history(engine: Engine, segments: Segments) -> WorldState:

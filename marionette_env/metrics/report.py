@@ -19,7 +19,6 @@ from marionette_env.metrics import (
     speed,
     stability,
 )
-from marionette_env.tasks import TASKS
 
 
 class Sizes(NamedTuple):
@@ -83,7 +82,7 @@ def measure_persistence(settings: Settings, sizes: Sizes, seed: int) -> dict[str
         task: persistence.measure_persistence(
             replace(settings, task=task), rows, sizes.audited_frames, seed
         )
-        for task in TASKS
+        for task in ("hunt", "crests")
     }
 
 

@@ -50,7 +50,6 @@ class _Tally:
 
     def __init__(self, world: World, start: WorldState) -> None:
         self.world, self.previous, self.frames = world, start, 0
-        self.lengths = [world.rest_lengths[body.name] for body in world.bodies]
         self.bone_error, self.joint_speed = torch.zeros(2, len(world.bodies), dtype=torch.float64)
         self.started = torch.zeros(len(SITUATIONS), len(world.bodies[OPPONENT].moves))
 
@@ -58,8 +57,9 @@ class _Tally:
         skeleton, before, moves = self.world.skeleton, self.previous, self.world.moves
         speeds = (state.pose - before.pose)[plays].norm(dim=-1)
         for index, body in enumerate(self.world.bodies):
-            stretch = skeleton.bone_lengths(state.pose[plays], body.name) / self.lengths[index] - 1
-            self.bone_error[index] += float(stretch.abs().mean(1).sum())
+            self.bone_error[index] += float(
+                self.world.bone_error(state.pose[plays], body.name).sum()
+            )
             self.joint_speed[index] += float(
                 speeds[:, skeleton.groups[body.name]][:, 1:].mean(1).sum()
             )

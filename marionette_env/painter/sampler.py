@@ -7,7 +7,7 @@ import torch
 from diffusers import EDMEulerScheduler
 from torch import Tensor
 
-from marionette_env.bridge.camera import follow_camera
+from marionette_env.bridge.camera import Camera, follow_camera
 from marionette_env.bridge.control import Bridge
 from marionette_env.painter.folder import load_painter
 from marionette_env.painter.network import (
@@ -68,11 +68,13 @@ class Painter:
         has_previous: Tensor,
         props: Props | None = None,
         use_anchor: bool = True,
+        camera: Camera | None = None,
     ) -> Tensor:
         """uint8 ``(rows, size, size, 3)``, as is ``previous``, used where ``has_previous``."""
+        camera = camera or follow_camera(state, self.world)
         conditions = Conditions(
-            control=self.bridge.draw(state, (CONTROL_SCALE * self.size,) * 2, props),
-            camera=follow_camera(state, self.world),
+            control=self.bridge.draw(state, (CONTROL_SCALE * self.size,) * 2, props, camera=camera),
+            camera=camera,
             anchor=self.anchors[state.look]
             if use_anchor
             else self.no_anchor.expand(state.rows, -1),

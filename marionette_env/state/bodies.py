@@ -58,6 +58,7 @@ class Move(Record):
     guards: bool = False
     heals: NonNegativeFloat = 0.0  # a move that heals spends a potion
     combo_next: str | None = None  # what repeating the command gives as this move ends
+    repeats_after: Annotated[int, Field(ge=0, le=FOREVER)] = 0  # held, it starts over so often
 
 
 class Part(Record):
@@ -91,6 +92,7 @@ class Body(Record):
     capsules: tuple[Capsule, ...] = ()  # where it can be hit
     parts: tuple[Part, ...] = ()
     vitals: Vitals = Vitals()
+    root_in_body: bool = False  # the root is a joint such as the hips, and no point on the ground
 
     @property
     def points(self) -> tuple[str, ...]:

@@ -17,6 +17,8 @@ class Purpose(IntEnum):
     LOOK = 4
     PAINT = 5
     RULES = 6
+    VITALS = 7
+    POSE = 8
 
 
 def uniform(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int = 1) -> Tensor:

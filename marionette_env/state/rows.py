@@ -35,6 +35,12 @@ def named_tensors(tree: object, prefix: str = "") -> dict[str, Tensor]:
     }
 
 
+def pop_branch(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Remove the tensors whose names start with ``prefix``, and return them without it."""
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors.pop(name) for name in names}
+
+
 def take_rows(tree: Tree, rows: Any) -> Tree:
     return map_tensors(lambda tensor: tensor[rows], tree)
 

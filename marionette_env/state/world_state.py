@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from marionette_env.state.rows import pop_branch
+
 NO_MOVE = -1
 # A state past these has diverged.
 POSE_LIMIT = 50.0  # metres from a root
@@ -69,11 +71,7 @@ class WorldState:
     def from_tensors(cls, tensors: dict[str, Tensor]) -> "WorldState":
         """The inverse of ``rows.named_tensors``. Raises TypeError if a name is missing or new."""
         remaining = dict(tensors)
-
-        def pop_branch(prefix: str) -> dict[str, Tensor]:
-            names = [name for name in remaining if name.startswith(prefix)]
-            return {name.removeprefix(prefix): remaining.pop(name) for name in names}
-
-        facts, memory, canvas = map(pop_branch, ("ledger.facts.", "memory.", "canvas."))
-        ledger = Ledger(facts=facts, **pop_branch("ledger."))
+        branches = ("ledger.facts.", "memory.", "canvas.")
+        facts, memory, canvas = (pop_branch(remaining, prefix) for prefix in branches)
+        ledger = Ledger(facts=facts, **pop_branch(remaining, "ledger."))
         return cls(ledger=ledger, memory=memory, canvas=canvas, **remaining)

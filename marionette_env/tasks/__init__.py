@@ -7,20 +7,29 @@ from marionette_env.state.props import PropKind, Props
 from marionette_env.tasks.base import Field, Task, Verdict
 from marionette_env.tasks.crests import Crests
 from marionette_env.tasks.hunt import Hunt
+from marionette_env.tasks.keep_near import KeepNear
+from marionette_env.tasks.reach import Reach
 
 __all__ = [
     "TASKS",
     "Crests",
     "Field",
     "Hunt",
+    "KeepNear",
     "PropKind",
     "Props",
+    "Reach",
     "Task",
     "Verdict",
     "resolve_task",
 ]
 
-TASKS: dict[str, Callable[[], Task]] = {"hunt": Hunt, "crests": Crests}
+TASKS: dict[str, Callable[[], Task]] = {
+    "hunt": Hunt,
+    "crests": Crests,
+    "reach": Reach,
+    "keep_near": KeepNear,
+}
 
 
 def resolve_task(task: str | Task) -> Task:

@@ -9,7 +9,7 @@ from torch import Tensor
 from marionette_env.rules import Rule
 from marionette_env.state.props import Props
 from marionette_env.state.world_state import WorldState
-from marionette_env.worlds.world import World
+from marionette_env.worlds.world import PLAYER, World
 
 
 @dataclass
@@ -59,6 +59,15 @@ class Task(ABC):
     def forfeit(self, state: WorldState, world: World) -> Tensor:
         """The reward ``(rows,)`` for losing in ``state``. A row that diverges gets it."""
         return torch.zeros(state.rows, device=state.device)
+
+
+def time_left(state: WorldState, limit_frames: int) -> Field:
+    return Field((1 - state.frame / limit_frames).clamp_min(0)[:, None], 0, 1)
+
+
+def health_share(state: WorldState, world: World) -> Tensor:
+    """The player's, ``(rows,)``."""
+    return state.ledger.health[:, PLAYER] / world.moves.max_health[PLAYER]
 
 
 def check_verdict(task: Task, verdict: object, rows: int) -> None:

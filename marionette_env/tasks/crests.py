@@ -24,7 +24,7 @@ from marionette_env.rules import (
     with_facts,
 )
 from marionette_env.state.props import PropKind, Props
-from marionette_env.tasks.base import Field, Task, Verdict
+from marionette_env.tasks.base import Field, Task, Verdict, health_share, time_left
 
 CRESTS = 5
 PICKUP_RANGE = 1.0  # metres from the player's root, along the ground
@@ -128,9 +128,7 @@ class Crests(Task):
             return Field(seen, -OFFSET_LIMIT, OFFSET_LIMIT)
 
         return {
-            "time_left": Field(
-                (1 - state.frame / self.time_limit_frames).clamp_min(0)[:, None], 0, 1
-            ),
+            "time_left": time_left(state, self.time_limit_frames),
             "crests": Field((facts["crests"] / CRESTS).clamp(0, 1)[:, None], 0, 1),
             "crest_offsets": offset_field(offsets),
             "crest_remains": Field(remains, 0, 1),
@@ -163,7 +161,7 @@ class Crests(Task):
         return Verdict(reward + self.forfeit(state, world) * lost, won | lost, won)
 
     def forfeit(self, state: WorldState, world: World) -> Tensor:
-        return -self.health_reward * state.ledger.health[:, PLAYER] / world.moves.max_health[PLAYER]
+        return -self.health_reward * health_share(state, world)
 
 
 def _from_player(xz: Tensor, state: WorldState) -> Tensor:

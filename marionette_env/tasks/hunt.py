@@ -7,7 +7,7 @@ from torch import Tensor
 from marionette_env.checks import whole_number
 from marionette_env.state.bodies import FOREVER, FRAMES_PER_SECOND
 from marionette_env.state.world_state import WorldState
-from marionette_env.tasks.base import Field, Task, Verdict
+from marionette_env.tasks.base import Field, Task, Verdict, health_share, time_left
 from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
 
@@ -29,15 +29,15 @@ class Hunt(Task):
         whole_number("time_limit_frames", self.time_limit_frames, 1, FOREVER)
 
     def check(self, world: World) -> None:
-        if len(world.bodies) != 2 or not world.bodies[OPPONENT].capsules:
+        can_be_hurt = world.bodies[OPPONENT].capsules or world.manifest.learned_vitals
+        if len(world.bodies) != 2 or not can_be_hurt:
             raise ValueError(
                 "The hunt task needs a second body that can be hit, and this world has none. "
-                "Pass a Task object of your own as task=."
+                "Use task='reach' or 'keep_near', or import recordings with both bodies' health."
             )
 
     def observe(self, state: WorldState, world: World) -> dict[str, Field]:
-        time_left = (1 - state.frame / self.time_limit_frames).clamp_min(0)
-        return {"time_left": Field(time_left[:, None], 0, 1)}
+        return {"time_left": time_left(state, self.time_limit_frames)}
 
     def judge(self, state: WorldState, previous: WorldState, world: World) -> Verdict:
         health = state.ledger.health
@@ -49,4 +49,4 @@ class Hunt(Task):
         return Verdict(reward, terminated=won | lost, success=won)
 
     def forfeit(self, state: WorldState, world: World) -> Tensor:
-        return -self.health_reward * state.ledger.health[:, PLAYER] / world.moves.max_health[PLAYER]
+        return -self.health_reward * health_share(state, world)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from marionette_env import storage
 from marionette_env.checks import Record
-from marionette_env.state.rows import named_tensors
-from marionette_env.worlds.world import Manifest, Starts, World
+from marionette_env.state.rows import named_tensors, pop_branch
+from marionette_env.worlds.world import CODEBOOKS, Manifest, Starts, World
 
 BUNDLED = {"arena": Path(__file__).parent / "arena"}
 MANIFEST_FILE = "world.json"
@@ -29,7 +29,8 @@ class _Index(Record):
 def save_world(world: World, folder: str | os.PathLike[str]) -> None:
     """Write all but the painter. The manifest goes last, so a folder that has one is whole."""
     folder = Path(folder)
-    files = {STAGE_FILE: {"heights": world.heights, **named_tensors(world.starts)}}
+    stage = {"heights": world.heights, **named_tensors(world.starts)}
+    files = {STAGE_FILE: stage | named_tensors(world.codebooks, CODEBOOKS)}
     if world.model_config is not None:
         files[WEIGHTS_FILE] = world.weights
     for name, tensors in files.items():
@@ -81,11 +82,11 @@ def _read(folder: Path, file_stamps: object) -> World:
 
     stage = read_checked(STAGE_FILE)
     weights = {} if index.model is None else read_checked(WEIGHTS_FILE)
+    codebooks = pop_branch(stage, CODEBOOKS)
     _check_stage(stage, index.manifest, folder / STAGE_FILE)
     painter = folder / PAINTER_FOLDER if (folder / PAINTER_FOLDER).is_dir() else None
-    return World(
-        index.manifest, stage.pop("heights"), Starts(**stage), index.model, weights, painter
-    )
+    heights = stage.pop("heights")
+    return World(index.manifest, heights, Starts(**stage), index.model, weights, painter, codebooks)
 
 
 def _check_stage(stage: dict[str, Tensor], manifest: Manifest, path: Path) -> None:

@@ -19,6 +19,8 @@ from marionette_env.terrain.bank import TerrainBank
 
 PLAYER = -1  # the agent commands the last body
 OPPONENT = 0
+CODEBOOKS = "codebooks."
+MIN_BONE = 0.005  # metres: a shorter bone only joins two joints in one place
 
 
 class Manifest(Record):
@@ -27,6 +29,8 @@ class Manifest(Record):
     terrain_cell_size: PositiveFloat
     looks: Annotated[tuple[str, ...], Field(min_length=1, max_length=256)] = ("plain",)
     game: Literal["arena"] | None = None  # the reference game that plays this world, if any
+    task: str = "hunt"  # the one that is played unless another is asked for
+    learned_vitals: bool = False  # there is no move table, so a network predicts health and stamina
 
     @model_validator(mode="after")
     def _check_commands(self) -> Self:
@@ -53,6 +57,8 @@ class World:
     model_config: dict[str, Any] | None = None  # None until dynamics are fitted
     weights: dict[str, Tensor] = field(default_factory=dict)
     painter_folder: Path | None = None  # read only when a picture is asked for
+    # By body index, where tokens are motion clusters: (1 + tokens, size), scales then centres.
+    codebooks: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def bodies(self) -> tuple[Body, ...]:
@@ -90,6 +96,12 @@ class World:
         lengths = self.skeleton.bone_lengths
         return {body.name: lengths(self.starts.pose, body.name).mean(0) for body in self.bodies}
 
+    def bone_error(self, pose: Tensor, body: str) -> Tensor:
+        """How far a body's bones are from their rest lengths, as a mean share ``(...)``."""
+        rest = self.rest_lengths[body]
+        stretch = (self.skeleton.bone_lengths(pose, body) / rest.clamp_min(MIN_BONE) - 1).abs()
+        return (stretch * (rest > MIN_BONE)).sum(-1) / (rest > MIN_BONE).sum().clamp_min(1)
+
     @cached_property
     def hash(self) -> str:
         """SHA-256 of all that decides the world's states, wherever it is stored."""
@@ -97,6 +109,7 @@ class World:
         digest = hashlib.sha256(self.manifest.model_dump_json(exclude_defaults=True).encode())
         digest.update(repr(self.model_config).encode())
         tensors = {"heights": self.heights, **named_tensors(self.starts), **self.weights}
+        tensors |= named_tensors(self.codebooks, CODEBOOKS)
         for name in sorted(tensors):
             digest.update(name.encode() + tensors[name].cpu().numpy().tobytes())
         return digest.hexdigest()

@@ -1,0 +1,102 @@
+"""Reads WildWorld's state.csv row by row, keeping the followed hunter and one type of monster."""
+
+import csv
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from marionette_env import storage
+
+MAX_CSV_BYTES = 16 * 2**30
+BODY_COLUMNS = {"pos": 3, "rot": 4, "motion_bank_id": 1, "motion_id": 1, "hp": 1, "max_hp": 1}
+OWN_COLUMNS = {"monster": {"type_id": 1}, "npc": {"member_id": 1, "sp": 1, "max_sp": 1}}
+CAMERA_COLUMNS = {"camera.K": 4, "camera.pos": 3, "camera.rot": 4}
+
+
+def read_table(path: Path, monster_type: int | None, with_camera: bool) -> dict[str, np.ndarray]:
+    """Columns ``(frames, size)`` named like "npc.pos", with NaN where that body is absent.
+
+    "npc.slot" and "monster.slot" say which list entry each frame was taken from.
+    """
+    storage.check_size(path, MAX_CSV_BYTES)
+    found: dict[str, list[list[float]]] = defaultdict(list)
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        rows = csv.reader(file, strict=True)
+        try:
+            table = _Table(next(rows, []), monster_type, with_camera)
+            for row in filter(None, rows):
+                for name, values in table.read(row):
+                    found[name].append(values)
+            if not found:
+                raise ValueError("it has no frames")
+        except (ValueError, csv.Error) as error:
+            raise ValueError(
+                f"{path}, line {max(rows.line_num, 1)}: {error}. Download it again."
+            ) from None
+    return {name: np.array(values) for name, values in found.items()}
+
+
+class _Table:
+    def __init__(self, header: list[str], monster_type: int | None, with_camera: bool) -> None:
+        self.width, self.monster_type = len(header), monster_type
+        self.places = {name.strip(): place for place, name in enumerate(header)}
+        self.camera = CAMERA_COLUMNS if with_camera else {}
+        self.slots = {
+            kind: sorted(
+                {
+                    int(m[1])
+                    for name in self.places
+                    if (m := re.match(rf"{kind}\.list\.(\d+)\.", name))
+                }
+            )
+            for kind in (["npc"] if monster_type is None else ["monster", "npc"])
+        }
+        needed = ["npc.tracking", *self.camera] + [
+            f"{kind}.list.{slot}.{name}"
+            for kind, slots in self.slots.items()
+            for slot in slots or [1]
+            for name in BODY_COLUMNS | OWN_COLUMNS[kind]
+        ]
+        if missing := [name for name in needed if name not in self.places]:
+            raise ValueError(f"the header lacks the column {missing[0]!r}")
+
+    def read(self, row: list[str]) -> Iterator[tuple[str, list[float]]]:
+        if len(row) != self.width:
+            raise ValueError(f"it has {len(row)} cells, and the header has {self.width}")
+        for name, size in self.camera.items():
+            yield name, self._cell(row, name, size)
+        for kind, slots in self.slots.items():
+            key = "member_id" if kind == "npc" else "type_id"
+            wanted = self._identity(row, "npc.tracking") if kind == "npc" else self.monster_type
+            matching = (s for s in slots if self._identity(row, f"{kind}.list.{s}.{key}") == wanted)
+            slot = None if wanted is None else next(matching, None)
+            yield f"{kind}.slot", [math.nan if slot is None else slot]
+            for name, size in (BODY_COLUMNS | OWN_COLUMNS[kind]).items():
+                if name != key:
+                    column = f"{kind}.list.{slot}.{name}"
+                    yield (
+                        f"{kind}.{name}",
+                        [math.nan] * size if slot is None else self._cell(row, column, size),
+                    )
+
+    def _identity(self, row: list[str], column: str) -> int | str | None:
+        text = row[self.places[column]].strip()
+        if text.lower() in ("", "nan"):
+            return None
+        return int(match[1]) if (match := re.fullmatch(r"(-?\d+)(\.0*)?", text)) else text
+
+    def _cell(self, row: list[str], column: str, size: int) -> list[float]:
+        text = row[self.places[column]].strip()
+        if text.lower() in ("", "nan"):
+            return [math.nan] * size
+        try:
+            values = [float(part) for part in text.strip("()").split(",")]
+        except ValueError:
+            values = []
+        if len(values) != size:
+            raise ValueError(f"{column} should hold {size} numbers, and holds {text!r:.60}")
+        return values

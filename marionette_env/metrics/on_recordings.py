@@ -1,0 +1,170 @@
+"""A world's figures on recordings, for which no game is needed, and their tables."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from marionette_env.data import Recording
+from marionette_env.envs.settings import Settings
+from marionette_env.envs.simulation import Simulation
+from marionette_env.metrics import free_play, prediction, vitals
+from marionette_env.metrics.stability import Endless
+from marionette_env.state.bodies import FRAMES_PER_SECOND
+from marionette_env.worlds.folder import load_world
+
+SIZES = {
+    "full": {"moments": 512, "windows": 2048, "rollouts": 32, "frames": 1200, "pictures": 256},
+    "quick": {"moments": 16, "windows": 64, "rollouts": 4, "frames": 60, "pictures": 8},
+}
+PREDICTORS = {
+    "mean_of_samples": f"model: mean of {prediction.SAMPLES} rollouts",
+    "one_sample": "model: one rollout",
+    "recorded_tokens": f"model: mean of {prediction.SAMPLES}, given the recorded tokens",
+    "hold": "hold the pose",
+    "constant_velocity": "constant velocity",
+    "mean_pose": "mean pose",
+    "ridge": "ridge regression on two frames",
+}
+
+Table = list[tuple[str, ...]]
+
+
+@torch.no_grad()
+def measure(
+    settings: Settings,
+    recording: Recording | None,
+    fitted_on: Recording | None,
+    quick: bool,
+    seed: int,
+) -> dict[str, Any]:
+    """Without a ``recording``, only the free rollouts."""
+    world, sizes = load_world(settings.world), SIZES["quick" if quick else "full"]
+    recording, fitted_on = (
+        None if each is None else each.seen_from(world) for each in (recording, fitted_on)
+    )
+    figures: dict[str, Any] = {"precision": Simulation(1, settings).engine.precision}
+    if recording is not None:
+        # The model is played on the ground that the recording was made on.
+        there = replace(
+            world,
+            heights=recording.world.heights,
+            starts=recording.world.starts,
+            manifest=recording.world.manifest,
+        )
+        settings_there, rng = (
+            replace(settings, world=there, task=Endless()),
+            np.random.default_rng(seed),
+        )
+        simulation = Simulation(1, settings_there)
+        figures["prediction"] = prediction.measure_prediction(
+            settings_there, recording, fitted_on, sizes["moments"], rng
+        )
+        if world.manifest.learned_vitals:
+            figures["vitals"] = vitals.measure_vitals(
+                simulation.engine, recording, sizes["windows"], rng
+            )
+        if world.painter_folder and any(map(recording.has_footage, range(len(recording)))):
+            from marionette_env.metrics.imported_pictures import measure_pictures
+
+            figures["pictures"] = measure_pictures(
+                simulation.vision, recording, sizes["pictures"], rng
+            )
+    figures["free_play"] = free_play.measure_free_play(
+        settings, recording, sizes["rollouts"], sizes["frames"], seed
+    )
+    return figures
+
+
+def tables(figures: dict[str, Any]) -> list[Table]:
+    makers = {
+        "prediction": _prediction,
+        "vitals": _vitals,
+        "pictures": _pictures,
+        "free_play": _free_play,
+    }
+    return [make(figures[name]) for name, make in makers.items() if name in figures]
+
+
+def _prediction(found: dict[str, Any]) -> Table:
+    errors = found["joint_error_m"]
+    times = (f"{frames / FRAMES_PER_SECOND:g} s" for frames in found["frames_ahead"])
+    rows = [
+        (title, *(f"{e:.3f}" for e in errors[key]))
+        for key, title in PREDICTORS.items()
+        if key in errors
+    ]
+    return [(f"Root-aligned joint error in metres, from {found['moments']} moments", *times), *rows]
+
+
+def _vitals(found: dict[str, Any]) -> Table:
+    header = (
+        f"Vitals, over {found['windows']} windows of 2 s",
+        "Damage (recorded)",
+        "Hurt as recorded (by a constant guess)",
+        "Stamina error (if held)",
+    )
+    forms = (
+        "{damage:.2f} ({recorded_damage:.2f})",
+        "{hurt_as_recorded:.1%} ({always_guess:.1%})",
+        "{stamina_error:.1f} ({stamina_error_if_held:.1f})",
+    )
+    return [
+        header,
+        *((name, *(form.format(**own) for form in forms)) for name, own in found["bodies"].items()),
+    ]
+
+
+def _pictures(found: dict[str, Any]) -> Table:
+    return [
+        (f"PSNR on {found['pictures']} recorded pictures", "dB"),
+        ("painter", f"{found['psnr']:.1f}"),
+        ("their mean", f"{found['mean_image_psnr']:.1f}"),
+    ]
+
+
+def _free_play(found: dict[str, Any]) -> Table:
+    title = f"{found['rollouts']} rollouts of {found['frames'] / FRAMES_PER_SECOND:g} s"
+    rows: Table = [
+        (
+            title,
+            "Joint speed m/s",
+            "In the last sixth",
+            "Bone error %",
+            "Separation m (at the end)",
+            "Travel m",
+            "Penetration",
+            "Lowest joint cm",
+            "Diverged",
+        )
+    ]
+    for name, own in found["conditions"].items():
+        if not own["bodies"]:
+            rows.append((name, *["-"] * 7, str(own["diverged"])))
+            continue
+        by_body = (
+            ", ".join(f"{scale * each[key]:.2f}" for each in own["bodies"].values())
+            for key, scale in (
+                ("joint_speed_m_per_s", 1),
+                ("late_joint_speed_m_per_s", 1),
+                ("bone_error", 100),
+            )
+        )
+        apart = (
+            "{separation_m:.2f} ({final_separation_m:.2f})".format(**own)
+            if len(own["bodies"]) == 2
+            else "-"
+        )
+        ground = (f"{own['penetration']:.1%}", f"{100 * own['lowest_joint_m']:.1f}")
+        rows.append(
+            (
+                name,
+                *by_body,
+                apart,
+                f"{own['travel_m']:.1f}",
+                *ground,
+                str(own.get("diverged", "-")),
+            )
+        )
+    return rows
