@@ -21,6 +21,7 @@ SHORT_RUN = ["--num-envs", "8", "--episodes", "2"]
 
 @pytest.mark.parametrize("command", [module.__name__.split(".")[-1] for module in COMMANDS])
 def test_help_has_an_example(command, capsys):
+    command = {"importing": "import"}.get(command, command)  # a keyword cannot name a module
     with pytest.raises(SystemExit):
         main([command, "--help"])
     assert f"marionette {command}" in capsys.readouterr().out.split("example:")[1]
