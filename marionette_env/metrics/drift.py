@@ -108,4 +108,4 @@ def measure_drift(settings: Settings, recording: Recording, frames: int) -> dict
 
 def _roll_out(engine: Engine, start: WorldState, frames: int) -> Iterator[WorldState]:
     state = replace(start, memory=engine.dynamics.initial_memory(start.rows))
-    return chain([state], islice(free_frames(engine, state), frames))
+    return chain([engine.chain.start(state)], islice(free_frames(engine, state), frames))
