@@ -37,9 +37,7 @@ class Simulator:
         self.settings = settings
         self.device = resolve_device(settings.device)
         self.world = load_world(settings.world).to(self.device)
-        self.task = resolve_task(
-            self.world.manifest.task if settings.task is None else settings.task
-        )
+        self.task = resolve_task(settings.task, self.world)
         self.task.check(self.world)
         self.engine = backends.make_engine(self.world, settings)
         self.vision = Vision(

@@ -94,8 +94,8 @@ def measure_persistence(
     settings: Settings, rows: int, frames: int, first_seed: int
 ) -> dict[str, Any]:
     """At least ``frames`` frames of ``settings.task`` under random commands."""
-    task = load_world(settings.world).manifest.task if settings.task is None else settings.task
-    simulation = Simulation(rows, replace(settings, task=HeldOpen(resolve_task(task))))
+    task = resolve_task(settings.task, load_world(settings.world))
+    simulation = Simulation(rows, replace(settings, task=HeldOpen(task)))
     auditor, generator = Auditor(simulation.world), torch.Generator().manual_seed(first_seed)
     with (
         simulation.watched_by(auditor),

@@ -9,6 +9,7 @@ from marionette_env.tasks.crests import Crests
 from marionette_env.tasks.hunt import Hunt
 from marionette_env.tasks.keep_near import KeepNear
 from marionette_env.tasks.reach import Reach
+from marionette_env.worlds.world import World
 
 __all__ = [
     "TASKS",
@@ -32,5 +33,7 @@ TASKS: dict[str, Callable[[], Task]] = {
 }
 
 
-def resolve_task(task: str | Task) -> Task:
+def resolve_task(task: str | Task | None, world: World) -> Task:
+    """``None`` is the world's own task."""
+    task = world.manifest.task if task is None else task
     return task if isinstance(task, Task) else TASKS[one_of("task", task, TASKS)]()
