@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from marionette_env.checks import counted_names, one_of
+from marionette_env.worlds.world import World
 
 
 class Policy(Protocol):
@@ -63,14 +64,30 @@ class IdlePolicy(Baseline):
         return np.zeros(len(seen["state"]), dtype=np.int64)
 
 
-class AttackOnlyPolicy(Baseline):
+class Hunter(Baseline):
+    """A player that knows the bundled game's commands and monster."""
+
+    def __init__(self, env: Any, seed: int = 0) -> None:
+        require_arena(getattr(env, "unwrapped", env).world)
+        super().__init__(env, seed)
+
+
+def require_arena(world: World) -> None:
+    if world.manifest.game is None:
+        raise ValueError(
+            "That player knows only the bundled game, and this world is another. Use random, idle, "
+            "planner, or a run that was trained in this world."
+        )
+
+
+class AttackOnlyPolicy(Hunter):
     """Walks up, faces the monster and keeps attacking."""
 
     def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
         return self.first_of((_can_reach(seen), "light_attack"), otherwise="forward")
 
 
-class ScriptedPolicy(Baseline):
+class ScriptedPolicy(Hunter):
     """Reads telegraphs: rolls through attacks, strikes in the openings, and drinks when safe."""
 
     def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:

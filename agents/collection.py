@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.state import noise
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.world_state import NO_MOVE, WorldState
-from marionette_env.tasks import Hunt, Verdict
+from marionette_env.tasks import Hunt, Verdict, resolve_task
 from marionette_env.workers import Workers
 from marionette_env.worlds.folder import load_world
 from marionette_env.worlds.world import OPPONENT, World
@@ -59,7 +60,7 @@ class _Batch:
 def record(
     folder: Path,
     settings: Settings,
-    players: Mapping[str, float] = DEFAULT_PLAYERS,
+    players: Mapping[str, float] | None = None,
     episodes: int | None = None,
     hours: float | None = None,
     seed: int = 0,
@@ -69,20 +70,24 @@ def record(
 ) -> Recording:
     """Record ``episodes``, or just under ``hours`` of play, whichever comes first.
 
-    ``players`` gives each one's share of the episodes. In a quarter of them the monster starts
-    wounded, so that poor players meet its rage too. The result does not depend on ``workers``.
+    ``players`` gives each one's share of the episodes. In a quarter of the bundled game's, the
+    monster starts wounded, so that poor players meet its rage too. An imported world is played in
+    its own task, by default at random. The result does not depend on ``workers``.
     """
+    world = load_world(settings.world)
+    if players is None:
+        players = DEFAULT_PLAYERS if world.manifest.game else {"random": 1.0}
     if episodes is None and hours is None:
         raise ValueError("Say how much to record: give episodes or hours.")
     if not players or not all(0 < share < math.inf for share in players.values()):
         raise ValueError(f"Give at least one player, each with a share above 0; got {players}.")
-    task = HuntWithAftermath()
+    task: Any = HuntWithAftermath() if world.manifest.game else resolve_task(None, world)
     settings, longest = replace(settings, task=task), task.time_limit_frames + 1
     first_seed, names = first_row_seed(use, seed), list(players)
     own = {name: replace(settings, **own_observations(name)) for name in names}
     for name in names:
         make_player(name, Simulation(1, own[name]), first_seed)
-    number = Recording.create(folder, load_world(settings.world), append).next_number
+    number = Recording.create(folder, world, append).next_number
 
     episodes_left = math.inf if episodes is None else episodes
     frames_left = math.inf if hours is None else max(hours * FRAMES_PER_HOUR, longest)
@@ -116,14 +121,16 @@ def _play(batch: _Batch) -> list[int]:
     recording, seeds = Recording(batch.folder), [batch.first_seed + n for n in batch.numbers]
     simulation = Simulation(len(seeds), batch.settings)
     simulation.reset(seeds)
-    _wound_some(simulation.state)
+    described = simulation.describe() | {"player": batch.player}
+    if isinstance(simulation.task, HuntWithAftermath):
+        _wound_some(simulation.state)
+        described["task"] = Hunt.__name__
     player = make_player(batch.player, simulation, seeds[0])
     recorder, lengths = Recorder(simulation.state, simulation.world), []
     simulation.frame_hooks.append(recorder)
     for outcome in play_out(simulation, player):
         for row in outcome.terminated.nonzero()[:, 0].tolist():
-            info = {"player": batch.player, "success": bool(outcome.success[row])}
-            episode = recorder.episode(row, simulation.describe() | info)
+            episode = recorder.episode(row, described | {"success": bool(outcome.success[row])})
             recording.add(batch.numbers[row], episode)
             lengths.append(len(episode))
     return lengths

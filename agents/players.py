@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from marionette_env.agents.baselines import BASELINES, Policy
+from marionette_env.agents.baselines import BASELINES, Policy, require_arena
 from marionette_env.agents.crest_runner import CrestRunner
 from marionette_env.agents.planner import Planner
 from marionette_env.checks import unknown_name
@@ -47,6 +47,8 @@ def is_planner(name: str) -> bool:
 def _trained(name: str, simulation: Simulation) -> Any:
     if name != "pretrained" and not Path(name).exists():
         raise ValueError(f"{unknown_name('player', name, NAMES)} Or give a run folder's path.")
+    if name == "pretrained":
+        require_arena(simulation.world)
     from marionette_env.agents import pretrained, runs  # they load SB3, which baselines do without
 
     policy = pretrained.load_pretrained() if name == "pretrained" else runs.load_policy(name)

@@ -27,6 +27,11 @@ def has_fast_int8(device: torch.device) -> bool:
     return device.type == "cpu" and processor_has("avx512vnni")
 
 
+def has_narrow_int8(device: torch.device) -> bool:
+    """AVX2's byte products, exact only for weights of 7 bits. The painter can use them."""
+    return device.type == "cpu" and processor_has("avx2") and not processor_has("avx512f")
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type != "cpu":
         return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

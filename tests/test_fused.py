@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from marionette_env.agents.baselines import NoisyPolicy
 from marionette_env.envs import backends, capacity
-from marionette_env.fused import matmul
+from marionette_env.fused import matmul, tiles
 from marionette_env.fused.jit import kernel
 from marionette_env.precision import has_fast_int8
 from marionette_env.rules import DEFAULT_RULES
@@ -104,7 +104,7 @@ def multiply(linears, source, space):
 
 @given(st.integers(1, 30), st.integers(1, 5), st.integers(1, 70), st.booleans(), st.integers(0, 99))
 def test_a_product_of_any_shape_is_numpys(rows, sixteens, outputs, int8, seed):
-    rng, int8 = np.random.default_rng(seed), int8 and HAS_INT8
+    rng, int8 = np.random.default_rng(seed), int8 and tiles.HAS_INT8
     weight, bias, source = (
         rng.normal(size=shape).astype("f4")
         for shape in ((outputs, 16 * sixteens), outputs, (rows, 16 * sixteens))
@@ -114,7 +114,17 @@ def test_a_product_of_any_shape_is_numpys(rows, sixteens, outputs, int8, seed):
     linears = matmul.pack([(torch.from_numpy(weight), torch.from_numpy(bias), int8)])
     multiply(linears, source * scales, space)
     errors = (space.product[:, :outputs] - bias) / scales - source @ weight.T
-    assert np.abs(errors).max() < (0.5 if int8 else 1e-3)
+    assert np.abs(errors).max() < (0.7 if int8 else 1e-3)
+
+
+@pytest.mark.skipif(not tiles.HAS_INT8, reason="needs int8 instructions")
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_the_largest_bytes_and_weights_do_not_overflow(sign):
+    source = np.ones((1, 64), "f4")
+    source[0, 0] = 0
+    space = matmul.Workspace(*(np.zeros((1, 96), kind) for kind in ("f4", "u1", "f4")))
+    multiply(matmul.pack([(sign * torch.ones(1, 64), torch.zeros(1), True)]), source, space)
+    assert space.product[0, 0] == pytest.approx(63 * sign, rel=1e-4)
 
 
 def test_a_forked_process_can_step_on_threads():

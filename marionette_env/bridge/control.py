@@ -70,6 +70,12 @@ class Bridge:
         run_over_rows(_encode_rows, (), (*seen, images))
         return images
 
+    def depth(self, state: WorldState, size: tuple[int, int], props: Props | None = None) -> Tensor:
+        """Metres ``(rows, height, width)`` from the follow camera: what blue shows, unrounded."""
+        camera = follow_camera(state, self.world)
+        cones, _ = self.scene(state, camera, props)
+        return rasterise(self.world.terrain, state.terrain, camera, cones, size).depth
+
     def scene(
         self, state: WorldState, camera: Camera, props: Props | None
     ) -> tuple[Tensor, Tensor]:

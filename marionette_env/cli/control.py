@@ -28,11 +28,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar=("SECONDS", "EDIT"),
         help='edit the state or ledger at that time, like --edit 2 "monster.health = 50"',
     )
-    group.add_argument("--autopilot", action="store_true", help="ActionGPT plays the hunter")
+    group.add_argument("--autopilot", action="store_true", help="ActionGPT plays the agent's body")
     group.add_argument("--temperature", type=float, help="of the sampled tokens (default: 1)")
 
 
-def rules(arguments: argparse.Namespace) -> list[Any]:
+def rules(arguments: argparse.Namespace, own_body: str) -> list[Any]:
+    """``own_body`` names the one that the agent commands."""
     from marionette_env import rules
 
     made: list[rules.Rule] = [rules.AutopilotRule()] if arguments.autopilot else []
@@ -43,8 +44,10 @@ def rules(arguments: argparse.Namespace) -> list[Any]:
         bodies = [values[0] for values in getattr(arguments, flag)]
         if len(set(bodies)) < len(bodies):
             raise ValueError(f"--{flag} names one body twice. Give all of its values together.")
-    if arguments.autopilot and any(body == "hunter" for body, *_ in arguments.force):
-        raise ValueError("Give --autopilot or --force hunter. In a forced list, auto is ActionGPT.")
+    if arguments.autopilot and any(body == own_body for body, *_ in arguments.force):
+        raise ValueError(
+            f"Give --autopilot or --force {own_body}. In a forced list, auto is ActionGPT."
+        )
     made += [rules.ForceMovesRule(body, moves) for body, *moves in arguments.force]
     for body, *waypoints in arguments.path:
         made.append(rules.ScriptPathRule(body, _path(waypoints), face_travel=True))

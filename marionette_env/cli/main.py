@@ -8,6 +8,7 @@ from marionette_env.cli import (
     bench,
     compare,
     evaluate,
+    export,
     fit,
     importing,
     play,
@@ -17,7 +18,7 @@ from marionette_env.cli import (
     train,
 )
 
-COMMANDS = (train, evaluate, compare, rollout, play, record, importing, fit, report, bench)
+COMMANDS = (train, evaluate, compare, rollout, play, record, importing, export, fit, report, bench)
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 

@@ -30,9 +30,12 @@ def register(commands: Any) -> None:
         nargs="+",
         metavar="PLAYER[=SHARE]",
         help="random, scripted, noisy, attack_only, idle, planner, a run folder or a PPO zip "
-        "(default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1)",
+        "(default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1; in an imported world, "
+        "random)",
     )
-    parser.add_argument("--dynamics", choices=common.DYNAMICS, default="game", help="default: game")
+    parser.add_argument(
+        "--dynamics", choices=common.DYNAMICS, help="default: the game, if there is one"
+    )
     common.add_world(parser)
     parser.add_argument(
         "--terrain-seed",
@@ -56,10 +59,9 @@ def run(arguments: argparse.Namespace) -> None:
         from marionette_env.game.arena import on_new_terrain
 
         world = on_new_terrain(world, arguments.terrain_seed)
-    settings = Settings(
-        dynamics=arguments.dynamics, world=world, device=common.device_name(arguments)
-    )
-    players = _shares(arguments.players) if arguments.players else collection.DEFAULT_PLAYERS
+    dynamics = arguments.dynamics or ("game" if world.manifest.game else "learned")
+    settings = Settings(dynamics=dynamics, world=world, device=common.device_name(arguments))
+    players = _shares(arguments.players) if arguments.players else None
     episodes = arguments.episodes or (None if arguments.hours else DEFAULT_EPISODES)
     threads = max(usable_cores() // arguments.jobs, 1) if arguments.jobs else None
     try:

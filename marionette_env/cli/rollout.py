@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from marionette_env.cli import common, control
+from marionette_env.cli import common, control, photoreal
 
 
 def register(commands: Any) -> None:
@@ -20,7 +20,8 @@ def register(commands: Any) -> None:
         "player",
         nargs="?",
         metavar="PLAYER",
-        help="as for evaluate (default: pretrained in the hunt, or else scripted)",
+        help="as for evaluate (default: pretrained in the hunt, scripted in crests, or else "
+        "the autopilot)",
     )
     parser.add_argument(
         "--commands",
@@ -44,37 +45,23 @@ def register(commands: Any) -> None:
     common.add_task_flags(parser)
     common.add_precision(parser)
     control.add_flags(parser)
+    photoreal.add_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from marionette_env.agents import runs
     from marionette_env.agents.baselines import CommandSequence
     from marionette_env.agents.players import make_player, play_out
     from marionette_env.agents.seeds import Use, first_row_seed
     from marionette_env.envs.episode_writer import EpisodeWriter
-    from marionette_env.envs.settings import Settings
-    from marionette_env.envs.simulation import Simulation
     from marionette_env.envs.watcher import Watcher
     from marionette_env.state.bodies import FRAMES_PER_SECOND
     from marionette_env.viewing.panels import Panels, views_of
     from marionette_env.viewing.video import check_video_path, open_video
 
-    if arguments.player and arguments.commands:
-        raise ValueError("Give a player or --commands, not both.")
-    if arguments.autopilot and (arguments.player or arguments.commands):
-        raise ValueError("With --autopilot, ActionGPT plays. Leave out the player and --commands.")
-    usual = (
-        "pretrained" if arguments.task in (None, "hunt") and not arguments.autopilot else "scripted"
-    )
-    out, name = arguments.out or _unused_name(), arguments.player or usual
-    check_video_path(out)
-    trained_in = dict(runs.read_run(Path(name)).env) if runs.is_run(Path(name)) else {}
-    settings = trained_in | common.picture_settings(arguments) | common.task_settings(arguments)
-    settings |= common.given(temperature=arguments.temperature, precision=arguments.precision)
-    settings["rules"] = (*settings.get("rules", Settings.rules), *control.rules(arguments))
-    simulation = Simulation(1, Settings.from_arguments(settings))
+    check_video_path(out := arguments.out or _unused_name())
+    simulation, name = _set_up(arguments)
     seed = first_row_seed(Use.EVALUATION, arguments.seed)
     script = arguments.commands and CommandSequence(simulation, arguments.commands)
     player = script or make_player(name, simulation, seed)
@@ -84,33 +71,63 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     most = min((round(limit) for limit in limits if limit), default=None)
 
-    panels = Panels(simulation, arguments.panels or views_of(simulation.world), arguments.size)
     simulation.reset([seed])
-    first, frames, won = panels.draw(simulation.state), 1, False
+    if not (photographic := photoreal.prepare(arguments, simulation)):
+        panels = Panels(simulation, arguments.panels or views_of(simulation.world), arguments.size)
+    shape = photographic[0] if photographic else panels.draw(simulation.state).shape
     recorder = EpisodeWriter(simulation, arguments.record) if arguments.record else Watcher()
     with (
         simulation.watched_by(recorder),
         common.deferred_interrupt(f"{out} holds the frames so far.") as stopped,
-        open_video(out, first.shape, FRAMES_PER_SECOND) as write,
+        open_video(out, shape, FRAMES_PER_SECOND) as write,
         tqdm(total=most, unit="frame", leave=False, delay=1) as bar,
     ):
+        relay, frames, won = photographic and photographic[1](write), 1, False
+        show = relay.add if relay else lambda state: write(panels.draw(state))
 
         def film(state: Any, commands: Any, rewards: Any, plays: Any) -> None:
             nonlocal frames
             if plays and (most is None or frames <= most):
-                write(panels.draw(state))
+                show(state)
                 frames += 1
                 bar.update()
 
-        write(first)
+        show(simulation.state)
         simulation.frame_hooks.append(film)
         for outcome in play_out(simulation, player):
             won = bool(outcome.success)
             if stopped() or (most is not None and frames > most):
                 break
-    ending = "won" if won else "lost" if simulation.state.ended else "still going"
+        if relay and not (stopped() and relay.written):
+            relay.flush()
+    ending = "still going" if not simulation.state.ended else "won" if won else "lost"
     figures = {"video": str(out), "frames": frames, "ending": ending}
     common.show(arguments, figures, f"Wrote {frames:,} frames to {out}. The episode was {ending}.")
+
+
+def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
+    """The simulation, and the name of its player."""
+    from marionette_env.agents import runs
+    from marionette_env.envs.settings import Settings
+    from marionette_env.envs.simulation import Simulation
+    from marionette_env.worlds.folder import load_world
+
+    name, is_steered = arguments.player, arguments.player or arguments.commands
+    if name and arguments.commands:
+        raise ValueError("Give a player or --commands, not both.")
+    if arguments.autopilot and is_steered:
+        raise ValueError("With --autopilot, ActionGPT plays. Leave out the player and --commands.")
+    settings = dict(runs.read_run(Path(name)).env) if name and runs.is_run(Path(name)) else {}
+    settings |= common.picture_settings(arguments) | common.task_settings(arguments)
+    settings |= common.given(temperature=arguments.temperature, precision=arguments.precision)
+    world = load_world(settings.get("world", Settings.world))
+    own_body, usual = world.bodies[-1].name, "idle"
+    if world.manifest.game and not arguments.autopilot:
+        usual = "pretrained" if arguments.task in (None, "hunt") else "scripted"
+    elif not is_steered and all(body != own_body for body, *_ in arguments.force):
+        arguments.autopilot = True
+    rules = (*settings.get("rules", Settings.rules), *control.rules(arguments, own_body))
+    return Simulation(1, Settings.from_arguments(settings | {"rules": rules})), name or usual
 
 
 def _unused_name() -> Path:

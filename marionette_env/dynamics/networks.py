@@ -37,6 +37,8 @@ class ModelConfig(Record):
     sees_velocity: bool = False  # both networks also read how the motion changed in the last frame
     rigid_bones: bool = False  # bones that kept their lengths in the recordings keep them here
     noise_rank: Annotated[int, Field(ge=0, le=1024)] = 0  # directions of PoseGPT's sampled noise
+    # Above 0, rollouts keep to the recorded range of each channel, less this share at either end.
+    range_trim: Annotated[float, Field(ge=0, le=0.1)] = 0.0
     repeats: bool = False  # some held moves start over
     predicts_vitals: bool = False
 
@@ -44,11 +46,14 @@ class ModelConfig(Record):
 class Standardiser(nn.Module):
     mean: Tensor
     scale: Tensor
+    bounds: Tensor  # (2, size), if it has any
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, has_bounds: bool = False) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
+        if has_bounds:
+            self.register_buffer("bounds", torch.zeros(2, size))
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.scale
@@ -89,8 +94,8 @@ class WorldModel(nn.Module):
         self.sizes, self.move_counts = motion_sizes(world), [len(b.moves) for b in world.bodies]
         beats = [sum(phases) for phases in config.phases]
         context = config.situation_size + config.ground_size
-        self.motion = Standardiser(sum(self.sizes))
-        self.situation = Standardiser(config.situation_size)
+        self.motion = Standardiser(sum(self.sizes), config.range_trim > 0)
+        self.situation = Standardiser(config.situation_size, config.range_trim > 0)
         self.ground = Standardiser(config.ground_size)
 
         velocity = sum(self.sizes) * config.sees_velocity
@@ -159,7 +164,9 @@ class WorldModel(nn.Module):
 
     def standardise(self, features: Features) -> Tensor:
         """Motion, situation and ground in one tensor, as both networks read it."""
-        motion, situation = self.motion(features.motion), self.situation(features.situation)
+        seen = features.situation
+        seen = seen.clamp(*self.situation.bounds) if self.config.range_trim else seen
+        motion, situation = self.motion(features.motion), self.situation(seen)
         return torch.cat([motion, situation, self.ground(features.ground)], -1)
 
     def token_logits(
@@ -210,6 +217,8 @@ class WorldModel(nn.Module):
             if noise is not None:
                 with full_precision(inputs.device):
                     motion = motion + noise @ self.noise_axes.split(self.sizes, -1)[body]
+            if self.config.range_trim and cache is not None:
+                motion = motion.clamp(*self.motion.bounds.split(self.sizes, -1)[body])
             if self.config.rigid_bones:
                 motion = self.rigid[body](motion, features.motion.split(self.sizes, -1)[body])
             parts.append(motion)

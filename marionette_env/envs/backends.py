@@ -55,5 +55,8 @@ def _int8_obstacle(world: World, settings: Settings) -> str | None:
     from marionette_env.fused.networks import fits_kernels
 
     if not fits_kernels(ModelConfig.parse(world.model_config, "The world's model is damaged")):
-        return "a world with a move table, and networks whose widths are multiples of 16"
+        return (
+            "a world with a move table, networks whose widths are multiples of 16, and a fit "
+            "without the options of the mocap preset"
+        )
     return None

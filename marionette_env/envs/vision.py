@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.bridge.bars import draw_bars
-from marionette_env.precision import has_fast_bfloat16, has_fast_int8
+from marionette_env.precision import has_fast_bfloat16, has_fast_int8, has_narrow_int8
 from marionette_env.state.props import Props, check_props
 from marionette_env.state.rows import named_tensors, take_rows, where_rows
 from marionette_env.state.world_state import WorldState
@@ -59,7 +59,8 @@ class Vision:
         from marionette_env.painter.sampler import Painter
 
         device, in_kernels = self.world.device, self.fused and self.world.device.type == "cpu"
-        int8 = in_kernels and self.precision in ("auto", "int8") and has_fast_int8(device)
+        int8 = in_kernels and self.precision in ("auto", "int8")
+        int8 &= has_fast_int8(device) or has_narrow_int8(device)
         halved = self.precision == "auto" and not int8 and has_fast_bfloat16(device)
         halved |= self.precision == "bfloat16"
         painter = Painter(self.world, self.denoising_steps, halved)
@@ -81,7 +82,7 @@ class Vision:
     def blank_canvas(self, state: WorldState, view: str, size: int) -> dict[str, Tensor]:
         return {
             f"{view}.image": state.pose.new_zeros(state.rows, size, size, 3, dtype=torch.uint8),
-            f"{view}.shows": torch.zeros_like(self._subject(state, self._props(state))),
+            f"{view}.shows": torch.zeros_like(self._subject(state, self.props(state))),
             f"{view}.frame": torch.full_like(state.frame, -1),
         }
 
@@ -91,7 +92,7 @@ class Vision:
         Unless it ``may_wait`` for the device to say which those are, all rows are drawn.
         """
         blank = self.blank_canvas(state, view, size) if f"{view}.image" not in state.canvas else {}
-        canvas, props = state.canvas | blank, self._props(state)
+        canvas, props = state.canvas | blank, self.props(state)
         image, drawn_at = canvas[f"{view}.image"], canvas[f"{view}.frame"]
         subject = self._subject(state, props)
         stale = (drawn_at != state.frame) | (subject != canvas[f"{view}.shows"]).any(1)
@@ -120,7 +121,7 @@ class Vision:
         image = state.canvas[f"{view}.image"]
         return image.clone() if view == "control" else draw_bars(image, state.ledger, self.world)
 
-    def _props(self, state: WorldState) -> Props | None:
+    def props(self, state: WorldState) -> Props | None:
         props = self.task.props(state, self.world)
         if props is not None:
             check_props(props, state.rows)

@@ -107,7 +107,10 @@ class ClipDataset:
         ):
             held_out[:] = False
         recorded = transitions * (numbers < len(counts))
-        self.weights = {"varied": transitions * ~held_out, "train": recorded * ~held_out}
+        # The last part of a fit keeps to the recorded takes, and to as many ways back from them.
+        turns_back = np.repeat([variant.turns_back for variant in variants], len(counts))
+        plain = recorded + transitions * turns_back * len(counts) / max(turns_back.sum(), 1)
+        self.weights = {"varied": transitions * ~held_out, "train": plain * ~held_out}
         self.weights["validation"] = recorded * held_out if held_out.any() else recorded
 
     def sample(

@@ -32,6 +32,7 @@ class ModelChoices(Record):
     sees_velocity: bool
     rigid_bones: bool
     noise_rank: Annotated[int, Field(ge=0, le=1024)]
+    range_trim: Annotated[float, Field(ge=0, le=0.1)]
 
 
 def new_model(dataset: ClipDataset, world: World, choices: ModelChoices, seed: int) -> WorldModel:
@@ -53,6 +54,9 @@ def new_model(dataset: ClipDataset, world: World, choices: ModelChoices, seed: i
         # Rounded as the weights are stored, so that saving changes no statistic.
         standardiser.mean.copy_(values.mean(0).half())
         standardiser.scale.copy_(values.std(0).clamp_min(floor).half())
+        if hasattr(standardiser, "bounds"):
+            shares = (choices.range_trim, 1 - choices.range_trim)
+            standardiser.bounds.copy_(torch.from_numpy(np.quantile(values, shares, 0)).half())
     motion = model.motion(sample.features.motion)
     if choices.rigid_bones:
         for layer, own in zip(

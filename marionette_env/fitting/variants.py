@@ -1,4 +1,4 @@
-"""More motion from a little: takes played faster or slower, mirrored, or with the roles swapped."""
+"""More motion from a little: takes retimed, mirrored, with the roles swapped, or turned back."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -16,6 +16,9 @@ from marionette_env.worlds.world import World
 
 SPEEDS = (1.0, 0.85, 1.15)
 ENOUGH_FRAMES = 200_000  # recordings longer than this are not varied
+# A take that ends in a bow never shows the way out of one, and rollouts would stay there for good.
+TURN_BACK = (-15, 70)  # frames played before its end, and then backward from it
+TURN_EASE = 4.0  # frames
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,22 @@ class Variant:
     speed: float = 1.0
     mirrored: bool = False
     swapped: bool = False
+    turns_back: bool = False
 
     def length(self, frames: int) -> int:
-        return int((frames - 1) / self.speed) + 1
+        return len(self._places(frames))
+
+    def _places(self, frames: int) -> Tensor:
+        """Where each of its frames lies in a take of ``frames``, as a fractional index."""
+        if not self.turns_back:
+            return torch.arange(int((frames - 1) / self.speed) + 1) * self.speed
+        before_end = (torch.arange(*TURN_BACK) ** 2 + TURN_EASE**2).sqrt() - TURN_EASE
+        return frames - 1 - before_end[before_end <= frames - 1]
 
     def of(self, frames: WorldState, world: World) -> WorldState:
         if self == AS_RECORDED:
             return frames
-        places = torch.arange(self.length(frames.rows)) * self.speed
+        places = self._places(frames.rows)
         placed = _between(world.skeleton.world_points(frames), places)
         headings = _between(torch.from_numpy(np.unwrap(frames.headings.numpy(), axis=0)), places)
         points = [placed[:, at] for at in world.skeleton.point_slices]
@@ -64,8 +75,9 @@ def variants_of(world: World, frames: int) -> list[Variant]:
         bodies[1].points,
         bodies[1].parents,
     )
-    choices = product(SPEEDS, (False, True)[: 1 + can_mirror], (False, True)[: 1 + can_swap])
-    return [Variant(*each) for each in choices]
+    sides = list(product((False, True)[: 1 + can_mirror], (False, True)[: 1 + can_swap]))
+    retimed = [Variant(speed, *side) for speed in SPEEDS for side in sides]
+    return retimed + [Variant(1.0, *side, turns_back=True) for side in sides]
 
 
 def _between(values: Tensor, places: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from marionette_env.fused.lanes import (
     spread,
     store,
 )
-from marionette_env.fused.tiles import PANEL, TILE_ROWS, make_tile
+from marionette_env.fused.tiles import MAX_INT8_WEIGHT, PANEL, TILE_ROWS, make_tile
 
 LINEAR = np.dtype(
     [(name, "i8") for name in ("inputs", "outputs", "weights", "columns", "is_int8")], align=True
@@ -51,7 +51,7 @@ def pack(layers: list[tuple[Tensor, Tensor, bool]]) -> Linears:
         matrix = np.pad(weight.numpy(), ((0, padding), (0, 0)))
         scale = np.ones(len(matrix), np.float32)
         if is_int8:
-            scale = np.abs(matrix).max(1).clip(1e-12) / 127
+            scale = np.abs(matrix).max(1).clip(1e-12) / MAX_INT8_WEIGHT
             matrix = np.rint(matrix / scale[:, None]).astype(np.int8)
         # Four bytes of each output's weights, then those of the next output in the panel.
         words = matrix.view(np.uint32).reshape(len(matrix) // PANEL, PANEL, -1)

@@ -17,14 +17,21 @@ from marionette_env.fused.matmul import Workspace, aligned
 from marionette_env.fused.records import Frame, Tables, records
 from marionette_env.fused.transformer import SIZES, TRUNK, Chunk
 
+TORCH_ONLY = (
+    "sees_velocity",
+    "rigid_bones",
+    "noise_rank",
+    "range_trim",
+    "repeats",
+    "predicts_vitals",
+)
 CHUNK_ROWS = 48  # so that a chunk's activations stay in a core's own cache
 LARGE_CHUNK_ROWS = 96  # for weights so many that reading them again costs more
 LARGE_WEIGHTS_BYTES = 2**24
 
 
 def fits_kernels(config: ModelConfig) -> bool:
-    extras = ("sees_velocity", "rigid_bones", "noise_rank", "repeats", "predicts_vitals")
-    if any(getattr(config, name) for name in extras):
+    if any(getattr(config, name) for name in TORCH_ONLY):
         return False
     trunks = (config.action, config.pose)
     return all(size % LANES == 0 for t in trunks for size in (t.width, t.head_size, t.mlp_width))

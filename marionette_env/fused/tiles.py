@@ -2,19 +2,22 @@
 
 from typing import Any
 
+import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from marionette_env.fused.jit import intrinsic
 from marionette_env.fused.lanes import INT32, LANES, VECTOR, broadcast, call
-from marionette_env.precision import processor_has
+from marionette_env.precision import has_narrow_int8, processor_has
 
 # A tile's sums stay in registers: 24 of AVX-512's 32, or 12 of AVX2's 16.
 TILE_ROWS, TILE_VECTORS = (12, 2) if processor_has("avx512f") else (6, 1)
 PANEL = TILE_VECTORS * LANES  # outputs whose weights lie together
 PREFETCH_BYTES = 4096
-HAS_INT8 = processor_has("avx512vnni")
+IS_NARROW = has_narrow_int8(torch.device("cpu"))
+HAS_INT8 = processor_has("avx512vnni") or IS_NARROW
+MAX_INT8_WEIGHT = 64 if IS_NARROW else 127  # AVX2 adds two products in 16 bits
 
 
 def make_tile(rows: int, is_int8: bool) -> Any:
@@ -58,7 +61,7 @@ def make_tile(rows: int, is_int8: bool) -> Any:
                 terms = broadcast(builder, builder.load(at(source, element, *offsets))), panel[part]
                 so_far = builder.load(sums[row, part])
                 if is_int8:
-                    so_far = call(builder, "llvm.x86.avx512.vpdpbusd.512", so_far, *terms)
+                    so_far = _add_byte_products(builder, so_far, *terms)
                 else:
                     so_far = call(builder, "llvm.fmuladd.v16f32", *terms, so_far)
                 builder.store(so_far, sums[row, part])
@@ -74,3 +77,21 @@ def make_tile(rows: int, is_int8: bool) -> Any:
         return types.void(*[types.intp] * 6, types.UniTuple(types.intp, 3)), emit
 
     return tile
+
+
+def _add_byte_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """To each lane of ``sums``, the products of that lane's four bytes."""
+    if not IS_NARROW:
+        return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums, unsigned, signed)
+    octets, pairs, quads = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
+    halves = []
+    for first in (0, quads.count):
+        half = quads([*range(first, first + quads.count)])
+        terms = (
+            builder.bitcast(builder.shuffle_vector(each, each, half), octets)
+            for each in (unsigned, signed)
+        )
+        paired = call(builder, "llvm.x86.avx2.pmadd.ub.sw", *terms, result=pairs)
+        ones = pairs([1] * pairs.count)
+        halves.append(call(builder, "llvm.x86.avx2.pmadd.wd", paired, ones, result=quads))
+    return builder.add(sums, builder.shuffle_vector(*halves, sums.type([*range(LANES)])))

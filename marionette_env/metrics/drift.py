@@ -18,10 +18,10 @@ from marionette_env.metrics.prediction import free_frames
 from marionette_env.metrics.stability import NobodyDies
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.geometry import horizontal
+from marionette_env.state.geometry import horizontal, separation
 from marionette_env.state.rows import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import WorldState
-from marionette_env.worlds.world import OPPONENT, PLAYER, Starts, World
+from marionette_env.worlds.world import Starts, World
 
 PENETRATION_DEPTH = 0.15  # metres
 FOOT_SHARE = 0.06  # of a body's height: joints this near its lowest in the starts are its feet
@@ -52,11 +52,10 @@ class Gauge:
         world, series, before = self.world, defaultdict(list), None
         for state in frames:
             points, clearance = self._place(state)
-            gap = horizontal(state.roots[:, OPPONENT] - state.roots[:, PLAYER]).norm(dim=-1)
             joints = torch.cat(
                 [clearance[:, world.skeleton.groups[b.name]] for b in world.bodies], 1
             )
-            series["separation"].append(gap)
+            series["separation"].append(separation(state.roots))
             series["penetrates"].append((joints < -PENETRATION_DEPTH).any(1).float())
             touches = clearance <= self.resting + CONTACT_HEIGHT
             for name, feet in self.feet.items():
@@ -67,11 +66,11 @@ class Gauge:
                     series[f"{name} skate"].append(slides[(touches & before[1])[:, feet]])
             before = points, touches
         means = {name: float(torch.cat(values).mean()) for name, values in series.items()}
-        separation = torch.stack(series["separation"])
+        gaps = torch.stack(series["separation"])
         return {
             "separation_m": means["separation"],
-            "greatest_separation_m": float(separation.max()),
-            "separation_by_second_m": separation[::FRAMES_PER_SECOND].mean(1).tolist(),
+            "greatest_separation_m": float(gaps.max()),
+            "separation_by_second_m": gaps[::FRAMES_PER_SECOND].mean(1).tolist(),
             "penetration": means["penetrates"],
         } | {
             name: {

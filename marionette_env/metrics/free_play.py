@@ -20,11 +20,11 @@ from marionette_env.metrics.replay import some_of
 from marionette_env.metrics.stability import Endless, NobodyDies
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.geometry import horizontal
+from marionette_env.state.geometry import horizontal, separation
 from marionette_env.state.rows import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.folder import load_world
-from marionette_env.worlds.world import MIN_BONE, OPPONENT, PLAYER, World
+from marionette_env.worlds.world import MIN_BONE, World
 
 RECORDED_EPISODES = 64
 CAP_MARGIN = 1.25  # times the greatest separation among the world's starts
@@ -38,7 +38,7 @@ def measure_free_play(
     conditions: dict[str, tuple] = {"no rules": (), "default rules": DEFAULT_RULES}
     conditions["all rules"] = (*DEFAULT_RULES, "bone_lengths")
     if len(world.bodies) == 2:
-        cap = round(CAP_MARGIN * float(_separation(world.starts.roots).max()) + 0.05, 1)
+        cap = round(CAP_MARGIN * float(separation(world.starts.roots).max()) + 0.05, 1)
         conditions["all rules"] += ({"rule": "separation_cap", "max_distance": cap},)
     if recording is not None:
         chosen = some_of([*range(len(recording))], RECORDED_EPISODES, np.random.default_rng(0))
@@ -73,8 +73,8 @@ def _gauge(episodes: Iterable[WorldState], played_in: World, world: World) -> di
         lowest = torch.stack([clearance[:, group].amin(1) for group in groups], 1)
         series["penetration"].append((lowest < -PENETRATION_DEPTH).any(1).float())
         series["lowest_joint_m"].append(lowest.mean(1))
-        series["separation_m"].append(_separation(frames.roots))
-        series["final_separation_m"].append(_separation(frames.roots[-1:]))
+        series["separation_m"].append(separation(frames.roots))
+        series["final_separation_m"].append(separation(frames.roots[-1:]))
         series["travel_m"].append(horizontal(frames.roots[-1] - frames.roots[0]).norm(dim=-1))
         for body, group, own, usual in zip(
             world.bodies, groups, _bone_lengths(frames.pose, world), rest, strict=True
@@ -93,10 +93,6 @@ def _gauge(episodes: Iterable[WorldState], played_in: World, world: World) -> di
             torch.cat(values).mean().nan_to_num()
         )
     return figures
-
-
-def _separation(roots: Tensor) -> Tensor:
-    return horizontal(roots[:, OPPONENT] - roots[:, PLAYER]).norm(dim=-1)
 
 
 def _bone_lengths(pose: Tensor, world: World) -> list[Tensor]:

@@ -74,3 +74,8 @@ def segment_gap(start_a: Tensor, end_a: Tensor, start_b: Tensor, end_b: Tensor) 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1, keepdim=True)
+
+
+def separation(roots: Tensor) -> Tensor:
+    """Metres ``(...)`` along the ground between ``roots`` ``(..., bodies, 3)``; 0 for one body."""
+    return horizontal(roots[..., 0, :] - roots[..., -1, :]).norm(dim=-1)

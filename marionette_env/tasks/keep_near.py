@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 from marionette_env.checks import real_number, whole_number
 from marionette_env.state.bodies import FOREVER, FRAMES_PER_SECOND
-from marionette_env.state.geometry import horizontal
+from marionette_env.state.geometry import separation
 from marionette_env.state.world_state import RANGE_LIMIT, WorldState
 from marionette_env.tasks.base import Field, Task, Verdict, time_left
-from marionette_env.worlds.world import OPPONENT, PLAYER, World
+from marionette_env.worlds.world import PLAYER, World
 
 
 @dataclass(frozen=True)
 class KeepNear(Task):
     """Earns 1 a second while the roots are within ``margin`` metres of the footprints touching,
-    and less the farther they are. An episode is a success if it ends that near."""
+    and less the farther they are. An episode is a success if it ends that near, alive."""
 
     time_limit_frames: int = 20 * FRAMES_PER_SECOND
     margin: float = 0.5
@@ -34,6 +34,8 @@ class KeepNear(Task):
     def judge(self, state: WorldState, previous: WorldState, world: World) -> Verdict:
         prints = [body.footprint for body in world.bodies]
         near = self.margin + sum(each.radius + max(each.front, -each.back) for each in prints)
-        gap = horizontal(state.roots[:, OPPONENT] - state.roots[:, PLAYER]).norm(dim=-1)
+        gap = separation(state.roots)
         reward = (near / gap.clamp_min(near)) ** 2 / FRAMES_PER_SECOND
-        return Verdict(reward, state.frame >= self.time_limit_frames, gap <= near)
+        alive = state.ledger.health[:, PLAYER] > 0
+        over = ~alive | (state.frame >= self.time_limit_frames)
+        return Verdict(reward, over, over & alive & (gap <= near))

@@ -1,8 +1,7 @@
 """From keys to commands."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-HELP = "WASD move | Space dodge | J light | K heavy | L guard | H potion | Tab panels | R restart"
 BUFFER_FRAMES = 8  # how long a tap waits for the hunter to be free
 
 _DIRECTIONS = {
@@ -15,7 +14,11 @@ _ACTIONS = {"space": "dodge", "j": "light_attack", "k": "heavy_attack", "h": "po
 
 
 class Keyboard:
-    """Keys go by pygame's names."""
+    """For the bundled game. Keys go by pygame's names."""
+
+    help = (
+        "WASD move | Space dodge | J light | K heavy | L guard | H potion | Tab panels | R restart"
+    )
 
     def __init__(self) -> None:
         self.held: set[str] = set()
@@ -44,3 +47,24 @@ class Keyboard:
                 self.patience = 0
                 return action
         return "_".join(course) or "idle"
+
+
+class TokenPicker:
+    """For an imported world, whose commands mean nothing that keys could stand for."""
+
+    def __init__(self, commands: Sequence[str]) -> None:
+        self.commands, self.chosen = commands, 0
+
+    @property
+    def help(self) -> str:
+        return f"{self.commands[self.chosen]} | arrows choose a command | Tab panels | R restart"
+
+    def press(self, key: str) -> None:
+        step = {"left": -1, "right": 1, "down": -10, "up": 10}.get(key, 0)
+        self.chosen = (self.chosen + step) % len(self.commands)
+
+    def release(self, key: str) -> None:
+        """A choice holds until the next one."""
+
+    def command(self, obeyed: Collection[str]) -> str:
+        return self.commands[self.chosen]

@@ -11,7 +11,7 @@ from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.viewing.keyboard import HELP, Keyboard
+from marionette_env.viewing.keyboard import Keyboard, TokenPicker
 from marionette_env.viewing.panels import Panels, views_of
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -43,8 +43,9 @@ class Window:
         views = views_of(simulation.world)
         own = simulation.settings.view if simulation.settings.view in views else views[0]
         self.layouts = [[own], views, *([view] for view in views if view != own)]
-        self.keyboard, self.tally = Keyboard(), Tally()
-        self.won = False
+        has_game = simulation.world.manifest.game
+        self.keyboard = Keyboard() if has_game else TokenPicker(simulation.commands)
+        self.tally, self.won = Tally(), False
 
     def run(self, max_frames: int | None = None) -> Tally:
         """Until the window is closed, or for ``max_frames``."""
@@ -133,7 +134,7 @@ class Window:
         state = self.simulation.state
         picture = pygame.surfarray.make_surface(np.swapaxes(self.panels.draw(state), 0, 1))
         verdict = f"{'You won' if self.won else 'You lost'}. R starts again, Esc quits."
-        text = self.font.render(verdict if state.ended else HELP, True, "white")
+        text = self.font.render(verdict if state.ended else self.keyboard.help, True, "white")
         self.screen.fill("black")
         self.screen.blit(picture, (0, 0))
         self.screen.blit(text, (6, self.panels.size + 8))

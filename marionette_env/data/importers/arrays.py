@@ -26,6 +26,7 @@ PER_FRAME = ("joints", "tokens", "headings", "weapon", "vitals", *VITALS)
 BODY_KEYS = (*PER_FRAME, "parents", "joint_names", "token_names", "max_health", "max_stamina")
 CAMERA_KEYS = ("camera_position", "camera_rotation", "camera_intrinsics")
 TAKE_KEYS = ("fps", "frames", "heights", "cell_size", "origin", *CAMERA_KEYS)
+EXPORTED_KEYS = ("state", "commands", "rewards")  # what `export arrays` adds for other readers
 MAX_BODY_SIZE = 25.0  # metres from the root
 MAX_CELLS = 8192
 
@@ -76,7 +77,7 @@ class _Reader:
             body, _, own = str(key).rpartition("/")
             if own in BODY_KEYS or key in TAKE_KEYS:
                 self.arrays[key] = arrays[key]
-            else:
+            elif key not in EXPORTED_KEYS:
                 known = BODY_KEYS if body else (*BODY_KEYS, *TAKE_KEYS)
                 self.warnings.append(
                     unknown_name("key", own, known).partition(" Choose")[0] + " It is ignored."

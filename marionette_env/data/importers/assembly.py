@@ -17,7 +17,7 @@ from marionette_env.data.importers.vocabulary import moves_from_labels
 from marionette_env.data.labels import label_frames
 from marionette_env.data.placing import frames_from_points
 from marionette_env.state.bodies import FRAMES_PER_SECOND, Attachment, Body, Footprint, Move, Vitals
-from marionette_env.state.geometry import horizontal
+from marionette_env.state.geometry import horizontal, separation
 from marionette_env.state.rows import map_tensors, take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import PLAYER, Manifest, Starts, World
@@ -132,7 +132,7 @@ class Assembler:
             for piece in sample
         ]
         frames = map_tensors(lambda *each: torch.cat(each), *parts)
-        gaps = horizontal(frames.roots[:, 0] - frames.roots[:, -1]).norm(dim=-1)
+        gaps = separation(frames.roots)
         # An episode begins with every body alive and on its first move, so such frames suit best.
         labelled = torch.tensor(["tokens" in track.columns for track in self.tracks])
         flaws = ((frames.ledger.move != 0) & labelled).sum(1) + (gaps > NEAR_START)

@@ -19,6 +19,7 @@ from marionette_env.data.importers.take import FPS_RANGE, ImportOptions, ImportR
 
 REST_POSE_JUMP = 4.0  # times the usual change between frames
 LEAST_REST_POSE_JUMP = 0.01  # of the body's size
+MAX_BLEND = 8  # frames
 OTHER_SIZE = 2.5  # times the usual size of a body, or so many times smaller: another unit
 
 Ask = Callable[[str, str], str]
@@ -170,8 +171,7 @@ def _load(
         )
     if options.fps is None and not 1 / FPS_RANGE[1] <= times[0] <= 1 / FPS_RANGE[0]:
         raise ValueError(f"{files[0]}: Frame Time {times[0]:g} is no usable rate. Give --fps.")
-    has_rest_pose = any(_starts_with_rest_pose(capture.points) for capture in captures)
-    frames = slice(int(has_rest_pose), min(lengths))
+    frames = slice(max(_rest_pose_frames(capture.points) for capture in captures), min(lengths))
     rotation = conventions.to_y_up(options.up or "y") * (options.scale or 1)
     tracks = []
     for name, (capture, points) in zip(pair if bodies[1:] else ["body"], bodies, strict=True):
@@ -185,7 +185,7 @@ def _load(
         placed = capture.points[frames] @ rotation.T
         height = conventions.standing_height(placed[:, points])
         tracks.append(Track(name, placed[:, kept], parents, names, height=height))
-    report.cut["rest pose"] += has_rest_pose
+    report.cut["rest pose"] += frames.start
     report.warnings += [warning for capture in captures for warning in capture.warnings]
     return Take(tracks, options.fps or _rate(times[0]))
 
@@ -198,11 +198,13 @@ def _rate(frame_time: float) -> float:
     return whole if is_rounded else 1 / frame_time
 
 
-def _starts_with_rest_pose(points: np.ndarray) -> bool:
-    """Whether the first frame is far from the second, as the next ones are not from each other."""
+def _rest_pose_frames(points: np.ndarray) -> int:
+    """How many first frames are an inserted pose, or a smoothing filter's blend out of it."""
     if len(points) < 4:
-        return False
-    changes = np.linalg.norm(np.diff(points[:12], axis=0), axis=-1).mean(1)
-    size = np.ptp(points[1], axis=0).max()
-    usual = max(REST_POSE_JUMP * np.median(changes[1:]), 2 * changes[1])
-    return bool(changes[0] > max(usual, LEAST_REST_POSE_JUMP * size))
+        return 0
+    changes = np.linalg.norm(np.diff(points[: 3 * MAX_BLEND], axis=0), axis=-1).mean(1)
+    least = LEAST_REST_POSE_JUMP * np.ptp(points[1], axis=0).max()
+    jumps = changes > max(REST_POSE_JUMP * np.median(changes[1:]), least)
+    if not (jumps[0] and changes[0] > 2 * changes[1]):
+        return 0
+    return min(int(jumps.argmin()), MAX_BLEND)
