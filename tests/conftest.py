@@ -2,10 +2,12 @@ import json
 
 import pytest
 import torch
+from captures import write_duets
 from hypothesis import settings
 
 from marionette_env.agents.collection import record
 from marionette_env.cli.main import main
+from marionette_env.data.importers import ImportOptions, import_bvh
 from marionette_env.envs.settings import Settings
 from marionette_env.worlds.folder import load_world
 
@@ -66,3 +68,20 @@ def tiny_preset(tmp_path_factory):
     path = tmp_path_factory.mktemp("preset") / "tiny.toml"
     path.write_text(TINY_PRESET)
     return str(path)
+
+
+@pytest.fixture(scope="session")
+def duets(tmp_path_factory):
+    """An imported recording of two dancers, with one take in ``held-out``."""
+    folder = tmp_path_factory.mktemp("duets")
+    options = ImportOptions(hold_out=("take3",), tokens=8)
+    import_bvh(write_duets(folder / "source", 4, frames=420), folder / "recording", options)
+    return folder / "recording"
+
+
+@pytest.fixture(scope="session")
+def duet_world(duets, tiny_preset):
+    out = duets.parent / "world"
+    words = ["fit", "dynamics", duets, "--out", out, "--steps", 120, "--preset", tiny_preset]
+    assert main([*map(str, words), "--json"]) == 0
+    return out

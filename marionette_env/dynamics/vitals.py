@@ -21,20 +21,25 @@ class VitalsHead(nn.Module):
 
     def __init__(self, inputs: int, beats: list[int]) -> None:
         super().__init__()
-        self.embed = nn.Linear(inputs + 3 * len(beats), WIDTH)
+        self.embed = nn.Linear(inputs + 2 * len(beats), WIDTH)
         self.beats = nn.ModuleList(nn.Embedding(count, WIDTH) for count in beats)
         for weight in self.beats.parameters():
             nn.init.normal_(weight, std=0.1)
         self.layers = nn.Sequential(nn.GELU(), nn.Linear(WIDTH, WIDTH), nn.GELU())
         self.outputs = nn.Linear(WIDTH, len(beats) * 2 * 5)
+        self.respite = nn.Linear(WIDTH, len(beats))
 
     def forward(self, inputs: Tensor, vitals: Tensor, next_beats: Tensor) -> Tensor:
         """``(..., bodies, 2, 5)`` for health and stamina: the logits of staying steady, falling and
         rising, and then the logarithms of a fall's and a rise's mean size."""
-        x = self.embed(torch.cat([inputs, 4 * vitals.flatten(-2) - 2], -1))
+        x = self.embed(torch.cat([inputs, 4 * vitals[..., :2].flatten(-2) - 2], -1))
         for body, table in enumerate(self.beats):
             x = x + table(next_beats[..., body])
-        return self.outputs(self.layers(x)).float().unflatten(-1, (-1, 2, 5))
+        x = self.layers(x)
+        # Having hit can only lower the chance of hitting again, or a stray hit could feed itself.
+        respite = F.softplus(4 * self.respite(x).float() + 2) * vitals[..., 2].flip(-1)
+        lowered = F.pad(respite[..., None, None], (FALLS, 4 - FALLS, 0, 1))
+        return self.outputs(x).float().unflatten(-1, (-1, 2, 5)) - lowered
 
 
 def read(ledger: Ledger, moves: MoveTable) -> Tensor:

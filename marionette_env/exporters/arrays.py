@@ -34,7 +34,7 @@ def _arrays(episode: Episode, world: World) -> dict[str, Any]:
         "rewards": episode.rewards,
     }
     if (heights := world.heights[frames.terrain[0]]).any():
-        arrays |= {"heights": heights, "cell_size": world.manifest.terrain_cell_size}
+        arrays |= {"heights": heights.float(), "cell_size": world.manifest.terrain_cell_size}
     for index, body in enumerate(world.bodies):
         own = {
             "joints": joints[body.name],

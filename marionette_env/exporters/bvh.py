@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -36,11 +36,13 @@ def export_bvh(
             for body, own, heading, name in zip(
                 world.bodies, skeleton.point_slices, headings, file_names, strict=True
             ):
-                parents = _with_attachment(body, rest[own])
-                animation = solve_rotations(
-                    points[:, own], heading, rest[own], parents, not rotations_only
-                )
-                _write(take / f"{name}.bvh", body.points, parents, animation)
+                names, parents = list(body.points), _with_attachment(body, rest[own])
+                animation = solve_rotations(points[:, own], heading, rest[own], parents, True)
+                if rotations_only:
+                    names, parents, at = _with_pivots(names, parents, animation.positions)
+                    placed = points[:, own][:, at]
+                    animation = solve_rotations(placed, heading, rest[own][at], parents, False)
+                _write(take / f"{name}.bvh", names, parents, animation)
                 report.joint_error_m = max(report.joint_error_m or 0, animation.error)
             report.episodes, report.frames = report.episodes + 1, report.frames + len(episode)
     return report
@@ -53,6 +55,26 @@ def _with_attachment(body: Body, rest: np.ndarray) -> list[int]:
         return list(body.parents)
     holder = int(np.linalg.norm(rest[:count] - rest[count], axis=-1).argmin())
     return [*body.parents, holder, *range(count, len(rest) - 1)]
+
+
+def _with_pivots(
+    names: list[str], parents: list[int], sliding: Container[int]
+) -> tuple[list[str], list[int], list[int]]:
+    """A bone that swings apart from its siblings gets a joint of its own, in its parent's place.
+
+    Returns the new names and parents, and for each the old joint whose place it has.
+    """
+    joints: list[tuple[str, int, int]] = []
+    numbers = {-1: -1}
+    for joint, parent in enumerate(parents):
+        above = numbers[parent]
+        if joint in sliding and parents.count(parent) > 1:
+            joints.append((f"{names[joint]}_pivot", above, parent))
+            above = len(joints) - 1
+        numbers[joint] = len(joints)
+        joints.append((names[joint], above, joint))
+    new_names, new_parents, places = zip(*joints, strict=True)
+    return list(new_names), list(new_parents), list(places)
 
 
 def _write(path: Path, names: Sequence[str], parents: list[int], animation: Animation) -> None:

@@ -10,6 +10,7 @@ from marionette_env.data import Recording
 from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics import free_play, prediction, vitals
+from marionette_env.metrics.replay import HISTORY
 from marionette_env.metrics.stability import Endless
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.worlds.folder import load_world
@@ -61,7 +62,8 @@ def measure(
         figures["prediction"] = prediction.measure_prediction(
             settings_there, recording, fitted_on, sizes["moments"], rng
         )
-        if world.manifest.learned_vitals:
+        has_windows = max(recording.frame_counts()) > HISTORY + vitals.WINDOW
+        if world.manifest.learned_vitals and has_windows:
             figures["vitals"] = vitals.measure_vitals(
                 simulation.engine, recording, sizes["windows"], rng
             )

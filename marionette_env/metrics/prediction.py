@@ -118,8 +118,10 @@ def _ridge_guesses(
             x = inputs(pose[: -ahead - 1], pose[1:-ahead], at)
             gram += x.T @ torch.cat([x, pose[ahead + 1 :, at].flatten(1)], 1)
         moments.append(gram)
-    share_a_rig = len(joints) == 2 and world.bodies[0].parents == world.bodies[1].parents
-    for variant in [moments, *([[moments[0] + moments[-1]] * 2] * share_a_rig)]:
+    variants = [moments]
+    if len(joints) == 2 and world.bodies[0].parents == world.bodies[1].parents:
+        variants.append([moments[0] + moments[1]] * 2)
+    for variant in variants:
         for penalty in RIDGE_PENALTIES:
             guess = now.clone()
             for at, gram in zip(joints, variant, strict=True):

@@ -1,5 +1,6 @@
 """Hands the bridge's depth video to a pretrained Wan VACE pipeline, chunk after chunk."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -70,9 +71,11 @@ def load_pipeline(source: str, device: torch.device) -> Any:
         if any(part[0] not in LIBRARIES for part in parts):
             raise ValueError("it brings code of its own, which is never run")
         half = torch.bfloat16 if device.type == "cuda" else torch.float32
-        pipeline = WanVACEPipeline.from_pretrained(
-            source, use_safetensors=True, torch_dtype={"default": half, "vae": torch.float32}
-        )
+        with warnings.catch_warnings():  # older releases know the argument by this name alone
+            warnings.filterwarnings("ignore", "`torch_dtype` is deprecated")
+            pipeline = WanVACEPipeline.from_pretrained(
+                source, use_safetensors=True, torch_dtype={"default": half, "vae": torch.float32}
+            )
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0][:300].removesuffix(".")
         raise ValueError(
