@@ -120,7 +120,7 @@ class WorldModel(nn.Module):
         if config.rigid_bones:
             self.rigid = nn.ModuleList(map(RigidBones, world.bodies))
         if config.predicts_vitals:
-            self.vitals_head = VitalsHead(4 * len(beats) + config.situation_size, beats)
+            self.vitals_head = VitalsHead(4 * len(beats) + config.situation_size, config.phases)
 
         ends = list(accumulate(self.sizes))
         starts = [0, *ends[:-1]]

@@ -1,10 +1,12 @@
 """Predicts health and stamina, in a world whose recordings had them but no move table."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from marionette_env.state import noise
 from marionette_env.state.move_table import MoveTable
@@ -19,8 +21,15 @@ USUAL_LOG_CHANGE = -3.0
 class VitalsHead(nn.Module):
     """Hits are rare and sudden, so it gives their chance and size, and not a mean change."""
 
-    def __init__(self, inputs: int, beats: list[int]) -> None:
+    move_of: Tensor  # (bodies, beats): it numbers all bodies' moves in one run
+
+    def __init__(self, inputs: int, phases: Sequence[Sequence[int]]) -> None:
+        """``phases`` has each move's number of beats, by body."""
         super().__init__()
+        beats, counts = list(map(sum, phases)), torch.tensor([n for own in phases for n in own])
+        move_of = torch.repeat_interleave(counts).split(beats)
+        self.register_buffer("move_of", pad_sequence(list(move_of), True), persistent=False)
+        self.moves = nn.Embedding(len(counts), WIDTH)  # what a move's beats have in common
         self.embed = nn.Linear(inputs + 2 * len(beats), WIDTH)
         self.beats = nn.ModuleList(nn.Embedding(count, WIDTH) for count in beats)
         for weight in self.beats.parameters():
@@ -34,7 +43,8 @@ class VitalsHead(nn.Module):
         rising, and then the logarithms of a fall's and a rise's mean size."""
         x = self.embed(torch.cat([inputs, 4 * vitals[..., :2].flatten(-2) - 2], -1))
         for body, table in enumerate(self.beats):
-            x = x + table(next_beats[..., body])
+            beat = next_beats[..., body]
+            x = x + table(beat) + self.moves(self.move_of[body, beat])
         x = self.layers(x)
         # Having hit can only lower the chance of hitting again, or a stray hit could feed itself.
         respite = F.softplus(4 * self.respite(x).float() + 2) * vitals[..., 2].flip(-1)
