@@ -65,6 +65,7 @@ def test_train_works_with_the_bundled_weights(installed, tmp_path):
         "docs/control.md",
         "docs/planning.md",
         "docs/pixels.md",
+        "docs/importing.md",
     ],
 )
 def test_the_python_in_the_docs_runs(installed, tmp_path, page):
