@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Measures the figures in docs/results.md and docs/speed.md, and writes the raw numbers to
 # benchmarks/results/. Run it on an idle machine. With arguments, it runs only those parts.
+# The part `salsa` runs only if it is named, and needs the takes of docs/tutorial.md in $SALSA.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
-parts="dynamics experiments blind persistence painter baselines ppo planner crests speed sweep"
+parts="dynamics experiments blind persistence painter baselines ppo planner crests"
+parts+=" compare long withheld speed sweep"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p benchmarks/results
@@ -43,12 +45,35 @@ for part in ${*:-$parts}; do
       measure ppo-game train --out "$scratch/run-game" --dynamics game --episodes 1000 ;;
     planner)
       measure planner evaluate planner --dynamics game --episodes 100
+      measure planner-model evaluate planner --dynamics learned --episodes 100
       "$bin/python" benchmarks/planner_latency.py >benchmarks/results/planner-latency.json ;;
     crests)
       for player in random scripted; do
         measure "crests-$player" evaluate "$player" --task crests --episodes 500
       done
       measure crests-ppo train --task crests --out "$scratch/crests" ;;
+    compare)
+      measure compare compare --out "$scratch/compare"
+      cp "$scratch/compare/curves.png" docs/images/compare.png ;;
+    long) measure pixels-long train --preset pixels-long --out "$scratch/long" --episodes 500 ;;
+    salsa)
+      "$bin/marionette" import bvh "${SALSA:?Set it to the folder of takes.}" --fps 60 \
+        --out "$scratch/takes" --hold-out take02 take06 take14
+      measure salsa-fit fit dynamics "$scratch/takes" --out "$scratch/salsa" --minutes 20
+      measure salsa report --world "$scratch/salsa" --recordings "$scratch/takes/held-out" \
+        --baselines-from "$scratch/takes"
+      measure salsa-ppo train --world "$scratch/salsa" --out "$scratch/dancer" --steps 300000
+      measure salsa-random evaluate random --world "$scratch/salsa" ;;
+    withheld)
+      "$bin/marionette" record --out "$scratch/played" --hours 2 --seed 11
+      "$bin/marionette" export arrays "$scratch/played" --out "$scratch/arrays"
+      held_out=$(basename -s .npz "$scratch"/arrays/*.npz | awk 'NR % 8 == 1')
+      "$bin/marionette" import arrays "$scratch/arrays" --out "$scratch/bare" --hold-out $held_out
+      "$bin/marionette" fit dynamics "$scratch/bare" --out "$scratch/withheld" --steps 1200
+      measure withheld report --world "$scratch/withheld" --recordings "$scratch/bare/held-out"
+      measure withheld-random evaluate random --world "$scratch/withheld"
+      measure withheld-autopilot evaluate idle --world "$scratch/withheld" \
+        --rules autopilot body_collision terrain_collider ;;
     speed) "$bin/python" benchmarks/speed.py ;;
     sweep)
       bench=(bench --seconds 1.5 --device cpu)
@@ -62,6 +87,6 @@ for part in ${*:-$parts}; do
         measure "gpu-$rows-graph" bench --device cuda --output torch --num-envs "$rows" --cuda-graph
       done
       measure gpu-rgb bench --device cuda --output torch --num-envs 256 --obs-mode rgb ;;
-    *) echo "Unknown part $part. Choose from: $parts gpu." >&2; exit 2 ;;
+    *) echo "Unknown part $part. Choose from: $parts salsa gpu." >&2; exit 2 ;;
   esac
 done
