@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from marionette_env.agents.players import make_player, own_observations, play_out
+from marionette_env.agents.players import absolute_name, make_player, own_observations, play_out
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
@@ -53,6 +53,7 @@ class _Batch:
     folder: Path
     settings: Settings
     player: str
+    player_from_anywhere: str  # a worker may be in another folder
     first_seed: int  # of episode number 0
     numbers: list[int]
 
@@ -86,7 +87,7 @@ def record(
     first_seed, names = first_row_seed(use, seed), list(players)
     own = {name: replace(settings, **own_observations(name)) for name in names}
     for name in names:
-        make_player(name, Simulation(1, own[name]), first_seed)
+        make_player(name, Simulation(1, replace(own[name], device="cpu")), first_seed)
     number = Recording.create(folder, world, append).next_number
 
     episodes_left = math.inf if episodes is None else episodes
@@ -100,7 +101,14 @@ def record(
             numbers, number = number + np.arange(count), number + count
             assignment = _assign(list(players.values()), numbers)
             batches = [
-                _Batch(folder.absolute(), own[name], name, first_seed, some.tolist())
+                _Batch(
+                    folder.absolute(),
+                    own[name],
+                    name,
+                    absolute_name(name),
+                    first_seed,
+                    some.tolist(),
+                )
                 for index, name in enumerate(names)
                 if len(theirs := numbers[assignment == index])
                 for some in np.array_split(theirs, math.ceil(len(theirs) / ROWS_AT_ONCE))
@@ -125,7 +133,7 @@ def _play(batch: _Batch) -> list[int]:
     if isinstance(simulation.task, HuntWithAftermath):
         _wound_some(simulation.state)
         described["task"] = Hunt.__name__
-    player = make_player(batch.player, simulation, seeds[0])
+    player = make_player(batch.player_from_anywhere, simulation, seeds[0])
     recorder, lengths = Recorder(simulation.state, simulation.world), []
     simulation.frame_hooks.append(recorder)
     for outcome in play_out(simulation, player):

@@ -40,6 +40,15 @@ def own_observations(name: str) -> dict[str, Any]:
     return read_run(Path(name)).env.model_dump(include={"obs_mode", "image_size"})
 
 
+def absolute_name(name: str) -> str:
+    """``name``, with any path in it made absolute."""
+    if name in NAMES:
+        return name
+    if is_planner(name):
+        return f"planner:{absolute_name(guide)}" if (guide := name.partition(":")[2]) else name
+    return str(Path(name).absolute())
+
+
 def is_planner(name: str) -> bool:
     return name.partition(":")[0] == "planner"
 

@@ -37,6 +37,8 @@ def train(
         "world_hash": env.world.hash,
         "precision": env.simulation.engine.precision,
     }
+    if env.simulation.has_pixels and env.simulation.settings.view == "painted":
+        made_in["painter_hash"] = env.world.painter_hash
     run = resumed(folder, Run(seed=seed, ppo=config, env=env_config, **made_in))
     if run.finished:
         return run

@@ -95,6 +95,7 @@ class Run(Record):
     ppo: PPOConfig
     env: EnvConfig
     world_hash: str
+    painter_hash: str | None = None  # if it saw painted frames
     precision: str = "float32"  # that the networks last ran in
     steps_done: int = 0
     seconds: float = 0.0  # of training, over all its sittings

@@ -142,3 +142,11 @@ def test_arrays_import_again_as_the_same_episode(cli, recording, tmp_path):
     ]
     with np.load(tmp_path / "arrays/episode-00002.npz") as file:
         assert file["state"].shape == (len(ours), 276)
+
+
+@pytest.mark.parametrize(("flags", "warnings"), [([], 1), (["random"], 0)])
+def test_actions_that_did_not_steer_get_a_warning(cli, duet_world, tmp_path, flags, warnings):
+    film = ["--world", duet_world, "--seconds", 1, "--size", 32, "--out", tmp_path / "film.gif"]
+    cli("rollout", *flags, *film, "--record", tmp_path / "rollout")
+    report = cli("export", "arrays", tmp_path / "rollout", "--out", tmp_path / "out")
+    assert sum("did not steer" in each for each in report["warnings"]) == warnings

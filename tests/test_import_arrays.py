@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from marionette_env.data import Recording
 from marionette_env.data.importers import ImportOptions, import_arrays
 from marionette_env.data.importers.rigs import tree_from_edges
+from marionette_env.tasks import Hunt
 
 JOINTS = positions(*dance())
 TAKE = {"joints": JOINTS, "parents": PARENTS, "fps": 20}
@@ -93,3 +94,57 @@ def test_a_bad_file_is_named_with_its_key_and_the_rest_is_kept(cli, tmp_path, ch
 def test_a_misspelt_key_gets_a_suggestion(tmp_path):
     (warning,) = import_arrays(TAKE | {"token": np.zeros(80, int)}, tmp_path).warnings
     assert "Did you mean 'tokens'" in warning
+
+
+def pair(*names, gap=1.0):
+    places = {"a": JOINTS, "b": JOINTS + np.array([gap, 0, 0])}
+    return {"fps": 20} | {
+        f"{name}/{key}": value
+        for name in names
+        for key, value in (("joints", places[name]), ("parents", PARENTS))
+    }
+
+
+def test_bodies_are_told_apart_by_name_and_not_by_order(tmp_path):
+    import_arrays([pair("a", "b"), pair("b", "a")], tmp_path / "one")
+    recording = Recording(tmp_path / "one")
+    np.testing.assert_allclose(joints_of(recording, 1), joints_of(recording, 0))
+    import_arrays(pair("b", "a"), tmp_path / "two")
+    with pytest.raises(ValueError, match="--player b"):
+        Recording(tmp_path / "two").seen_from(recording.world)
+
+
+def test_bodies_that_touch_are_drawn_no_thinner(tmp_path):
+    bodies = []
+    for gap in (0.05, 3):
+        import_arrays(pair("a", "b", gap=gap), tmp_path / str(gap))
+        bodies.append(Recording(tmp_path / str(gap)).world.bodies[0])
+    close, apart = bodies
+    assert close.footprint.radius < close.girth == apart.girth == apart.footprint.radius
+
+
+def test_one_bodys_health_is_not_enough_to_hunt(tmp_path):
+    import_arrays(pair("a", "b") | {"b/health": np.ones(80)}, tmp_path)
+    with pytest.raises(ValueError, match="both bodies' health"):
+        Hunt().check(Recording(tmp_path).world)
+
+
+@pytest.mark.parametrize(("origin", "warnings"), [((-4, -4), 0), ((1, 0), 1)])
+def test_bodies_off_their_height_map_get_a_warning(tmp_path, origin, warnings):
+    ground = {"heights": np.arange(81.0).reshape(9, 9) / 900, "cell_size": 1, "origin": origin}
+    assert len(import_arrays(TAKE | ground, tmp_path).warnings) == warnings
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tokens": ["walk"] * 40 + ["hop"] * 40}, "lacks 1 of the 2 labels"),
+        ({"tokens": ["walk"] * 80, "headings": np.arange(80) / 40 + 1}, r"5\d degrees off"),
+    ],
+)
+def test_a_second_import_that_differs_gets_a_warning(tmp_path, changes, message):
+    first = TAKE | {"tokens": ["walk"] * 79 + ["idle"], "headings": np.arange(80) / 40}
+    import_arrays(first, tmp_path / "one")
+    import_arrays(first | changes, tmp_path / "two")
+    with pytest.warns(UserWarning, match=message):
+        Recording(tmp_path / "two").seen_from(Recording(tmp_path / "one").world)

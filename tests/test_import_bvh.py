@@ -154,3 +154,46 @@ def test_a_held_out_take_shapes_nothing(cli, tmp_path):
     assert held_out.info["take"] == "take2"
     assert len(held_out.tokens[:, 1].unique()) > 2
     assert torch.equal(held_out.commands[1:], held_out.tokens[1:, 1])
+
+
+def test_a_swimmer_is_not_stood_upright(imported):
+    root, rotations = dance()
+    prone = [Rotation.from_euler("x", [[85]] * 80, degrees=True), *rotations[1:]]
+    assert "--up y or --up z" in imported(bvh_text(root + 5, prone))
+
+
+def test_the_unit_of_a_seated_body_is_told_from_its_bones(imported):
+    root, rotations = dance()
+    for thigh in (5, 7):
+        rotations[thigh] = Rotation.from_euler("x", [[-55]] * 80, degrees=True)
+    # Seated, it is as many of CMU's units tall as a standing person is decimetres.
+    rotations[1] = Rotation.from_euler("x", [[45]] * 80, degrees=True)
+    report = imported(bvh_text(root - (0, 0.45, 0), rotations, unit=0.0254 / 0.45))
+    assert report["inferred"]["unit"] == "CMU units"
+
+
+def test_a_rest_pose_is_cut_from_a_fast_clip(imported):
+    root, rotations = dance(phase=4)
+    root[:, 2] *= 15
+    led_in = [Rotation.concatenate([each[0] ** 0, each]) for each in rotations]
+    assert imported(bvh_text(np.vstack([root[:1], root]), led_in))["cut"] == {"rest pose": 1}
+
+
+def test_a_root_may_start_at_its_offset_and_cross_the_origin(imported):
+    root, rotations = dance()
+    root[:, 0], root[:, 2] = 0, np.linspace(5, -5, 80)
+    start = "OFFSET 0 100 500"
+    imported(bvh_text(root, rotations).replace("OFFSET 0.000000 0.000000 0.000000", start, 1))
+    np.testing.assert_allclose(joints_of(imported.recording)[:, 0], root, atol=1e-3)
+
+
+@pytest.mark.parametrize("helper", ["", "JOINT ik\n{\nOFFSET 0 0 0\n}\n"])
+def test_a_still_anchor_is_dropped_from_every_take(cli, tmp_path, helper):
+    root, rotations = dance()
+    for name, path in (("idle", root[[0] * 80]), ("walk", root)):
+        text = bvh_text(path, rotations).replace("MOTION", helper + "}\nMOTION")
+        anchor = "ROOT Reference\n{\nOFFSET 0 0 0\nJOINT"
+        (tmp_path / f"{name}.bvh").write_text(text.replace("ROOT", anchor))
+    report = cli("import", "bvh", tmp_path, "--out", tmp_path / "out")
+    assert (report["takes"], len(report["warnings"])) == (2, 1)
+    np.testing.assert_allclose(joints_of(Recording(tmp_path / "out"), 1), TRUTH, atol=1e-3)

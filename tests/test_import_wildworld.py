@@ -109,6 +109,23 @@ def test_a_damaged_take_is_named_and_the_rest_are_kept(cli, corpus, tmp_path):
     assert (cli.status, len(Recording(tmp_path / "out"))) == (1, 1)
 
 
+def test_an_unused_joint_and_a_sheathed_weapon_cost_no_frames(cli, corpus, tmp_path):
+    write_take(corpus / "a")
+    skeletons = dict(np.load(corpus / "a/skeleton.npz"))
+    skeletons["m1_21"][:, 3] = skeletons["w2_4"][30:60] = np.nan
+    np.savez(corpus / "a/skeleton.npz", **skeletons)
+    report = cli("import", "wildworld", corpus, "--out", tmp_path / "out")
+    assert (report["cut"], report["frames"]) == ({}, 61)
+
+
+def test_a_video_of_another_length_is_named(cli, corpus, tmp_path):
+    write_take(corpus / "a")
+    with open_video(corpus / "a/rgb.mp4", (HEIGHT, WIDTH), 30) as write:
+        for _ in range(FRAMES + 9):
+            write(np.zeros((HEIGHT, WIDTH, 3), np.uint8))
+    assert "100 pictures for 91" in cli("import", "wildworld", corpus, "--out", tmp_path / "out")
+
+
 def test_pictures_line_up_with_the_joints_and_train_a_painter(cli, corpus, tmp_path, tiny_preset):
     write_take(corpus / "a", video=True)
     out, world = tmp_path / "out", tmp_path / "world"

@@ -81,3 +81,20 @@ def test_image_features_ignore_the_colour_of_a_band_of_sky():
     marked[:, 0, :8, :8] += 50
     assert torch.allclose(features(tinted), features(frames), atol=1e-3)
     assert not torch.allclose(features(marked), features(frames), atol=1e-2)
+
+
+def test_a_run_is_scored_in_its_own_precision_and_warns_of_another_painter(
+    cli, tmp_path, monkeypatch
+):
+    cli("train", "--out", tmp_path, "--obs-mode", "rgb", "--precision", "float32", *TINY)
+    precisions = []
+
+    def score_in(dynamics, player, env_config, *_):
+        precisions.append(env_config.precision)
+        raise ValueError
+
+    monkeypatch.setattr("marionette_env.cli.evaluate.score_in", score_in)
+    assert "painter" not in cli("evaluate", tmp_path)
+    runs.write_run(tmp_path, runs.read_run(tmp_path).model_copy(update={"painter_hash": "0"}))
+    assert "with another painter" in cli("evaluate", tmp_path, "--precision", "auto")
+    assert precisions == ["float32", "auto"]

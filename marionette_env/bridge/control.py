@@ -30,7 +30,7 @@ HEIGHT_RANGE = (-7.0, 4.0)  # metres above the camera that each band of red span
 TERRAIN_RED, SOLID_RED = (128, 255), (0, 51)
 PROP_IDS, ATTACHMENT_IDS = range(10, 60, 10), range(60, 100)
 OPPONENT_IDS, PLAYER_IDS = range(105, 195), range(195, 255)
-TUBE_RADIUS = 0.17  # as a share of the radius of the body's footprint
+TUBE_RADIUS = 0.17  # as a share of the body's girth, or of its footprint's radius
 
 
 class Tube(NamedTuple):
@@ -124,7 +124,8 @@ def _encode_rows(
 def _tubes(world: World, index: int) -> list[Tube]:
     """One per bone. Ids that the bones leave over mark broken parts first, and then rage."""
     body: Body = world.bodies[index]
-    first, radius = world.skeleton.point_slices[index].start, TUBE_RADIUS * body.footprint.radius
+    first = world.skeleton.point_slices[index].start
+    radius = TUBE_RADIUS * (body.girth or body.footprint.radius)
     ids = PLAYER_IDS if index == len(world.bodies) - 1 else OPPONENT_IDS
     links = list(enumerate(body.parents))[1:]
     bones = [(joint, parent) for joint, parent in links if parent or body.root_in_body] or links

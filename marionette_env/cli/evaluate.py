@@ -32,7 +32,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--world", help="arena or a world folder (default: the run's, or arena)")
     common.add_obs_mode(parser)
     common.add_task_flags(parser)
-    common.add_precision(parser)
+    common.add_precision(parser, default=None)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -45,10 +45,13 @@ def run(arguments: argparse.Namespace) -> None:
     stored = runs.read_run(Path(player)) if is_run else None
     env_config = stored.env if stored else runs.EnvConfig()
     changes = common.given(world=arguments.world, obs_mode=arguments.obs_mode)
-    changes |= common.task_settings(arguments)
-    env_config = env_config.model_copy(update=changes | {"precision": arguments.precision})
-    if stored and load_world(env_config.world).hash != stored.world_hash:
+    changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
+    env_config = env_config.model_copy(update=changes)
+    world = load_world(env_config.world)
+    if stored and world.hash != stored.world_hash:
         print(f"Warning: {player} was trained in another world than this one.", file=sys.stderr)
+    elif stored and stored.painter_hash not in (None, world.painter_hash):
+        print(f"Warning: {player} was trained with another painter than this.", file=sys.stderr)
     if stored and {stored.env.obs_mode, env_config.obs_mode} == {"rgb", "control"}:
         print(
             f"Warning: {player} was trained on {stored.env.obs_mode} images, and is shown "

@@ -60,7 +60,8 @@ def run(arguments: argparse.Namespace) -> None:
 
         world = on_new_terrain(world, arguments.terrain_seed)
     dynamics = arguments.dynamics or ("game" if world.manifest.game else "learned")
-    settings = Settings(dynamics=dynamics, world=world, device=common.device_name(arguments))
+    device = arguments.device if arguments.ray else common.device_name(arguments)
+    settings = Settings(dynamics=dynamics, world=world, device=device)
     players = _shares(arguments.players) if arguments.players else None
     episodes = arguments.episodes or (None if arguments.hours else DEFAULT_EPISODES)
     threads = max(usable_cores() // arguments.jobs, 1) if arguments.jobs else None

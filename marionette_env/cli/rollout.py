@@ -43,7 +43,7 @@ def register(commands: Any) -> None:
     )
     common.add_picture_flags(parser, size=256)
     common.add_task_flags(parser)
-    common.add_precision(parser)
+    common.add_precision(parser, default=None)
     control.add_flags(parser)
     photoreal.add_flags(parser)
 

@@ -11,6 +11,7 @@ import torch
 from marionette_env import storage
 from marionette_env.data.episode import FOOTAGE, Episode
 from marionette_env.data.labels import label_frames
+from marionette_env.data.matching import check_match
 from marionette_env.data.tokens import retokenised
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import NO_MOVE
@@ -60,24 +61,7 @@ class Recording:
 
         Two imports number their tokens apart. Labels are matched by name, and clusters found anew.
         """
-        own = self._stored_world
-        rigs = [[(len(b.points), b.parents) for b in each.bodies] for each in (own, world)]
-        if rigs[0] != rigs[1]:
-            theirs, ours = ([len(body.points) for body in each.bodies] for each in (own, world))
-            raise ValueError(
-                f"{self.folder} has other bodies than the world: {theirs} joints against {ours}, "
-                "or other parents. Use recordings of the same skeletons."
-            )
-        for index, (body, wanted) in enumerate(zip(own.bodies, world.bodies, strict=True)):
-            if str(index) in world.codebooks or body == wanted:
-                continue
-            has_table = any(move.duration for move in wanted.moves)
-            if has_table or not set(body.move_names) & set(wanted.move_names):
-                raise ValueError(
-                    f"{self.folder} has other bodies than the world: "
-                    f"{body.name!r} has other moves. "
-                    "Record in that world, or import takes with its action labels."
-                )
+        check_match(self.folder, own := self._stored_world, world)
         seen = copy.copy(self)
         cell_size = {"terrain_cell_size": own.manifest.terrain_cell_size}
         manifest = world.manifest.model_copy(update=cell_size)

@@ -20,6 +20,7 @@ def export_arrays(
     recording, report = common.open_recording(source), common.ExportReport(str(out))
     with common.new_folder(Path(out)) as folder:
         for index, episode in common.chosen_episodes(recording, episodes):
+            common.warn_if_overruled(episode, recording.world, report)
             np.savez(folder / f"episode-{index:05d}.npz", **_arrays(episode, recording.world))
             report.episodes, report.frames = report.episodes + 1, report.frames + len(episode)
     return report

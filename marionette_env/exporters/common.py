@@ -13,6 +13,7 @@ from tqdm import tqdm
 from marionette_env import storage
 from marionette_env.checks import whole_number
 from marionette_env.data import Episode, Recording
+from marionette_env.worlds.world import PLAYER, World
 
 Source = Recording | str | PathLike[str]
 
@@ -44,6 +45,17 @@ def chosen_episodes(
         raise ValueError("The list of episodes is empty. Name some, or leave it out for all.")
     for index in tqdm(checked, "export", unit="episode", leave=False, delay=1):
         yield index, recording[index]
+
+
+def warn_if_overruled(episode: Episode, world: World, report: ExportReport) -> None:
+    player = world.bodies[PLAYER].name
+    takeovers = {"autopilot", f"force_moves_{player}", f"script_path_{player}"}
+    warning = (
+        f"The autopilot or a script played {player}, so the stored commands did not steer it. For "
+        "true actions, record with a player or with --commands."
+    )
+    if takeovers & set(episode.info.get("rules") or ()) and warning not in report.warnings:
+        report.warnings.append(warning)
 
 
 @contextmanager

@@ -62,6 +62,7 @@ def export_minari(
     replayer = stored = None
     with common.new_folder(path) as folder:
         for index, episode in common.chosen_episodes(recording, episodes):
+            common.warn_if_overruled(episode, recording.world, report)
             replayer = replayer or _Replayer(recording, episode, obs_mode, task, world)
             for steps in replayer.steps(index, episode):
                 seen = replayer.observe(steps.states)

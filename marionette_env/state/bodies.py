@@ -93,6 +93,7 @@ class Body(Record):
     parts: tuple[Part, ...] = ()
     vitals: Vitals = Vitals()
     root_in_body: bool = False  # the root is a joint such as the hips, and no point on the ground
+    girth: PositiveFloat | None = None  # the radius that it is drawn by, if not its footprint's
 
     @property
     def points(self) -> tuple[str, ...]:

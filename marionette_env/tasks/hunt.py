@@ -29,7 +29,9 @@ class Hunt(Task):
         whole_number("time_limit_frames", self.time_limit_frames, 1, FOREVER)
 
     def check(self, world: World) -> None:
-        can_be_hurt = world.bodies[OPPONENT].capsules or world.manifest.learned_vitals
+        # An import makes the hunt its task where both bodies' health was recorded.
+        both_learned = world.manifest.learned_vitals and world.manifest.task == "hunt"
+        can_be_hurt = world.bodies[OPPONENT].capsules or both_learned
         if len(world.bodies) != 2 or not can_be_hurt:
             raise ValueError(
                 "The hunt task needs a second body that can be hit, and this world has none. "

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
+from marionette_env import storage
 from marionette_env.checks import Record, one_of
 from marionette_env.state.bodies import Body
 from marionette_env.state.move_table import MoveTable
@@ -113,6 +114,14 @@ class World:
         for name in sorted(tensors):
             digest.update(name.encode() + tensors[name].cpu().numpy().tobytes())
         return digest.hexdigest()
+
+    @cached_property
+    def painter_hash(self) -> str | None:
+        """SHA-256 of the painter's tensors, if it has one."""
+        if self.painter_folder is None:
+            return None
+        files = sorted(self.painter_folder.glob("*.safetensors"))
+        return hashlib.sha256("".join(map(storage.file_hash, files)).encode()).hexdigest()
 
     def body_index(self, name: str) -> int:
         names = [body.name for body in self.bodies]

@@ -254,6 +254,20 @@ class _Reader:
         for points in (*placed, take.lens.position if take.lens else None):
             if points is not None:
                 points -= (x, 0, z)
+        cells = np.concatenate([track.joints[:, 0, ::-2] for track in take.tracks]) / take.cell_size
+        outside = ((cells < -0.5) | (cells > np.subtract(heights.shape, 0.5))).any(1)
+        if outside.any() and not _repeats_smoothly(take.heights):
+            self.warnings.append(
+                f"The bodies are off the height map in {outside.mean():.1%} of their frames, where "
+                "its ground is repeated. Check 'origin' and 'cell_size', or give a larger map."
+            )
+
+
+def _repeats_smoothly(heights: np.ndarray) -> bool:
+    return len(heights) == len(heights.T) and all(
+        np.abs(each[0] - each[-1]).max() <= np.abs(np.diff(each, axis=0)).max()
+        for each in (heights, heights.T)
+    )
 
 
 def _tree(parents: np.ndarray, key: str) -> tuple[list[int], tuple[int, ...]]:

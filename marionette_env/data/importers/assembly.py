@@ -143,14 +143,15 @@ class Assembler:
         skeleton = self.world.skeleton
         extent = horizontal(skeleton.offsets(frames.pose)).norm(dim=-1)
         radii = torch.stack([extent[:, at].amax(1).median() / 2 for at in skeleton.point_slices])
-        if len(radii) == 2:  # so that the collision rule allows what was recorded
-            radii *= (gaps.quantile(0.01) / radii.sum().clamp_min(1e-6)).clamp_max(1)
-        bodies = [
-            body.model_copy(update={"footprint": Footprint(radius=r, mass=round(r**2, 4))})
-            for body, r in zip(
-                self.world.bodies, (round(max(r, 0.05), 3) for r in radii.tolist()), strict=True
+        # So that the collision rule allows what was recorded.
+        room = float(gaps.quantile(0.01) / radii.sum().clamp_min(1e-6)) if len(radii) == 2 else 1
+        bodies = []
+        for body, girth in zip(self.world.bodies, radii.clamp_min(0.05).tolist(), strict=True):
+            radius = round(max(girth * min(room, 1), 0.05), 3)
+            footprint = Footprint(radius=radius, mass=round(radius**2, 4))
+            bodies.append(
+                body.model_copy(update={"footprint": footprint, "girth": round(girth, 3)})
             )
-        ]
         self._use(bodies, starts=Starts(start.pose, start.headings, start.roots, start.terrain))
 
     def _use(self, bodies: list[Body], **changes: object) -> None:

@@ -12,14 +12,11 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from marionette_env.data.importers import conventions, rigs
-from marionette_env.data.importers.bvh_file import Capture, read_bvh
+from marionette_env.data.importers import bvh_bodies, conventions, rigs
+from marionette_env.data.importers.bvh_file import read_bvh
 from marionette_env.data.importers.pipeline import check_destination, import_takes
 from marionette_env.data.importers.take import FPS_RANGE, ImportOptions, ImportReport, Take, Track
 
-REST_POSE_JUMP = 4.0  # times the usual change between frames
-LEAST_REST_POSE_JUMP = 0.01  # of the body's size
-MAX_BLEND = 8  # frames
 OTHER_SIZE = 2.5  # times the usual size of a body, or so many times smaller: another unit
 
 Ask = Callable[[str, str], str]
@@ -48,10 +45,10 @@ def import_bvh(
     """``source`` is a file, a folder of files, or a folder of takes with one file for each body."""
     options, takes, report = options or ImportOptions(), _find_takes(Path(source)), ImportReport()
     check_destination(Path(out), takes, options)
-    surveys = {}
+    surveys, anchors = {}, set[str]()
     for name, files in tqdm(takes.items(), "survey", unit="take", leave=False, delay=1):
         with suppress(ValueError, OSError):  # it is reported when the take is loaded
-            surveys[name] = _survey(files)
+            surveys[name] = _survey(files, anchors)
     settled = _settle(options, list(surveys.values()), ask, report) if surveys else options
     usual_size = float(np.median([each.size for each in surveys.values()] or [1]))
     stems = {tuple(file.stem for file in files) for files in takes.values() if len(files) == 2}
@@ -69,8 +66,12 @@ def import_bvh(
                 f"{files[0]} has a skeleton {survey.size / usual_size:.3g} times the size of the "
                 "other takes', so perhaps another unit. Import it alone."
             )
-        return _load(files, pair, settled, report)
+        return _load(files, pair, anchors, settled, report)
 
+    report.warnings += [
+        f"The root {name!r:.60} stays where it is, so its largest child is taken as the body."
+        for name in sorted(anchors)
+    ]
     return import_takes({name: partial(load, name) for name in takes}, Path(out), options, report)
 
 
@@ -92,36 +93,18 @@ def _find_takes(source: Path) -> dict[str, list[Path]]:
     return dict(zip(names, (files for _, files in found), strict=True))
 
 
-def _bodies(capture: Capture) -> list[list[int]]:
-    """The points of each ROOT. A root that only anchors a roaming child is left out."""
-    owners: list[list[int]] = []
-    for index, joint in enumerate(capture.joints):
-        if joint.parent < 0:
-            owners.append([])
-        owners[-1].append(index)
-    whole = capture.points[np.isfinite(capture.points).all((1, 2))]
-    for points in owners if len(whole) else ():
-        while len(points) > 2 and sum(capture.joints[p].parent == points[0] for p in points) == 1:
-            reach = np.linalg.norm(whole[:, points[1]] - whole[:, points[0]], axis=-1)
-            still = np.ptp(whole[:, points[0]], axis=0).max() < 1e-6
-            if not (still and np.ptp(reach) > 0.02 * np.ptp(whole[0, points[1:]], axis=0).max()):
-                break
-            del points[0]
-    return owners
-
-
-def _survey(files: list[Path]) -> _Survey:
+def _survey(files: list[Path], anchors: set[str]) -> _Survey:
     survey = _Survey([], {}, 0.0)
     for capture in map(read_bvh, files):
         whole = capture.points[np.isfinite(capture.points).all((1, 2))]
         if not len(whole):
             raise ValueError("Every frame has NaN.")
-        for points in _bodies(capture):
+        for points in bvh_bodies.find_bodies(capture, anchors):
             placed, names = whole[:, points], [capture.joints[p].name for p in points]
-            survey.ups.append(conventions.guess_up(placed, names))
+            rests = bvh_bodies.rest_axis(capture, points)
+            survey.ups.append(conventions.guess_up(placed, names, rests))
             if axis := conventions.long_axis(placed, names):
-                turned = placed @ conventions.to_y_up(axis).T
-                survey.heights[axis] = conventions.standing_height(turned)
+                survey.heights[axis] = bvh_bodies.height(capture, points, axis)
             bones = (
                 whole[-1, points[1:]] - whole[-1, [capture.joints[p].parent for p in points[1:]]]
             )
@@ -154,10 +137,14 @@ def _settle(
 
 
 def _load(
-    files: list[Path], pair: tuple[str, ...], options: ImportOptions, report: ImportReport
+    files: list[Path],
+    pair: tuple[str, ...],
+    anchors: set[str],
+    options: ImportOptions,
+    report: ImportReport,
 ) -> Take:
     captures = [read_bvh(file) for file in files]
-    bodies = [(capture, points) for capture in captures for points in _bodies(capture)]
+    bodies = [(c, points) for c in captures for points in bvh_bodies.find_bodies(c, anchors)]
     if len(bodies) > 2:
         raise ValueError(
             f"{files[0].parent if files[1:] else files[0]} holds {len(bodies)} bodies, and a take "
@@ -171,7 +158,7 @@ def _load(
         )
     if options.fps is None and not 1 / FPS_RANGE[1] <= times[0] <= 1 / FPS_RANGE[0]:
         raise ValueError(f"{files[0]}: Frame Time {times[0]:g} is no usable rate. Give --fps.")
-    frames = slice(max(_rest_pose_frames(capture.points) for capture in captures), min(lengths))
+    frames = slice(max(bvh_bodies.rest_pose_frames(c.points) for c in captures), min(lengths))
     rotation = conventions.to_y_up(options.up or "y") * (options.scale or 1)
     tracks = []
     for name, (capture, points) in zip(pair if bodies[1:] else ["body"], bodies, strict=True):
@@ -183,7 +170,7 @@ def _load(
         parents = (-1, *(kept.index(capture.joints[point].parent) for point in kept[1:]))
         names = rigs.distinct_names(capture.joints[point].name for point in kept)
         placed = capture.points[frames] @ rotation.T
-        height = conventions.standing_height(placed[:, points])
+        height = bvh_bodies.height(capture, points, options.up or "y") * (options.scale or 1)
         tracks.append(Track(name, placed[:, kept], parents, names, height=height))
     report.cut["rest pose"] += frames.start
     report.warnings += [warning for capture in captures for warning in capture.warnings]
@@ -196,15 +183,3 @@ def _rate(frame_time: float) -> float:
     digits = len(f"{frame_time:.12f}".rstrip("0")) - 2
     is_rounded = abs(1 / whole - frame_time) < 10.0**-digits and digits > 2
     return whole if is_rounded else 1 / frame_time
-
-
-def _rest_pose_frames(points: np.ndarray) -> int:
-    """How many first frames are an inserted pose, or a smoothing filter's blend out of it."""
-    if len(points) < 4:
-        return 0
-    changes = np.linalg.norm(np.diff(points[: 3 * MAX_BLEND], axis=0), axis=-1).mean(1)
-    least = LEAST_REST_POSE_JUMP * np.ptp(points[1], axis=0).max()
-    jumps = changes > max(REST_POSE_JUMP * np.median(changes[1:]), least)
-    if not (jumps[0] and changes[0] > 2 * changes[1]):
-        return 0
-    return min(int(jumps.argmin()), MAX_BLEND)

@@ -157,7 +157,9 @@ def _translation(joint: Joint, values: np.ndarray) -> np.ndarray:
     moved = {"xyz".index(name[0]): at for name, at in joint.channels.items() if "pos" in name}
     local = np.tile(joint.offset, (len(values), 1))
     given, rest = values[:, list(moved.values())], joint.offset[list(moved)]
-    usual = np.median(given, 0)
-    is_change = np.linalg.norm(usual) < 0.25 * np.linalg.norm(rest)
+    near = 0.25 * np.linalg.norm(rest)
+    # A root may start at its offset, and then walk across the origin.
+    visits_offset = (np.linalg.norm(given - rest, axis=1) < near).any()
+    is_change = np.linalg.norm(np.median(given, 0)) < near and not visits_offset
     local[:, list(moved)] = given + rest * is_change
     return local

@@ -37,12 +37,16 @@ def to_y_up(up: str) -> np.ndarray:
     return np.array(_TO_Y_UP[up], float)
 
 
-def long_axis(points: np.ndarray, names: Sequence[str]) -> str | None:
-    """From the feet to the head if they are named, or else along the body, if that is clear."""
-    heads, feet = (
+def heads_and_feet(names: Sequence[str]) -> list[list[int]]:
+    return [
         [index for index, name in enumerate(names) if part.search(bare_name(name))]
         for part in (HEAD, FOOT)
-    )
+    ]
+
+
+def long_axis(points: np.ndarray, names: Sequence[str]) -> str | None:
+    """From the feet to the head if they are named, or else along the body, if that is clear."""
+    heads, feet = heads_and_feet(names)
     if heads and feet:
         along = points[:, heads].mean(1) - points[:, feet].mean(1)
         sizes, signs = np.abs(along).mean(0), along.mean(0)
@@ -54,16 +58,18 @@ def long_axis(points: np.ndarray, names: Sequence[str]) -> str | None:
     return ("-" if signs[first] < 0 else "") + "xyz"[first]
 
 
-def guess_up(points: np.ndarray, names: Sequence[str]) -> str | None:
+def guess_up(points: np.ndarray, names: Sequence[str], rests: str | None = None) -> str | None:
     """For finite ``points`` ``(frames, points, 3)``. None unless the signs agree on Y or Z.
 
-    The signs are how the body stands, and along which axis its lowest point stays at zero.
+    The signs are how the body stands, and along which axis its lowest point stays at zero. With
+    no such floor, it must not lie across the axis ``rests`` of its rest pose, as a swimmer does.
     """
     size, lowest = np.median(np.ptp(points, axis=1).max(1)), points.min(1)
     level = (np.abs(np.median(lowest, 0)) < ON_FLOOR * size) & (lowest.std(0) < ON_FLOOR * size)
     floors, stands = [axis for axis in "yz" if level["xyz".index(axis)]], long_axis(points, names)
     if stands in ("y", "z"):
-        return stands if stands in floors or not floors else None
+        lies_across = rests in ("y", "z") and rests != stands
+        return stands if stands in floors or not (floors or lies_across) else None
     return floors[0] if len(floors) == 1 else None
 
 

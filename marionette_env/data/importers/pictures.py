@@ -39,6 +39,10 @@ class PictureReader:
             arrays["camera"] = np.array([camera for _, camera in found], np.float32)
         return arrays
 
+    def count(self) -> int:
+        """Of all the pictures. It uses up the rest."""
+        return self.at + 1 + sum(1 for _ in self.pictures)
+
     def _level(self, image: Image.Image, frame: int) -> tuple[np.ndarray, list[float]]:
         side = OVERSAMPLING * self.size
         camera: list[float] = []

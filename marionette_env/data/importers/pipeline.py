@@ -59,7 +59,7 @@ def import_takes(
 def _stage_all(
     loaders: Mapping[str, Loader], scratch: Path, options: ImportOptions, report: ImportReport
 ) -> list[StagedTake]:
-    staged = []
+    staged, order = [], list[str]()
     for number, (name, load) in enumerate(
         tqdm(loaders.items(), "read", unit="take", leave=False, delay=1)
     ):
@@ -68,6 +68,11 @@ def _stage_all(
         except (ValueError, OSError) as error:
             report.problems.append(str(error))
             continue
+        names = [track.name for track in take.tracks]
+        if names[::-1] == order:
+            take.tracks.reverse()
+        elif len(names) > len(order):
+            order = names
         try:
             staged.append(
                 stage(name, _with_player_last(take, options.player), scratch / str(number), options)

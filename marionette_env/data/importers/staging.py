@@ -92,6 +92,9 @@ def stage(name: str, take: Take, folder: Path, options: ImportOptions) -> Staged
             arrays |= {f"footage.{key}": each for key, each in reader.read(span.nearest).items()}
         np.savez(path := folder / f"{number}.npz", **arrays)  # type: ignore[arg-type]
         pieces.append(Piece(name, path, len(span.places), int(span.nearest[0]), terrain))
+    # Encoders drop or repeat a last frame.
+    if reader and abs((count := reader.count()) - (frames := len(take.tracks[0].joints))) > 1:
+        raise ValueError(f"it has {count:,} pictures for {frames:,} frames")
     tracks = [
         replace(
             track,

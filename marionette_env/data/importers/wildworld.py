@@ -109,7 +109,7 @@ class _Reader:
         except (ValueError, FileNotFoundError) as error:
             raise ValueError(f"{folder / SKELETON_FILE}: {error}. Download it again.") from None
         if weapon is not None:
-            tracks[-1].columns["weapon"] = weapon
+            tracks[-1].columns["weapon"] = _carried_on(weapon, tracks[-1].joints[:, :1])
         take = Take(tracks, self.options.fps or FPS)
         if has_video:
             take.lens = _lens(table, folder / VIDEO_FILE)
@@ -170,6 +170,8 @@ def _gather(
                 f"key {key[0]!r} has the shape {points.shape}, and {TABLE_FILE} calls for "
                 f"({len(slots)}, joints, 3)"
             )
+        unused = np.isnan(points[frames]).all((0, 2))
+        points = np.where(unused[:, None], points[:, [unused.argmin()]], points)
         if not (frames := frames & np.isfinite(points).all((1, 2))).any():
             continue
         points = pick(points, frames) if pick else points
@@ -178,6 +180,14 @@ def _gather(
             raise ValueError(f"key {key[0]!r} has other joints than an earlier key of its kind")
         gathered[frames] = points[frames]
     return gathered
+
+
+def _carried_on(weapon: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """Where the weapon alone is missing, it keeps its last offset from its holder's root."""
+    offsets = weapon - root
+    known = np.isfinite(offsets).all((1, 2))
+    last = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
+    return root + offsets[last]
 
 
 def _base_and_tip(holder: Track) -> Any:
