@@ -62,8 +62,8 @@ for part in ${*:-$parts}; do
       measure salsa-fit fit dynamics "$scratch/takes" --out "$scratch/salsa" --minutes 20
       measure salsa report --world "$scratch/salsa" --recordings "$scratch/takes/held-out" \
         --baselines-from "$scratch/takes"
-      measure salsa-ppo train --world "$scratch/salsa" --out "$scratch/dancer" --steps 300000
-      measure salsa-random evaluate random --world "$scratch/salsa" ;;
+      measure salsa-ppo train --world "$scratch/salsa" --out "$scratch/dancer" --episodes 1000
+      measure salsa-random evaluate random --world "$scratch/salsa" --episodes 1000 ;;
     withheld)
       "$bin/marionette" record --out "$scratch/played" --hours 2 --seed 11
       "$bin/marionette" export arrays "$scratch/played" --out "$scratch/arrays"
