@@ -55,7 +55,7 @@ for part in ${*:-$parts}; do
     compare)
       measure compare compare --out "$scratch/compare"
       cp "$scratch/compare/curves.png" docs/images/compare.png ;;
-    long) measure pixels-long train --preset pixels-long --out "$scratch/long" --episodes 500 ;;
+    long) measure pixels-long train --preset pixels-long --out "$scratch/long" ;;
     salsa)
       "$bin/marionette" import bvh "${SALSA:?Set it to the folder of takes.}" --fps 60 \
         --out "$scratch/takes" --hold-out take02 take06 take14
