@@ -73,7 +73,7 @@ def keep_still(state, previous, world):
         {"obs_mode": "state+rgb", "task": "crests"},
         {"obs_mode": "rgb", "dynamics": "game", "image_size": 8},
     ],
-    ids=str,
+    ids=lambda settings: "-".join(settings) or "default",
 )
 def test_a_step_with_its_autoreset_never_touches_the_host(on_meta, settings):
     env = make_vec(3, output="torch", frame_skip=1, **settings)
