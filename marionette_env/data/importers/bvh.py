@@ -96,7 +96,7 @@ def _find_takes(source: Path) -> dict[str, list[Path]]:
 def _survey(files: list[Path], anchors: set[str]) -> _Survey:
     survey = _Survey([], {}, 0.0)
     for capture in map(read_bvh, files):
-        whole = capture.points[np.isfinite(capture.points).all((1, 2))]
+        whole = capture.whole_frames
         if not len(whole):
             raise ValueError("Every frame has NaN.")
         for points in bvh_bodies.find_bodies(capture, anchors):

@@ -15,7 +15,7 @@ MAX_BLEND = 8  # frames
 def find_bodies(capture: Capture, anchors: set[str]) -> list[list[int]]:
     """The points of each ROOT. A still root that only anchors a roaming child is left out, with
     its other children. Its name joins ``anchors``, so that a take that stays put loses it too."""
-    joints, whole = capture.joints, capture.points[np.isfinite(capture.points).all((1, 2))]
+    joints, whole = capture.joints, capture.whole_frames
     below = [[index] for index in range(len(joints))]
     for index in reversed(range(len(joints))):
         if (parent := joints[index].parent) >= 0:
@@ -43,20 +43,21 @@ def height(capture: Capture, points: list[int], up: str) -> float:
     heads, feet = conventions.heads_and_feet([capture.joints[point].name for point in points])
     if not (heads and feet):
         return posed
-    frame = capture.points[np.isfinite(capture.points).all((1, 2))][-1:]
+    frame = capture.whole_frames[-1:]
     bones = {
         point: np.linalg.norm(frame[:, point] - frame[:, capture.joints[point].parent])
         for point in points[1:]
     }
 
-    def longest_way(ends: list[int]) -> set[int]:
-        ways = [{points[end]} for end in ends]
-        for way, point in zip(ways, (points[end] for end in ends), strict=True):
-            while point in bones:
-                way.add(point := capture.joints[point].parent)
-        return max(ways, key=lambda way: sum(bones.get(point, 0) for point in way))
+    ways = {points[0]: set[int]()}  # the bones from the root to each point
+    for point in bones:
+        ways[point] = ways[capture.joints[point].parent] | {point}
 
-    length = float(sum(bones[point] for point in longest_way(heads) ^ longest_way(feet)))
+    def length_of(way: set[int]) -> float:
+        return float(sum(bones[point] for point in way))
+
+    head, foot = (max((ways[points[end]] for end in ends), key=length_of) for ends in (heads, feet))
+    length = length_of(head ^ foot)
     return posed if posed >= UPRIGHT[0] * length else UPRIGHT[1] * length
 
 

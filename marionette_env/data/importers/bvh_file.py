@@ -8,6 +8,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,11 @@ class Capture:
     points: np.ndarray  # (frames, joints and end sites, 3)
     frame_time: float  # seconds
     warnings: list[str]
+
+    @cached_property
+    def whole_frames(self) -> np.ndarray:
+        """``points`` without the frames that have NaN."""
+        return self.points[np.isfinite(self.points).all((1, 2))]
 
 
 class _Fault(Exception):
