@@ -1,0 +1,109 @@
+"""Writes the fixtures that later releases are tested against.
+
+With the release installed, run ``python tests/release/pin.py tests/release/COMMIT``.
+"""
+
+import json
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import gymnasium as gym
+import numpy as np
+from captures import write_duets
+from release import episodes, surface
+
+from marionette_env import ENV_ID, make_sb3_env, wrappers
+from marionette_env.cli.main import main
+from marionette_env.state.rows import take_rows
+from marionette_env.tasks import Hunt
+from marionette_env.worlds.folder import load_world
+
+NETWORKS = [f"{net}.{size}=16" for net in ("action", "pose") for size in ("width", "mlp_width")]
+FIT = ["--set", "clips=8", "clip_frames=8", "action.layers=1", "pose.layers=1", *NETWORKS]
+PAINTER = ["--set", "clips=2", "clip_frames=2", "network.block_out_channels=[8,8]"]
+PAINTER += ["network.image_size=16", "network.pixel_channels=8", "network.head_channels=8"]
+LEARNER = ["num_envs=2", "hidden_sizes=[8]", "env.precision=float32"]
+
+
+def command(*words):
+    assert main([*map(str, words), "--json"]) == 0
+
+
+def write_worlds(scratch):
+    arena = load_world("arena")
+    starts = take_rows(arena.starts, (arena.starts.terrain == 0).nonzero()[:4, 0])
+    small = replace(arena.without_model(), heights=arena.heights[:1], starts=starts)
+    env = wrappers.RecordEpisodes(episodes.make(world=small, dynamics="game"), "recording", [0, 1])
+    env.reset(seed=0)
+    episodes.go_on(env, 8)
+    env.close()
+    command("fit", "dynamics", "recording", "--out", "world", "--steps", 30, *FIT)
+    command("fit", "painter", "recording", "--out", "world", "--steps", 10, *PAINTER)
+    takes = write_duets(scratch / "takes", 2, frames=200)
+    command("import", "bvh", takes, "--out", scratch / "duets", "--tokens", 4)
+    command("fit", "dynamics", scratch / "duets", "--out", "duet", "--steps", 60, *FIT)
+    for checkpoints in Path().glob("*/fit-*"):
+        shutil.rmtree(checkpoints)
+
+
+def write_runs():
+    command("train", "--out", "run", "--steps", 64, "--episodes", 1, "--set", *LEARNER)
+    shared = [f"shared.{change}" for change in (*LEARNER, "env.frame_skip=200")]
+    sizes = ["--steps", 32, "--seeds", 2, "--episodes", 1, "--arms", "state", "--jobs", 1]
+    command("compare", "--out", "comparison", *sizes, "--set", *shared)
+    for curves in list(Path().glob("**/tensorboard")):  # their names hold the machine's
+        shutil.rmtree(curves)
+    for derived in list(Path("comparison").rglob("*")):  # large, and made again on opening
+        if derived.suffix in (".html", ".png", ".mp4"):
+            derived.unlink()
+
+
+def write_episodes():
+    played = {name: episodes.play(**settings) for name, settings in episodes.CASES.items()}
+    played["world"] = episodes.play(world="world", obs_mode="rgb", image_size=16)
+    played["duet"] = episodes.play(world="duet")
+    for name in ("learned-crests", "game-trigger"):
+        env = episodes.make(**episodes.CASES[name])
+        env.reset(seed=5)
+        episodes.go_on(env, 6)
+        env.get_state().save(f"{name}.safetensors")
+        played[f"snapshot-{name}"] = episodes.go_on(env, 6)
+    settings = {"device": "cpu", "precision": "float32", "task": Hunt(time_limit_frames=600)}
+    envs = {
+        "single": wrappers.SeparationCap(gym.make(ENV_ID, **settings), 5.0),
+        "vector": wrappers.Trigger(episodes.make(task="crests"), "frame > 30", fact="late"),
+    }
+    for name, env in envs.items():
+        env.reset(seed=5)
+        episodes.go_on(env, 6)
+        Path(f"{name}.pickle").write_bytes(pickle.dumps(env))
+        played[f"pickle-{name}"] = episodes.go_on(env, 6)
+    venv = make_sb3_env(2, seed=5, wrappers=[wrappers.BoneLengths], **settings)
+    venv.reset()
+    Path("sb3.pickle").write_bytes(pickle.dumps(venv))
+    played["pickle-sb3"] = {"observation": venv.step(np.ones(2, int))[0]}
+    arrays = {f"{case}/{key}": each for case in played for key, each in played[case].items()}
+    np.savez_compressed("episodes.npz", **arrays)
+
+
+def write_surface():
+    for name, entries in (("names", surface.names()), ("flags", surface.flags())):
+        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
+        Path(f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    os.chdir(sys.argv[1])
+    with tempfile.TemporaryDirectory() as folder:
+        write_worlds(Path(folder))
+    write_runs()
+    write_episodes()
+    write_surface()
