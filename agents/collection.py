@@ -14,7 +14,7 @@ from marionette_env.agents.players import absolute_name, make_player, own_observ
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state import noise
 from marionette_env.state.bodies import FRAMES_PER_SECOND

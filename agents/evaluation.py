@@ -4,17 +4,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from marionette_env.agents.players import make_player, play_out
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.checks import whole_number
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.geometry import horizontal
+from marionette_env.state.geometry import separation
 from marionette_env.workers import progress_bar
-from marionette_env.worlds.world import OPPONENT, PLAYER
 
 ROWS_AT_ONCE = 1024
 
@@ -58,7 +56,7 @@ def play_episodes(player: str, settings: Settings, episodes: int, seed: int) -> 
     whole_number("episodes", episodes, 1, MAX_EPISODES)
     first = first_row_seed(Use.EVALUATION, seed)
     played = Episodes(np.zeros(episodes), np.zeros(episodes, bool))
-    shown = {"desc": settings.dynamics, "unit": "episode", "leave": False, "delay": 1}
+    shown = {"desc": f"{settings.dynamics!s:.40}", "unit": "episode", "leave": False, "delay": 1}
     with progress_bar(total=episodes, **shown) as bar:
         for start in range(0, episodes, ROWS_AT_ONCE):
             simulation = Simulation(min(ROWS_AT_ONCE, episodes - start), settings)
@@ -69,8 +67,8 @@ def play_episodes(player: str, settings: Settings, episodes: int, seed: int) -> 
                 played.wins[rows] |= outcome.success.cpu().numpy()
                 played.returns[rows] += outcome.reward.cpu().numpy()
                 played.diverged += int(outcome.diverged.sum())
-                gap = horizontal(state.roots[:, OPPONENT] - state.roots[:, PLAYER])[~state.ended]
-                played.separation += float(torch.linalg.norm(gap, dim=-1).sum())
+                gap = separation(state.roots)[~state.ended]
+                played.separation += float(gap.sum())
                 played.steps += len(gap)
                 bar.update(int(outcome.terminated.sum()))
             played.frames += int(simulation.state.frame.sum())

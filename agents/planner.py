@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from marionette_env.checks import real_number, whole_number
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
-from marionette_env.envs.simulator import Simulator
 from marionette_env.envs.watcher import Watcher
 from marionette_env.state.noise import MAX_SEED
 from marionette_env.state.rows import take_rows, where_rows
@@ -27,10 +27,10 @@ REPEAT = 0.5  # the chance that a command is held for another step
 class _Follower(Watcher):
     """Feeds the model every frame that the env plays, so that it can go on from the latest."""
 
-    def __init__(self, model: Simulator) -> None:
-        self.engine = model.engine
+    def __init__(self, engine: SkeletonEngine) -> None:
+        self.engine = engine
         self.state: WorldState | None = None
-        self.restarted = torch.ones(model.rows, dtype=torch.bool)
+        self.restarted = torch.ones(engine.rows, dtype=torch.bool)
 
     def start(self, state: WorldState, mask: Tensor) -> None:
         memory = self.engine.dynamics.initial_memory(state.rows)
@@ -46,8 +46,8 @@ class _Follower(Watcher):
 class Planner:
     """The cross-entropy method over sequences of commands, with SB3's ``predict``.
 
-    It is privileged: it reads the whole state of ``env``, and not the observation. It plans only in
-    the learned world, also when ``env`` is the game, and on noise of its own.
+    It is privileged: it reads the whole state of ``env``, and not the observation. It plans on
+    noise of its own, in ``dynamics``: by default the env's model, and for the game the learned one.
 
     ``guide`` is an SB3 PPO model on state observations. It proposes some of the sequences, and its
     value ends each. Without one, a sequence that loses the episode pays ``loss_penalty``.
@@ -64,6 +64,7 @@ class Planner:
         discount: float = 0.95,
         loss_penalty: float = 10.0,
         guide: Any = None,
+        dynamics: Any = None,
     ) -> None:
         live = getattr(getattr(env, "unwrapped", env), "simulation", env)
         if not isinstance(live, Simulation):
@@ -75,15 +76,19 @@ class Planner:
         if guide is not None and not hasattr(guide, "policy"):
             raise ValueError(f"guide must be an SB3 PPO model, got {guide!r:.80}. Load it first.")
         self.discount = real_number("discount", discount, 0, 1) if guide is None else guide.gamma
-        if guide is not None and guide.observation_space.shape != live.observer.space.shape:
+        if guide is not None and guide.observation_space.shape != live.engine.observer.space.shape:
             raise ValueError("The guide must read this task's state observation. Train one on it.")
+        if dynamics is None:
+            dynamics = "learned" if live.settings.dynamics == "game" else live.settings.dynamics
+        elif dynamics == "game":
+            raise ValueError("The planner plans in a model. Use dynamics='learned', or your own.")
         self.live, self.guide, self.rng = live, guide, np.random.default_rng(seed)
         self._settings = live.settings
         self._single_space = env.observation_space if isinstance(env, gym.Env) else None
-        self.model = Simulator(
+        self.model = SkeletonEngine(
+            replace(live.settings, dynamics=dynamics, obs_mode="state"),
             live.rows,
-            replace(live.settings, dynamics="learned", obs_mode="state"),
-            live.max_episode_steps,
+            live.engine.max_episode_steps,
         )
         self.plans = np.zeros((live.rows, horizon), np.int64)
         self.follower = _Follower(self.model)
@@ -101,13 +106,14 @@ class Planner:
         now = replace(self.live.state, memory=self.follower.state.memory)  # type: ignore[union-attr]
         if self._settings is not self.live.settings:
             self._settings = self.live.settings
-            self.model.use_rules(self._settings.rules)
-            self.model.set_temperature(self._settings.temperature)
+            self.model = self.follower.engine = self.model.changed(
+                rules=self._settings.rules, temperature=self._settings.temperature
+            )
         self.plans[self.follower.restarted.numpy()] = 0
         self.follower.restarted[:] = False
         # A body that is bound for the whole step has nothing to decide.
         deciding = (self.live.action_masks()[:, 1:].any(1) & ~now.ended).cpu().numpy()
-        if any(getattr(rule, "is_per_row", False) for rule in self.model.engine.chain.rules):
+        if any(getattr(rule, "is_per_row", False) for rule in self.model.chain.rules):
             deciding[:] = deciding.any()  # a script for each row needs them all
         if deciding.any():
             self.plans[deciding] = self._search(take_rows(now, deciding), self.plans[deciding])
@@ -144,7 +150,7 @@ class Planner:
         plans = np.take_along_axis(elites, rng.integers(count, size=shape), 1)
         chance = np.full((self.candidates, 1), EXPLORATION)
         chance[self.candidates // 2 :] = 1 if from_scratch else EXPLORATION
-        uniform = rng.integers(len(self.model.commands), size=shape)
+        uniform = rng.integers(len(self.live.commands), size=shape)
         explores, holds = rng.random(shape) < chance, rng.random(shape) < REPEAT
         for step in range(self.horizon):
             new = np.where(holds[..., step] & (step > 0), plans[..., step - 1], uniform[..., step])

@@ -16,6 +16,7 @@ from marionette_env.agents import learner, runs
 from marionette_env.agents.runs import CurvePoint, EnvConfig, PPOConfig, Run
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.envs.sb3 import make_sb3_env
+from marionette_env.plugins import names_code
 from marionette_env.workers import progress_bar
 
 CHECKPOINT_SECONDS = 20
@@ -37,7 +38,8 @@ def train(
         "world_hash": env.world.hash,
         "precision": env.simulation.engine.precision,
     }
-    if env.simulation.has_pixels and env.simulation.settings.view == "painted":
+    is_painted = env.simulation.has_pixels and env.simulation.settings.view == "painted"
+    if is_painted and not names_code(env_config.painter):
         made_in["painter_hash"] = env.world.painter_hash
     run = resumed(folder, Run(seed=seed, ppo=config, env=env_config, **made_in))
     if run.finished:

@@ -5,14 +5,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_serializer,
+    model_validator,
+)
 from stable_baselines3 import PPO
 
 from marionette_env import storage
 from marionette_env.checks import Record
 from marionette_env.configs import load_preset, preset_names
-from marionette_env.envs.settings import MAX_ROWS
+from marionette_env.engine.settings import MAX_ROWS
+from marionette_env.plugins import names_code
 from marionette_env.rules import DEFAULT_RULES
+from marionette_env.rules.registry import imports_code
+from marionette_env.worlds.folder import lasting_name, load_world
 
 RUN_FILE = "run.json"
 POLICY_FILE = "policy.zip"
@@ -58,7 +69,7 @@ class EnvConfig(Record):
     """The arguments that the run's env is made with."""
 
     world: str = "arena"
-    dynamics: Literal["learned", "game"] = "learned"
+    dynamics: str = "learned"
     obs_mode: Literal["state", "rgb", "control"] = "state"
     task: str | None = None  # None is the world's own
     rules: tuple[str | dict[str, JsonValue], ...] = DEFAULT_RULES
@@ -68,6 +79,27 @@ class EnvConfig(Record):
     denoising_steps: int = 1
     temperature: float = 1.0
     precision: str = "auto"
+    painter: str | None = None  # None is the world's own
+
+    @model_serializer(mode="wrap")
+    def _omit_own_painter(self, serialise: Any) -> dict[str, Any]:
+        return {name: v for name, v in serialise(self).items() if (name, v) != ("painter", None)}
+
+    @property
+    def imports(self) -> set[str]:
+        """Each "module:name" that making the env could import."""
+        return import_names(dict(self))
+
+    def places(self) -> dict[str, str]:
+        """The ``dynamics=`` to score in: the model as "learned", then the game if there is one."""
+        own = {"learned": self.dynamics} if names_code(self.dynamics) else {}
+        return own | {name: name for name in load_world(self.world).dynamics_names} | own
+
+    def lasting(self) -> Self:
+        """With folders named so that they are found from any working directory."""
+        is_folder = self.painter is not None and not names_code(self.painter)
+        painter = lasting_name(str(self.painter)) if is_folder else self.painter
+        return self.model_copy(update={"world": lasting_name(self.world), "painter": painter})
 
 
 class Preset(PPOConfig):
@@ -104,6 +136,11 @@ class Run(Record):
     @property
     def finished(self) -> bool:
         return self.steps_done >= self.ppo.steps
+
+
+def import_names(settings: Mapping[str, Any]) -> set[str]:
+    parts = (settings.get(name) for name in ("dynamics", "painter", "task"))
+    return {*map(str, filter(names_code, parts)), *filter(imports_code, settings.get("rules", ()))}
 
 
 def choose_preset(

@@ -115,6 +115,7 @@ def _measure(
         "device": torch.cuda.get_device_name(simulation.device) if on_gpu else "cpu",
         "threads": torch.get_num_threads(),
         "precision": simulation.engine.precision,
+        "execution_plan": simulation.engine.execution_plan(),
         "frames_per_second": steps * frame_skip,
         "steps_per_second": steps,
         "peak_memory_mb": windows[-1][1],

@@ -12,10 +12,8 @@ from marionette_env.agents.timing import rates, spread_episodes
 from marionette_env.configs import load_preset
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.fitting.dynamics import FitConfig
-from marionette_env.fused.learned import Memory, run_networks_alone
 from marionette_env.precision import has_fast_int8, in_bfloat16
-from marionette_env.state.rows import clone, map_tensors
-from marionette_env.threads import over_rows
+from marionette_env.state.rows import map_tensors
 from marionette_env.worlds.folder import load_world
 
 CPU = torch.device("cpu")
@@ -59,7 +57,7 @@ def running_env(rows, **settings):
 
 
 def in_turns(rows, precision, seconds):
-    """Frames/s of the native batch, the SB3 face, and both transformers alone as the env runs them.
+    """Frames/s of the native batch and of the SB3 interface.
 
     They take turns at every step, since the machine's speed drifts by more than they differ.
     """
@@ -68,18 +66,7 @@ def in_turns(rows, precision, seconds):
     venv.reset()
     for env in (native, venv):
         spread_episodes(env.simulation)
-    mover, caches = native.simulation.engine.mover, clone(native.simulation.state.memory)
-    memory = Memory(**{name: each.numpy() for name, each in caches.items()})
-
-    def span(first, last):
-        for _ in range(4):
-            run_networks_alone(mover.model, mover.linears, *mover.room(), memory, first, last)
-
-    steps = {
-        "native": native.step,
-        "SB3": venv.step,
-        "networks alone": lambda _: over_rows(span, rows),
-    }
+    steps = {"native": native.step, "SB3": venv.step}
     times, deadline = {name: [] for name in steps}, time.perf_counter() + seconds
     while time.perf_counter() < deadline:
         actions = rng.integers(17, size=rows)

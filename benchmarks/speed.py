@@ -5,13 +5,16 @@ Every case is measured once in each round, so that a slow spell of the machine f
 
 import argparse
 import json
+import operator
 import platform
 import statistics
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 import networks
 import peers
+import shares
 import torch
 from tqdm import tqdm
 
@@ -33,12 +36,10 @@ ONCE = {  # in one precision
     "game, 1,024 rows": {"num_envs": 1024, "dynamics": "game"},
     "plain torch, 1,024 rows": {"num_envs": 1024, "fused": False},
     "plain torch, gym.make": {"num_envs": 1, "face": "single", "fused": False},
-    "crests, 1,024 rows": {"num_envs": 1024, "task": "crests"},
-    "crests, gym.make": {"num_envs": 1, "face": "single", "task": "crests"},
 }
 
 
-def measure(rounds, seconds, precisions):
+def measure(rounds, seconds, precisions, variants):
     """Each figure's values, one for each round."""
     found, threads, paper = defaultdict(list), torch.get_num_threads(), networks.paper_sized_world()
 
@@ -47,7 +48,7 @@ def measure(rounds, seconds, precisions):
         for key in ("frames_per_second", "peak_memory_mb", "startup_seconds"):
             found[f"{name} | {key}"].append(result[key])
 
-    for settings in (CASES["RGB, 64 rows"], ONCE["game, 1,024 rows"], ONCE["crests, gym.make"]):
+    for settings in (CASES["RGB, 64 rows"], ONCE["game, 1,024 rows"]):
         run_case(0.01, device="cpu", **settings)  # so that the kernels are compiled
     for _ in tqdm(range(rounds), "rounds"):
         found[ENVPOOL].append(peers.envpool_humanoid(threads, seconds))
@@ -63,6 +64,10 @@ def measure(rounds, seconds, precisions):
             found[f"{precision} | paper preset"].append(rate)
         for name, settings in ONCE.items():
             case(name, **settings)
+        for size in shares.SIZES:
+            settings = {name: each for name, (each, _) in variants.items()}
+            for name, rate in shares.measure(size, settings, seconds / 2).items():
+                found[f"in turns | {size} | {name} | steps_per_second"].append(rate)
         found["torch | networks alone"].append(networks.in_torch(1024, seconds))
         found["torch | paper preset, no cache"].append(
             networks.in_torch(256, 0, paper, cached=False)
@@ -96,11 +101,6 @@ def ratios(medians, precision):
             None,
             None,
         ),
-        "1,024 rows: over the networks alone, in kernels": (
-            of("in turns", "native") / of("in turns", "networks alone"),
-            0.7,
-            None,
-        ),
         "1,024 rows: over the networks alone, in torch": (
             batch / medians["torch | networks alone"],
             None,
@@ -127,6 +127,24 @@ def ratios(medians, precision):
             None,
             1.5,
         ),
+    }
+
+
+def shares_of_default(values, variants):
+    """By variant and size: the median of each round's share, and the least that it should be."""
+
+    def share(size, name):
+        own, default = (
+            values[f"in turns | {size} | {n} | steps_per_second"] for n in (name, "default")
+        )
+        return statistics.median(map(operator.truediv, own, default))
+
+    return {
+        name: {
+            size: (share(size, name), low, None)
+            for size, low in zip(shares.SIZES, least, strict=True)
+        }
+        for name, (_, least) in variants.items()
     }
 
 
@@ -169,10 +187,14 @@ def main():
     parser.add_argument("--seconds", type=float, default=2.5, help="per case and round")
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks/results/speed.json")
     parser.add_argument("--plot", type=Path, default=ROOT / "docs/images/speed.png")
+    parser.add_argument("--mocap-world", help="default: one fitted to the game's unlabelled motion")
     arguments = parser.parse_args()
 
     precisions = ["int8", "float32"] if has_fast_int8(networks.CPU) else ["float32"]
-    values = measure(arguments.rounds, arguments.seconds, precisions)
+    with tempfile.TemporaryDirectory() as scratch:
+        variants = shares.cases(arguments.mocap_world or shares.fit_mocap_world(Path(scratch)))
+        values = measure(arguments.rounds, arguments.seconds, precisions, variants)
+    costs = shares_of_default(values, variants)
     medians = {name: statistics.median(each) for name, each in values.items()}
     found = {precision: ratios(medians, precision) for precision in precisions}
     machine = {
@@ -181,7 +203,13 @@ def main():
         "torch": torch.__version__,
     }
     machine["fast_bfloat16"] = has_fast_bfloat16(networks.CPU)
-    results = {"machine": machine, "ratios": found, "medians": medians, "rounds": values}
+    results = {
+        "machine": machine,
+        "ratios": found,
+        "shares": costs,
+        "medians": medians,
+        "rounds": values,
+    }
     arguments.out.write_text(json.dumps(results, indent=1) + "\n")
     plot(medians, precisions, arguments.plot)
 
@@ -190,7 +218,9 @@ def main():
     for name, (_, least, most) in found["float32"].items():
         target = f">= {least}" if least else f"<= {most}" if most else ""
         rows.append((name, *(verdict(*found[each][name]) for each in precisions), target))
-    print(table(rows))
+    print(table(rows), end="\n\n")
+    rows = [(name, *(verdict(*each) for each in own.values())) for name, own in costs.items()]
+    print(table([("Share of the default's steps/s", "One env", "1,024 envs"), *rows]))
 
 
 if __name__ == "__main__":

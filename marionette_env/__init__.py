@@ -10,15 +10,21 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
+    from marionette_env.envs.contract import check_dynamics
     from marionette_env.envs.sb3 import make_sb3_env
     from marionette_env.envs.snapshot import Snapshot
     from marionette_env.envs.vector import MarionetteEnv
 
-__all__ = ["ENV_ID", "MarionetteEnv", "Snapshot", "make_sb3_env"]
+__all__ = ["ENV_ID", "MarionetteEnv", "Snapshot", "check_dynamics", "make_sb3_env"]
 
 ENV_ID = "Marionette-v0"
 
-_LAZY_MODULES = {"MarionetteEnv": "vector", "Snapshot": "snapshot", "make_sb3_env": "sb3"}
+_LAZY_MODULES = {
+    "MarionetteEnv": "vector",
+    "Snapshot": "snapshot",
+    "check_dynamics": "contract",
+    "make_sb3_env": "sb3",
+}
 
 # In a checkout, agents/, configs/ and wrappers/ lie beside the package instead of inside it.
 _checkout = Path(__file__).resolve().parent.parent

@@ -1,7 +1,7 @@
 """Checks on what users pass in, with errors that name the cause and the remedy."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -38,6 +38,15 @@ def real_number(name: str, value: object, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise ValueError(f"{name} must be a number from {low:g} to {high:g}, got {value!r:.80}.")
     return float(value)
+
+
+def prepared(owner: str, given: Any, world: Any, methods: Sequence[str]) -> Any:
+    """A user's object, or the result of its ``prepare(world)``. It must have ``methods``."""
+    if hasattr(given, "prepare"):
+        owner, given = f"What prepare() of {owner} returned", given.prepare(world)
+    if missing := [name for name in methods if not callable(getattr(given, name, None))]:
+        raise ValueError(f"{owner} has no method {missing[0]}(). It needs: {', '.join(methods)}.")
+    return given
 
 
 def counted_names(text: object, kind: str) -> list[tuple[str, int]]:

@@ -8,7 +8,7 @@ from hypothesis import settings
 from marionette_env.agents.collection import record
 from marionette_env.cli.main import main
 from marionette_env.data.importers import ImportOptions, import_bvh
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.worlds.folder import load_world
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)

@@ -5,8 +5,10 @@ import numpy as np
 import torch
 
 from marionette_env import ENV_ID
-from marionette_env.envs.engine import Engine
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.rules import DEFAULT_RULES
+from marionette_env.rules.gate import Gate
 from marionette_env.state.rows import map_tensors, named_tensors
 from marionette_env.tasks import Hunt, Verdict
 
@@ -19,6 +21,10 @@ def make(**settings):
 
 def make_vec(num_envs, **settings):
     return gym.make_vec(ENV_ID, num_envs=num_envs, **{"device": "cpu"} | settings)
+
+
+def make_engine(world, **settings):
+    return SkeletonEngine(Settings(world=world, device="cpu", precision="float32", **settings))
 
 
 def random_actions(steps, rows, seed=0):
@@ -42,7 +48,7 @@ class Duel:
     def __init__(self, world, x=0.0, z=4.5, rules=DEFAULT_RULES, heights=None):
         heights = torch.zeros_like(world.heights) if heights is None else heights
         self.world = replace(world, heights=heights)
-        self.engine = Engine(self.world, "game", rules)
+        self.engine = make_engine(self.world, dynamics="game", rules=rules)
         self.state = self.engine.start(torch.tensor([0]), torch.tensor([0]))
         self.state.terrain[:] = 0
         self.state.roots[0] = torch.tensor([[0, 0, 0], [x, 0, z]])
@@ -63,8 +69,8 @@ class Duel:
             self.world.bodies[HUNTER].move_names.index(self.world.manifest.commands[command]),
         ]
         for _ in range(frames):
-            ledger = self.engine.gate.admit(self.ledger, torch.tensor([tokens]))
-            self.state = self.engine.advance_through(self.state, lambda _, ledger=ledger: ledger)
+            ledger = Gate(self.world).admit(self.ledger, torch.tensor([tokens]))
+            self.state = self.engine.replay(self.state, ledger)
         return self
 
 

@@ -9,7 +9,7 @@ from helpers import HUNTER, frames_of, make_vec
 from marionette_env.agents import runs
 from marionette_env.agents.evaluation import evaluate
 from marionette_env.cli.main import main
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.metrics.persistence import measure_persistence
 from marionette_env.rules import DEFAULT_RULES
 from marionette_env.tasks import PropKind

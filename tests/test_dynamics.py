@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from helpers import make_engine
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,8 +12,7 @@ from marionette_env.dynamics.features import Encoder
 from marionette_env.dynamics.learned import load_model
 from marionette_env.dynamics.networks import WorldModel
 from marionette_env.dynamics.transformer import TransformerConfig, WindowTransformer
-from marionette_env.envs.engine import Engine
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.fitting.dynamics import FitConfig
 from marionette_env.metrics import accuracy, stability
 from marionette_env.state.rows import take_rows
@@ -50,11 +50,11 @@ def test_the_engine_steps_the_bundled_model_as_it_was_trained(world, clip):
     model, frames, inputs, features, beats = clip
     but_last = take_rows(features, (slice(None), slice(-1)))
     trained = model.next_motion(inputs[:, :-1], but_last, beats[:, 1:])[0, -1]
-    engine = Engine(world, rules=())
+    engine = make_engine(world, rules=())
     state = replace(take_rows(frames, [0]), memory=engine.dynamics.initial_memory(1))
     for frame in range(1, frames.rows - 1):
         state = engine.follow(state, take_rows(frames, [frame]))
-    stepped = engine.advance_through(state, lambda _: take_rows(frames.ledger, [-1]))
+    stepped = engine.replay(state, take_rows(frames.ledger, [-1]))
     encoded = engine.dynamics.encoder.encode(stepped).motion[0]
     torch.testing.assert_close(encoded, trained, atol=1e-4, rtol=0)
 
@@ -85,7 +85,7 @@ def test_the_paper_preset_has_the_papers_sizes(world):
 
 
 def test_the_bundled_model_tracks_recordings_that_it_never_saw(world, recording):
-    engine, rng = Engine(world), np.random.default_rng(0)
+    engine, rng = make_engine(world), np.random.default_rng(0)
     tracking = accuracy.measure_tracking(engine, recording, 48, rng)
     for body, limit in (("hunter", 0.05), ("monster", 0.1)):
         assert (
@@ -105,10 +105,14 @@ def test_the_metrics_expose_a_bad_model(world, recording):
     }
     frozen, rng = replace(world, weights=weights), np.random.default_rng(0)
     assert (
-        accuracy.measure_tracking(Engine(frozen), recording, 16, rng)["hunter"]["root_error_1s_m"]
+        accuracy.measure_tracking(make_engine(frozen), recording, 16, rng)["hunter"][
+            "root_error_1s_m"
+        ]
         > 0.5
     )
-    assert accuracy.measure_hits(Engine(frozen), recording, 60, rng)["hunter"]["agreement"] < 0.8
+    assert (
+        accuracy.measure_hits(make_engine(frozen), recording, 60, rng)["hunter"]["agreement"] < 0.8
+    )
     figures = stability.measure_stability(Settings(world=frozen, device="cpu"), 8, 200, 0)
     assert figures["hunter"]["bone_error"] > 0.1
     assert figures["hunter"]["joint_speed_ratio"] < 0.2

@@ -3,7 +3,7 @@ import torch
 from helpers import HUNTER, MONSTER, Duel
 
 from marionette_env.agents.evaluation import evaluate
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.game.arena import build_arena
 from marionette_env.state.geometry import horizontal
 

@@ -8,7 +8,7 @@ from helpers import make, make_vec, play, random_actions
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from marionette_env.configs import load_preset
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.fitting.loop import Budget
 from marionette_env.fitting.painter import PainterConfig, fit_painter

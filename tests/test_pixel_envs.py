@@ -12,7 +12,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
 from marionette_env import Snapshot, make_sb3_env
-from marionette_env.envs import vision
+from marionette_env.engine import vision
 from marionette_env.tasks import Hunt, PropKind, Props
 from marionette_env.worlds.folder import save_world
 

@@ -92,7 +92,7 @@ def test_in_the_game_it_plans_only_in_the_model_which_has_seen_every_frame(monke
         env.step(actions)
     seen = env.reset(options={"reset_mask": np.array([True, False])})[0]
     assert planner.follower.state.memory["frames_seen"].tolist() == [0, 12]
-    monkeypatch.setattr(GameDynamics, "advance", None)
+    monkeypatch.setattr(GameDynamics, "choose", None)
     assert planner.predict(seen)[0].shape == (2,)
     del planner
     gc.collect()

@@ -8,7 +8,7 @@ from helpers import make, same_tensors
 from marionette_env.agents.collection import record
 from marionette_env.data import Recording
 from marionette_env.data import recorder as recorder_module
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.state.rows import take_rows
 
 GAME = Settings(dynamics="game", device="cpu")

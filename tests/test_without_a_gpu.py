@@ -57,7 +57,7 @@ class NoListsAsTensors(TorchFunctionMode):
 @pytest.fixture
 def on_meta(monkeypatch):
     meta = torch.device("meta")
-    monkeypatch.setattr("marionette_env.envs.simulator.resolve_device", lambda _: meta)
+    monkeypatch.setattr("marionette_env.engine.parts.resolve_device", lambda _: meta)
 
 
 def keep_still(state, previous, world):
@@ -114,20 +114,16 @@ def test_that_check_catches_a_stray_use_of_the_host(on_meta, stray):
     "settings", [{"task": "crests", "rules": EVERY_RULE}, {"dynamics": "game"}]
 )
 def test_the_frame_traces_as_one_graph(settings):
-    env = make_vec(3, fused=False, **settings)
+    env = make_vec(3, fused=False, frame_skip=1, **settings)
     env.reset(seed=0)
     simulation, graphs = env.simulation, []
 
     def frame(state, commands):
-        following, corrections = simulation.engine.advance(state, commands)
-        verdict = simulation.task.judge(following, state, simulation.world)
-        seen = simulation.observer.observe(following), simulation.observer.in_bounds(following)
+        following, outcome = simulation.engine.step(state, commands, may_wait=False)
         return {
             "state": following,
-            "verdict": verdict,
-            "seen": seen[0],
-            "ok": seen[1],
-            **corrections,
+            "outcome": outcome,
+            "seen": simulation.engine.observe(following)[1],
         }
 
     def keep(graph, _):
@@ -154,7 +150,7 @@ def test_the_graphs_bookkeeping_gives_what_eager_steps_give(monkeypatch):
 
     monkeypatch.setattr(cuda_graph, "capture", capture)
     settings = {"output": "torch", "autoreset_mode": "same_step", "task": Staggered()}
-    eager, graphed = (make_vec(3, fused=False, **settings) for _ in range(2))
+    eager, graphed = (make_vec(3, fused=False, frame_skip=1, **settings) for _ in range(2))
     graphed._graph = cuda_graph.GraphedStep(graphed.simulation, graphed._step_on_device)
     runs = []
     for env in (eager, graphed):

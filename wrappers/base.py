@@ -20,16 +20,26 @@ class _Attachment(ExitStack):
 class VectorEngineWrapper(VectorWrapper):
     """What each of the wrappers is when it is given a vector env."""
 
-    def __init__(self, env: VectorEnv, attachment: ExitStack) -> None:
+    kind: type | None = None  # the wrapper that it stands for
+
+    def __init__(self, env: VectorEnv, attachment: ExitStack, kind: type | None = None) -> None:
         super().__init__(env)
-        self._attachment = attachment
+        self._attachment, self.kind = attachment, kind
 
     def close(self, **kwargs: Any) -> None:
         self._attachment.close()
         super().close(**kwargs)
 
 
-class EngineWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class _WrapperType(type):
+    """Lets ``isinstance(SeparationCap(envs), SeparationCap)`` hold for a vector env too."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        kind = instance.kind if type(instance) is VectorEngineWrapper else None
+        return issubclass(kind or type(instance), cls)
+
+
+class EngineWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs, metaclass=_WrapperType):
     """A subclass's constructor names its arguments, and ``attach`` does its work."""
 
     def attach(self, simulation: Simulation, closing: ExitStack, **arguments: Any) -> None:
@@ -40,7 +50,7 @@ class EngineWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             return super().__new__(cls)
         wrapper = super().__new__(cls)
         cls.__init__(wrapper, env, *args, **kwargs)
-        return VectorEngineWrapper(env, wrapper._attachment)
+        return VectorEngineWrapper(env, wrapper._attachment, cls)
 
     def __init__(self, env: Any, **arguments: Any) -> None:
         face = getattr(env, "unwrapped", None)

@@ -9,7 +9,6 @@ from marionette_env import storage
 from marionette_env.agents.runs import Preset
 from marionette_env.checks import Record, one_of
 from marionette_env.configs import load_preset, merged
-from marionette_env.worlds.folder import lasting_name
 
 SETTINGS_FILE = "comparison.json"
 MAX_SEEDS = 100
@@ -44,8 +43,11 @@ class ComparisonConfig(Record):
         """The settings of every run of ``arm``."""
         values = load_preset("ppo", self.learner, Preset, steps=self.steps).model_dump()
         preset = Preset.parse(merged(merged(values, self.shared), self.arm[arm]), f"Arm {arm!r}")
-        env = preset.env.model_copy(update={"world": lasting_name(preset.env.world)})
-        return preset.model_copy(update={"env": env})
+        return preset.model_copy(update={"env": preset.env.lasting()})
+
+    @property
+    def imports(self) -> set[str]:
+        return {name for arm in self.arms for name in self.preset(arm).env.imports}
 
 
 def read_config(folder: Path) -> ComparisonConfig | None:

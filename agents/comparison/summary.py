@@ -8,7 +8,6 @@ from marionette_env.agents import runs
 from marionette_env.agents.bootstrap import estimate, resampled
 from marionette_env.agents.comparison.config import ComparisonConfig
 from marionette_env.agents.comparison.trial import Played, Trial
-from marionette_env.worlds.folder import load_world
 
 PLACES = {"learned": "model", "game": "game"}
 
@@ -21,7 +20,7 @@ def summarise(config: ComparisonConfig, trials: list[Trial]) -> dict[str, Any]:
     for name in config.arms:
         own = [trial for trial in trials if trial.arm == name]
         scores = [each.worlds for trial in own if (each := trial.scores())]
-        judged_in = load_world(own[0].preset.env.world).dynamics_names[-1]
+        judged_in = [*own[0].preset.env.places()][-1]
         random = [trial.play("random", judged_in, obs_mode="state") for trial in own]
         returns = {
             where: _resampled([s[where] for s in scores], "returns", rng) for where in scores[0]

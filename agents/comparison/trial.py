@@ -11,12 +11,11 @@ from marionette_env.agents.evaluation import play_episodes
 from marionette_env.agents.players import make_player, play_out
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.checks import Record
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.viewing.panels import Panels, views_of
+from marionette_env.viewing.panels import Panels
 from marionette_env.viewing.video import open_video
-from marionette_env.worlds.folder import load_world
 
 SCORES_FILE = "scores.json"
 CLIP_FILE = "clip.mp4"
@@ -66,9 +65,9 @@ class Trial:
         wanted = (runs.read_run(self.folder).steps_done, self.episodes)
         return scores if (scores.steps, scores.episodes) == wanted else None
 
-    def play(self, player: str, dynamics: str, **changes: Any) -> Played:
+    def play(self, player: str, place: str, **changes: Any) -> Played:
         """Arms share their episodes, and each seed has its own."""
-        settings = self.settings(dynamics=dynamics, **changes)
+        settings = self.settings(dynamics=self.preset.env.places()[place], **changes)
         played = play_episodes(player, settings, self.episodes, self.seed)
         return Played(
             returns=played.returns.round(3).tolist(),
@@ -83,20 +82,19 @@ def complete(trial: Trial) -> None:
         raise ValueError(f"A worker cannot see {trial.root}. Choose an --out that all nodes share.")
     folder, env = trial.folder, trial.preset.env
     run = ppo.train(folder, trial.preset.ppo, env, trial.seed, trial.device)
-    names = load_world(env.world).dynamics_names
     if trial.scores() is None:
-        worlds = {name: trial.play(str(folder), name) for name in names}
+        worlds = {name: trial.play(str(folder), name) for name in env.places()}
         scores = Scores(steps=run.steps_done, episodes=trial.episodes, worlds=worlds)
         storage.write_json(folder / SCORES_FILE, "scores", scores.model_dump(mode="json"))
     if trial.seed == 0 and not (folder / CLIP_FILE).exists():
-        _film(trial, names[-1])
+        _film(trial, [*env.places().values()][-1])
 
 
 def _film(trial: Trial, dynamics: str) -> None:
     """The first scored episode: in the view that the arm was trained on, and in the game's."""
     simulation = Simulation(1, trial.settings(dynamics=dynamics))
     own = [trial.settings().view] if simulation.has_pixels else []
-    views = list(dict.fromkeys([*own, views_of(simulation.world)[-1]]))
+    views = list(dict.fromkeys([*own, simulation.vision.views[-1]]))
     panels, seed = Panels(simulation, views, CLIP_SIZE), first_row_seed(Use.EVALUATION, trial.seed)
     simulation.reset([seed])
     shape, frames = (CLIP_SIZE, len(views) * CLIP_SIZE), CLIP_SECONDS * FRAMES_PER_SECOND

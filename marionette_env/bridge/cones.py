@@ -9,16 +9,8 @@ import torch
 from torch import Tensor
 
 from marionette_env.bridge.camera import NEAR
-from marionette_env.bridge.pixel_math import (
-    Triple,
-    Value,
-    dot,
-    per_pixel,
-    plus,
-    sqrt,
-    triple,
-    where,
-)
+from marionette_env.bridge.pixel_math import per_pixel, triple
+from marionette_env.kernels.formulas import Triple, Value, dot, plus, sqrt, where
 
 START, END, START_RADIUS, END_RADIUS = 0, 3, 6, 7
 CONE_SIZE = 8

@@ -11,16 +11,10 @@ from torch import Tensor
 
 from marionette_env.bridge.camera import FAR, Camera, follow_camera
 from marionette_env.bridge.cones import pack_cones
-from marionette_env.bridge.pixel_math import (
-    Value,
-    kernel,
-    per_pixel,
-    run_over_rows,
-    saturate,
-    where,
-)
+from marionette_env.bridge.pixel_math import kernel, per_pixel, run_over_rows, saturate
 from marionette_env.bridge.props import PropShapes
 from marionette_env.bridge.raster import rasterise
+from marionette_env.kernels.formulas import Value, where
 from marionette_env.state.bodies import Body
 from marionette_env.state.props import Props
 from marionette_env.state.world_state import WorldState

@@ -1,53 +1,21 @@
-"""Arithmetic that runs on torch tensors as it stands, and on numbers inside a Numba kernel.
+"""Formulas for pixels, and how their kernels are compiled and run."""
 
-A formula marked ``@per_pixel`` and written with these serves both paths from one definition.
-Numba renews a cached kernel only when its own file changes: touch it after editing a formula.
-"""
-
-import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
-import torch
-from numba.extending import overload, register_jitable
+import numba
+from numba.extending import register_jitable
 from torch import Tensor
 
-from marionette_env.threads import cached_kernel, over_rows
-
-Value = Any  # a tensor or a number
-Triple = tuple[Value, Value, Value]
+from marionette_env.kernels.formulas import Triple, Value, plus, where
+from marionette_env.kernels.jit import cached
+from marionette_env.kernels.threads import over_rows
 
 # NaN and infinity keep their meaning: a ray that misses is told by them.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
 per_pixel = register_jitable(forceinline=True, **_OPTIONS)
-kernel = cached_kernel(**_OPTIONS)
-
-
-def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
-    return torch.where(condition, chosen, otherwise)
-
-
-def sqrt(value: Value) -> Value:
-    return torch.sqrt(value)
-
-
-def floor(value: Value) -> Value:
-    return torch.floor(value)
-
-
-def to_index(value: Value) -> Value:
-    return value.long()
-
-
-def _in_kernels(function: Callable, scalar_form: Callable) -> None:
-    overload(function, strict=False, jit_options={"forceinline": True})(lambda *_: scalar_form)
-
-
-_in_kernels(where, lambda condition, chosen, otherwise: chosen if condition else otherwise)
-_in_kernels(sqrt, lambda value: math.sqrt(value))
-_in_kernels(floor, lambda value: np.floor(value))
-_in_kernels(to_index, lambda value: np.uint32(value))
+kernel: Any = partial(cached, numba.njit, nogil=True, **_OPTIONS)
 
 
 @per_pixel
@@ -64,19 +32,8 @@ def smooth(low: float, high: float, value: Value) -> Value:
 
 
 @per_pixel
-def dot(a: Triple, b: Triple) -> Value:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@per_pixel
 def scaled(a: Triple, factor: Value) -> Triple:
     return a[0] * factor, a[1] * factor, a[2] * factor
-
-
-@per_pixel
-def plus(a: Triple, b: Triple, factor: Value) -> Triple:
-    """``a + b * factor``."""
-    return a[0] + b[0] * factor, a[1] + b[1] * factor, a[2] + b[2] * factor
 
 
 @per_pixel

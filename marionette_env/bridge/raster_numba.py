@@ -8,7 +8,8 @@ from torch import Tensor
 
 from marionette_env.bridge.camera import FAR, HALF_VIEW, NEAR, Camera
 from marionette_env.bridge.cones import END, END_RADIUS, START, START_RADIUS, cone_depth
-from marionette_env.bridge.pixel_math import dot, kernel, plus, run_over_rows, triple
+from marionette_env.bridge.pixel_math import kernel, run_over_rows, triple
+from marionette_env.kernels.formulas import dot, plus
 from marionette_env.terrain.bank import TerrainBank
 
 

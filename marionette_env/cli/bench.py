@@ -46,9 +46,8 @@ def register(commands: Any) -> None:
         "--face", choices=("vector", "single", "sb3"), default="vector", help="of the env alone"
     )
     parser.add_argument("--seconds", type=common.positive, default=5, help="per case (default: 5)")
-    parser.add_argument(
-        "--dynamics", choices=common.DYNAMICS, default="learned", help="default: learned"
-    )
+    common.add_dynamics(parser, "learned", "learned")
+    common.add_painter(parser)
     common.add_world(parser)
     common.add_task_flags(parser)
     common.add_precision(parser)
@@ -65,11 +64,11 @@ def run(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from marionette_env.agents.timing import LOADS, run_case
-    from marionette_env.envs.settings import OBS_MODES, Settings
+    from marionette_env.engine.settings import OBS_MODES, Settings
 
     settings = {name: getattr(arguments, name) for name in ("dynamics", "world", "precision")}
     settings |= {"device": common.device_name(arguments), "fused": not arguments.plain}
-    settings |= common.task_settings(arguments)
+    settings |= common.task_settings(arguments) | common.given(painter=arguments.painter)
     defaults = (OBS_MODES, LOADS, SWEEP_ROWS) if arguments.sweep else (["state"], ["env"], [1024])
     modes, loads = arguments.obs_mode or defaults[0], arguments.load or defaults[1]
     sizes = arguments.num_envs or ([1] if arguments.face == "single" else defaults[2])
@@ -97,4 +96,6 @@ def _show(arguments: argparse.Namespace, cases: list[dict[str, Any]]) -> None:
         **cases[0]
     )
     text = f"Medians of five windows: {setup}.\n{common.table([list(COLUMNS), *rows])}"
+    stages = dict.fromkeys(tuple(e.values()) for case in cases for e in case["execution_plan"])
+    text += f"\n\n{common.table([('Stage', 'Runs in', 'Why in torch'), *stages])}"
     common.show(arguments, (cases[0] if len(cases) == 1 else {}) | {"cases": cases}, text)

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from marionette_env.workers import Workers
 
-DYNAMICS = ("learned", "game")
-
 
 def add_command(
     commands: Any,
@@ -50,6 +48,35 @@ def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") ->
     parser.add_argument("--world", default=default, help="arena (the default) or a world folder")
 
 
+def add_dynamics(parser: argparse.ArgumentParser, usual: str, default: str | None = None) -> None:
+    parser.add_argument(
+        "--dynamics", default=default, help=f"learned, game or module:name (default: {usual})"
+    )
+
+
+def add_painter(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--painter", help="arena, a folder or module:name (default: a run's own, or the world's)"
+    )
+
+
+def add_allow_import(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-import",
+        action="store_true",
+        help="import, and so run, any module:name that the stored run's settings name",
+    )
+
+
+def refuse_imports(arguments: argparse.Namespace, source: object, unasked: set[str]) -> None:
+    """``unasked`` is the code that the stored ``source`` names, and the command line does not."""
+    if unasked and not arguments.allow_import:
+        raise ValueError(
+            f"{source} names code to import: {', '.join(sorted(unasked))}. Importing runs that "
+            "code. If you trust it, add --allow-import."
+        )
+
+
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument(
         "--set",
@@ -79,14 +106,15 @@ def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto")
 
 def add_task_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--task", help="hunt, crests, reach or keep_near (default: a run's own, or the world's)"
+        "--task",
+        help="hunt, crests, reach, keep_near or module:name (default: a run's own, or the world's)",
     )
     parser.add_argument(
         "--rules",
         nargs="*",
         metavar="RULE[:KEY=VALUE,...]",
-        help="all the rules, like terrain_collider separation_cap:max_distance=5; none if left "
-        "empty (default: a run's own, or body_collision terrain_collider)",
+        help="all the rules, like terrain_collider separation_cap:max_distance=5 module:name; none "
+        "if left empty (default: a run's own, or body_collision terrain_collider)",
     )
 
 
@@ -128,7 +156,8 @@ def add_seed(parser: argparse.ArgumentParser, default: int | None = 0) -> None:
 
 
 def add_picture_flags(parser: argparse.ArgumentParser, size: int) -> None:
-    parser.add_argument("--dynamics", choices=DYNAMICS, default="learned", help="default: learned")
+    add_dynamics(parser, "learned", "learned")
+    add_painter(parser)
     add_world(parser, default=None)
     parser.add_argument("--look", help="meadow, dunes, tundra or embers (default: by the seed)")
     parser.add_argument(
@@ -146,7 +175,7 @@ def add_picture_flags(parser: argparse.ArgumentParser, size: int) -> None:
 
 def picture_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The env's settings among the flags of ``add_picture_flags``."""
-    names = ("dynamics", "world", "look", "denoising_steps", "device")
+    names = ("dynamics", "painter", "world", "look", "denoising_steps", "device")
     return given(**{name: getattr(arguments, name) for name in names})
 
 
@@ -175,7 +204,7 @@ def positive(text: str) -> float:
 
 def device_name(arguments: argparse.Namespace) -> str:
     """``--device``, checked before any work begins."""
-    from marionette_env.envs.settings import resolve_device
+    from marionette_env.engine.settings import resolve_device
 
     return str(resolve_device(arguments.device))
 

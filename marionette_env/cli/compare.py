@@ -32,6 +32,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--steps", **count, help="env steps in each run")
     parser.add_argument("--episodes", **count, help="to score each run on, in each world")
     common.add_world(parser, default=None)
+    common.add_allow_import(parser)
     common.add_workers(parser, f"a core's worth each, up to {MAX_DEFAULT_JOBS}; on a GPU, 1", "1")
 
 
@@ -51,6 +52,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.preset is None and (stored := read_config(folder)):
         values = with_changes(merged(stored.model_dump(), changes), arguments.set)
         config = ComparisonConfig.parse(values, folder)
+        typed = {name for name in config.imports if any(name in each for each in arguments.set)}
+        common.refuse_imports(arguments, folder, config.imports - typed)
     else:
         config = load_preset(
             "compare", arguments.preset, ComparisonConfig, arguments.set, **changes

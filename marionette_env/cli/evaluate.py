@@ -24,7 +24,9 @@ def register(commands: Any) -> None:
         help="a run folder, a PPO zip, pretrained, planner, planner:GUIDE, scripted, noisy, "
         "attack_only, random or idle",
     )
-    parser.add_argument("--dynamics", choices=common.DYNAMICS, help="where to play (default: both)")
+    common.add_dynamics(parser, "the model, then the game")
+    common.add_painter(parser)
+    common.add_allow_import(parser)
     parser.add_argument(
         "--episodes", type=common.whole_from(1), default=200, metavar="N", help="default: 200"
     )
@@ -38,7 +40,8 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import runs
     from marionette_env.agents.players import NAMES
-    from marionette_env.worlds.folder import load_world
+    from marionette_env.engine.parts import make_world
+    from marionette_env.engine.settings import Settings
 
     player, device = arguments.player, common.device_name(arguments)
     is_run = player not in NAMES and Path(player).is_dir()
@@ -46,8 +49,12 @@ def run(arguments: argparse.Namespace) -> None:
     env_config = stored.env if stored else runs.EnvConfig()
     changes = common.given(world=arguments.world, obs_mode=arguments.obs_mode)
     changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
+    changes |= common.given(dynamics=arguments.dynamics, painter=arguments.painter)
     env_config = env_config.model_copy(update=changes)
-    world = load_world(env_config.world)
+    if arguments.dynamics == "game":  # which draws its own pictures
+        env_config = env_config.model_copy(update={"painter": None})
+    common.refuse_imports(arguments, player, env_config.imports - runs.import_names(changes))
+    world = make_world(Settings(world=env_config.world, painter=env_config.painter, device="cpu"))
     if stored and world.hash != stored.world_hash:
         print(f"Warning: {player} was trained in another world than this one.", file=sys.stderr)
     elif stored and stored.painter_hash not in (None, world.painter_hash):
@@ -77,15 +84,14 @@ def score_in(
     seed: int,
     device: str,
 ) -> dict[str, dict[str, Any]]:
-    """Scores by dynamics: the one given, or all that the world has."""
+    """Scores by dynamics: the one given, or the model (as "learned") and the game."""
     from marionette_env.agents.evaluation import evaluate
-    from marionette_env.envs.settings import Settings
-    from marionette_env.worlds.folder import load_world
+    from marionette_env.engine.settings import Settings
 
     scores = {}
-    for name in [dynamics] if dynamics else load_world(env_config.world).dynamics_names:
+    for place, name in ({dynamics: dynamics} if dynamics else env_config.places()).items():
         settings = Settings.from_arguments(dict(env_config) | {"dynamics": name, "device": device})
-        scores[name] = asdict(evaluate(player, settings, episodes, seed))
+        scores[place] = asdict(evaluate(player, settings, episodes, seed))
     return scores
 
 
@@ -105,7 +111,7 @@ def disagreement(scores: dict[str, dict[str, Any]]) -> str | None:
 
 def describe_scores(scores: dict[str, dict[str, Any]]) -> str:
     lines = "\n".join(
-        f"Win rate in the {PLACES[name] + ':':6} {score['success_rate']:6.1%} of "
+        f"Win rate in the {PLACES.get(name, 'model') + ':':6} {score['success_rate']:6.1%} of "
         f"{score['episodes']} episodes (95% interval {score['success_interval'][0]:.1%} to "
         f"{score['success_interval'][1]:.1%}), return {score['mean_return']:.2f}, "
         f"length {score['mean_seconds']:.1f} s, diverged {score['diverged_rate']:.1%}"

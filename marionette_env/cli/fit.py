@@ -70,7 +70,7 @@ def run_painter(arguments: argparse.Namespace) -> None:
 def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any) -> None:
     from marionette_env.configs import load_preset, preset_names
     from marionette_env.data import Recording
-    from marionette_env.envs.settings import resolve_device
+    from marionette_env.engine.settings import resolve_device
     from marionette_env.fitting.loop import Budget
     from marionette_env.fitting.team import launched_team
 

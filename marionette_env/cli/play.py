@@ -24,7 +24,7 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents.seeds import Use, first_row_seed
     from marionette_env.data import Recording
-    from marionette_env.envs.settings import Settings
+    from marionette_env.engine.settings import Settings
     from marionette_env.envs.simulation import Simulation
     from marionette_env.viewing.window import Window
 

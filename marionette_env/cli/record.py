@@ -33,9 +33,7 @@ def register(commands: Any) -> None:
         "(default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1; in an imported world, "
         "random)",
     )
-    parser.add_argument(
-        "--dynamics", choices=common.DYNAMICS, help="default: the game, if there is one"
-    )
+    common.add_dynamics(parser, "the game, if there is one")
     common.add_world(parser)
     parser.add_argument(
         "--terrain-seed",
@@ -50,7 +48,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import collection
-    from marionette_env.envs.settings import Settings
+    from marionette_env.engine.settings import Settings
     from marionette_env.workers import usable_cores
     from marionette_env.worlds.folder import load_world
 

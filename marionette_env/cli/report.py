@@ -25,6 +25,12 @@ def register(commands: Any) -> None:
     parser = common.add_command(commands, "report", run, summary, example)
     common.add_world(parser)
     parser.add_argument(
+        "--dynamics",
+        default="learned",
+        help="the model to measure: learned (the default) or module:name",
+    )
+    common.add_painter(parser)
+    parser.add_argument(
         "--recordings", type=Path, metavar="DIR", help="score on these, and not on the game"
     )
     parser.add_argument(
@@ -46,9 +52,15 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env import storage
-    from marionette_env.worlds.folder import load_world
+    from marionette_env.engine.parts import make_world
+    from marionette_env.engine.settings import Settings
 
-    fitted, out = load_world(arguments.world), arguments.out
+    if arguments.dynamics == "game":
+        raise ValueError("A report measures a model. Use --dynamics learned, or module:name.")
+    names = ("world", "dynamics", "painter", "precision")
+    settings = Settings(**{name: getattr(arguments, name) for name in names}, device="cpu")
+    fitted, out = make_world(settings), arguments.out
+    settings = replace(settings, world=fitted, device=common.device_name(arguments))
     if out and storage.holds_files(out):
         raise ValueError(f"{out} is not empty. Choose another --out, or delete it first.")
     if arguments.baselines_from and not arguments.recordings:
@@ -56,8 +68,9 @@ def run(arguments: argparse.Namespace) -> None:
     if out:
         out.mkdir(parents=True, exist_ok=True)
     on_game = fitted.manifest.game and not arguments.recordings
-    figures, text = (_against_game if on_game else _against_recordings)(arguments, fitted)
+    figures, text = (_against_game if on_game else _against_recordings)(arguments, settings)
     figures = {"world_hash": fitted.hash, "seed": arguments.seed} | figures
+    figures["model"] = arguments.dynamics
     common.show(arguments, figures, text)
     if out:
         for name, content in (("report.txt", text), ("report.json", json.dumps(figures, indent=1))):
@@ -69,10 +82,9 @@ def run(arguments: argparse.Namespace) -> None:
             save_plots(figures["experiments"], [body.name for body in fitted.bodies], out)
 
 
-def _against_recordings(arguments: argparse.Namespace, fitted: Any) -> tuple[dict[str, Any], str]:
+def _against_recordings(arguments: argparse.Namespace, settings: Any) -> tuple[dict[str, Any], str]:
     from marionette_env.agents.seeds import Use, first_row_seed
     from marionette_env.data import Recording
-    from marionette_env.envs.settings import Settings
     from marionette_env.metrics import on_recordings
 
     if arguments.only:
@@ -81,26 +93,25 @@ def _against_recordings(arguments: argparse.Namespace, fitted: Any) -> tuple[dic
         Recording(folder) if folder else None
         for folder in (arguments.recordings, arguments.baselines_from)
     )
-    settings = Settings(
-        world=fitted, device=common.device_name(arguments), precision=arguments.precision
-    )
-    seed = first_row_seed(Use.REPORT, arguments.seed)
+    fitted, seed = settings.world, first_row_seed(Use.REPORT, arguments.seed)
     figures = on_recordings.measure(settings, scored, fitted_on, arguments.quick, seed)
     sections = [common.table(rows) for rows in on_recordings.tables(figures)]
     if len(fitted.bodies) == 2:
         sections[-1] += f"\nPairs are: {', '.join(body.name for body in fitted.bodies)}."
     if scored is None:
         sections.append("This world has no game. Give --recordings to compare it with real motion.")
-    return figures, "\n\n".join([f"World {fitted.hash:.12} in {figures['precision']}", *sections])
+    return figures, "\n\n".join([_title(settings, figures), *sections])
 
 
-def _against_game(arguments: argparse.Namespace, fitted: Any) -> tuple[dict[str, Any], str]:
+def _against_game(arguments: argparse.Namespace, settings: Any) -> tuple[dict[str, Any], str]:
+    from marionette_env.engine.parts import can_paint
     from marionette_env.metrics import targets
 
-    parts = arguments.only or [p for p in PARTS if p != "painter" or fitted.painter_folder]
-    if "painter" in parts:
+    fitted, paints = settings.world, can_paint(settings.world, settings)
+    parts = arguments.only or [p for p in PARTS if p != "painter" or paints]
+    if "painter" in parts and not paints:
         fitted.require_painter()
-    figures = _measure(arguments, parts)
+    figures = _measure(arguments, settings, parts)
 
     bodies = [body.name for body in fitted.bodies]
     checkers = {
@@ -114,7 +125,7 @@ def _against_game(arguments: argparse.Namespace, fitted: Any) -> tuple[dict[str,
     figures["paper"] = {check.measure: check.paper for check in checks if check.paper}
     verdicts = {True: "met", False: "MISSED", None: ""}
     rows = [(c.measure, c.value, c.target, verdicts[c.met], c.paper) for c in checks]
-    title = f"World {fitted.hash:.12} in {figures['precision']}, on held-out data"
+    title = f"{_title(settings, figures)}, on held-out data"
     heading = (title, "Measured", "Target", "", "Paper" if figures["paper"] else "")
     sections = [common.table([heading, *rows])]
     if figures["paper"]:
@@ -126,23 +137,24 @@ def _against_game(arguments: argparse.Namespace, fitted: Any) -> tuple[dict[str,
     return figures, "\n\n".join(sections)
 
 
-def _measure(arguments: argparse.Namespace, parts: list[str]) -> dict[str, Any]:
+def _title(settings: Any, figures: dict[str, Any]) -> str:
+    own = settings.dynamics == "learned"
+    model = f"in {figures['precision']}" if own else f"under {settings.dynamics}"
+    return f"World {settings.world.hash:.12} {model}"
+
+
+def _measure(arguments: argparse.Namespace, settings: Any, parts: list[str]) -> dict[str, Any]:
     from marionette_env.agents.collection import record
     from marionette_env.agents.seeds import Use, first_row_seed
-    from marionette_env.envs.settings import Settings
-    from marionette_env.envs.simulation import Simulation
+    from marionette_env.engine.skeleton import SkeletonEngine
     from marionette_env.game.arena import on_new_terrain
     from marionette_env.metrics import report
     from marionette_env.metrics.stability import NobodyDies
-    from marionette_env.worlds.folder import load_world
 
     sizes = report.QUICK if arguments.quick else report.FULL
     seed = first_row_seed(Use.REPORT, arguments.seed)
-    world = on_new_terrain(load_world(arguments.world), seed)
-    settings = Settings(
-        world=world, device=common.device_name(arguments), precision=arguments.precision
-    )
-    figures: dict[str, Any] = {"precision": Simulation(1, settings).engine.precision}
+    settings = replace(settings, world=on_new_terrain(settings.world, seed))
+    figures: dict[str, Any] = {"precision": SkeletonEngine(settings).precision}
     with tempfile.TemporaryDirectory() as scratch:
 
         def from_game(name: str, episodes: int, *rules: Any) -> Any:

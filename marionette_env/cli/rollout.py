@@ -44,6 +44,7 @@ def register(commands: Any) -> None:
     common.add_picture_flags(parser, size=256)
     common.add_task_flags(parser)
     common.add_precision(parser, default=None)
+    common.add_allow_import(parser)
     control.add_flags(parser)
     photoreal.add_flags(parser)
 
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.envs.episode_writer import EpisodeWriter
     from marionette_env.envs.watcher import Watcher
     from marionette_env.state.bodies import FRAMES_PER_SECOND
-    from marionette_env.viewing.panels import Panels, views_of
+    from marionette_env.viewing.panels import Panels
     from marionette_env.viewing.video import check_video_path, open_video
 
     check_video_path(out := arguments.out or _unused_name())
@@ -73,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     simulation.reset([seed])
     if not (photographic := photoreal.prepare(arguments, simulation)):
-        panels = Panels(simulation, arguments.panels or views_of(simulation.world), arguments.size)
+        panels = Panels(simulation, arguments.panels or simulation.vision.views, arguments.size)
     shape = photographic[0] if photographic else panels.draw(simulation.state).shape
     recorder = EpisodeWriter(simulation, arguments.record) if arguments.record else Watcher()
     with (
@@ -108,7 +109,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
     """The simulation, and the name of its player."""
     from marionette_env.agents import runs
-    from marionette_env.envs.settings import Settings
+    from marionette_env.engine.settings import Settings
     from marionette_env.envs.simulation import Simulation
     from marionette_env.worlds.folder import load_world
 
@@ -118,7 +119,9 @@ def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
     if arguments.autopilot and is_steered:
         raise ValueError("With --autopilot, ActionGPT plays. Leave out the player and --commands.")
     settings = dict(runs.read_run(Path(name)).env) if name and runs.is_run(Path(name)) else {}
-    settings |= common.picture_settings(arguments) | common.task_settings(arguments)
+    typed = common.picture_settings(arguments) | common.task_settings(arguments)
+    settings |= typed
+    common.refuse_imports(arguments, name, runs.import_names(settings) - runs.import_names(typed))
     settings |= common.given(temperature=arguments.temperature, precision=arguments.precision)
     world = load_world(settings.get("world", Settings.world))
     own_body, usual = world.bodies[-1].name, "idle"

@@ -21,9 +21,9 @@ def register(commands: Any) -> None:
     )
     common.add_seed(parser, default=None)
     common.add_world(parser, default=None)
-    parser.add_argument(
-        "--dynamics", choices=common.DYNAMICS, help="where to train (default: learned)"
-    )
+    common.add_dynamics(parser, "learned")
+    common.add_painter(parser)
+    common.add_allow_import(parser)
     common.add_obs_mode(parser)
     common.add_task_flags(parser)
     common.add_precision(parser, default=None)
@@ -44,14 +44,13 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import ppo, runs
     from marionette_env.configs import with_changes
-    from marionette_env.worlds.folder import lasting_name
 
     folder, device = arguments.out, common.device_name(arguments)
     stored = runs.read_run(folder) if runs.is_run(folder) else None
     sizes = common.given(steps=arguments.steps, num_envs=arguments.num_envs)
     env_config = stored.env if stored else runs.EnvConfig()
     changes = common.given(world=arguments.world, dynamics=arguments.dynamics)
-    changes |= common.given(obs_mode=arguments.obs_mode)
+    changes |= common.given(obs_mode=arguments.obs_mode, painter=arguments.painter)
     changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
     if stored and arguments.preset is None:
         preset = runs.Preset.parse(with_changes(dict(stored.ppo) | sizes, arguments.set), folder)
@@ -59,9 +58,8 @@ def run(arguments: argparse.Namespace) -> None:
         wanted = (stored.env.model_dump(include={"obs_mode"}) if stored else {}) | changes
         preset = runs.choose_preset(arguments.preset, arguments.set, wanted, **sizes)
     config, changes = preset.ppo, preset.env.model_dump(exclude_unset=True) | changes
-    if "world" in changes:
-        changes["world"] = lasting_name(changes["world"])
-    env_config = runs.EnvConfig.parse(dict(env_config) | changes, "The env's settings")
+    env_config = runs.EnvConfig.parse(dict(env_config) | changes, "The env's settings").lasting()
+    common.refuse_imports(arguments, folder, env_config.imports - runs.import_names(changes))
     seed = arguments.seed if arguments.seed is not None else stored.seed if stored else 0
 
     if stored and stored.steps_done >= config.steps:

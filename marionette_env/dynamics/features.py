@@ -41,15 +41,20 @@ class Features:
 
 class Encoder:
     """``reaches`` is each body's size in metres, which its patch of ground is scaled to.
+    By default it is measured in the world's starts.
 
     Without ``sees_other``, nothing says where the other body is. That rules out the camera too,
     since it looks along the line between them.
     """
 
-    def __init__(self, world: World, reaches: Sequence[float], sees_other: bool = True) -> None:
+    def __init__(
+        self, world: World, reaches: Sequence[float] | None = None, sees_other: bool = True
+    ) -> None:
         self.world, self.sees_other = world, sees_other
         axis = torch.linspace(-1, 1, PATCH_SIDE, device=world.device)
-        self.patches = [reach * torch.cartesian_prod(axis / 2, axis) for reach in reaches]
+        self.patches = [
+            reach * torch.cartesian_prod(axis / 2, axis) for reach in reaches or body_reaches(world)
+        ]
 
     def encode(self, state: WorldState) -> Features:
         terrain, motion, probes = self.world.terrain, [], []
@@ -96,6 +101,12 @@ class Encoder:
                 facing(state.headings.flip(1) - state.headings),
             ]
         return torch.cat([torch.cat(per_body, -1).flatten(1), state.ledger.broken], 1)
+
+
+def body_reaches(world: World) -> tuple[float, ...]:
+    """How far each body extends from its root along the ground, in metres."""
+    extent = horizontal(world.skeleton.offsets(world.starts.pose)).norm(dim=-1).mean(0)
+    return tuple(round(max(float(extent[at].max()), 0.25), 2) for at in world.skeleton.point_slices)
 
 
 def context_sizes(world: World, sees_other: bool) -> tuple[int, int]:

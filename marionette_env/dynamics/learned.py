@@ -1,6 +1,7 @@
 """The learned side of the dynamics protocol."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -8,23 +9,29 @@ from torch import Tensor
 from marionette_env.dynamics import vitals
 from marionette_env.dynamics.features import Encoder, context_sizes
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
-from marionette_env.dynamics.protocol import Admit, Motion
+from marionette_env.dynamics.packing import PackedModel, kernel_obstacle
+from marionette_env.dynamics.protocol import Choice, Motion, sample_moves
 from marionette_env.precision import in_bfloat16
 from marionette_env.state import noise
-from marionette_env.state.world_state import WorldState
+from marionette_env.state.stage import Offer
+from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.worlds.world import World
 
 REMEDY = "Restore the folder from a copy, or fit it again."
 
 
-def load_model(world: World) -> WorldModel:
-    """The world's networks, frozen, on its device."""
+def model_config(world: World) -> ModelConfig:
     if world.model_config is None:
         raise ValueError(
             "This world has no fitted dynamics. Fit them with `marionette fit dynamics`"
             + (", or use dynamics='game'." if world.manifest.game else ".")
         )
-    config = ModelConfig.parse(world.model_config, "The world's model is damaged")
+    return ModelConfig.parse(world.model_config, "The world's model is damaged")
+
+
+def load_model(world: World) -> WorldModel:
+    """The world's networks, frozen, on its device."""
+    config = model_config(world)
     shapes = [len(phases) for phases in config.phases], len(config.reaches)
     fits = (config.situation_size, config.ground_size) == context_sizes(world, config.sees_other)
     if not fits or shapes != ([len(body.moves) for body in world.bodies], len(world.bodies)):
@@ -44,13 +51,9 @@ def load_model(world: World) -> WorldModel:
 class LearnedDynamics:
     """ActionGPT samples the tokens, and PoseGPT gives the next state."""
 
-    def __init__(self, world: World, temperature: float = 1.0, bfloat16: bool = False) -> None:
-        self.model, self.temperature, self.bfloat16 = load_model(world), temperature, bfloat16
+    def __init__(self, world: World, precision: str = "float32") -> None:
+        self.model, self.world, self.precision = load_model(world), world, precision
         self.encoder = Encoder(world, self.model.config.reaches, self.model.config.sees_other)
-        self.moves = world.moves
-        # Staggers and deaths are the ledger's to start.
-        reactions = torch.where(world.moves.is_reaction, -torch.inf, 0.0)
-        self.token_masks = reactions.split(self.model.move_counts)
 
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
         pose_cache = self.model.pose_gpt.transformer.empty_cache(rows)
@@ -64,7 +67,7 @@ class LearnedDynamics:
             memory["last_motion"] = pose_cache.new_zeros(rows, sum(self.model.sizes))
         return memory
 
-    def advance(self, state: WorldState, draws: Tensor, admit: Admit) -> Motion:
+    def choose(self, state: WorldState, draws: Tensor, temperature: float) -> Choice:
         model, memory, seen = self.model, state.memory, state.memory["frames_seen"]
         features = self.encoder.encode(state)
         inputs = model.standardise(features)
@@ -72,32 +75,39 @@ class LearnedDynamics:
             now = inputs[:, : sum(model.sizes)]
             previous = torch.where(seen[:, None] > 0, memory["last_motion"], now)
             inputs, memory = model.with_velocity(inputs, previous), memory | {"last_motion": now}
+        ood_score = inputs.norm(dim=1) / inputs.shape[1] ** 0.5
+        memory = memory | {"frames_seen": seen + 1, "ood_score": ood_score}
 
         beats = model.beats(state.ledger.move, state.ledger.phase)
-        with in_bfloat16(state.device, self.bfloat16):
+        with in_bfloat16(state.device, self.precision == "bfloat16"):
             logits = model.token_logits(inputs, beats, (memory["action_cache"], seen))
-        tokens = [
-            noise.pick(noise.tempered(body_logits + mask, self.temperature), draws[:, body])
-            for body, (body_logits, mask) in enumerate(zip(logits, self.token_masks, strict=True))
-        ]
-        ledger = admit(torch.stack(tokens, 1))
+        notes = features, inputs, memory, self._pose_noise(state, temperature)
+        return Choice(sample_moves(logits, draws, temperature, self.world), notes)
 
-        next_beats = model.beats(ledger.move, ledger.phase)
-        with in_bfloat16(state.device, self.bfloat16):
-            motion = model.next_motion(
-                inputs, features, next_beats, (memory["pose_cache"], seen), self._pose_noise(state)
-            )
+    def move(self, state: WorldState, ledger: Ledger, choice: Choice) -> Motion:
+        model, moves, (features, inputs, memory, draws) = self.model, self.world.moves, choice.notes
+        cache = memory["pose_cache"], state.memory["frames_seen"]
+        beats = model.beats(ledger.move, ledger.phase)
+        with in_bfloat16(state.device, self.precision == "bfloat16"):
+            motion = model.next_motion(inputs, features, beats, cache, draws)
         if model.config.predicts_vitals:
             begins = model.phase_in_repeat(ledger.move, ledger.phase) == 0
             ledger = replace(ledger, landed=ledger.landed & ~begins)
-            outputs = model.vitals_outputs(inputs, vitals.read(ledger, self.moves), next_beats)
-            ledger = vitals.sample(outputs, ledger, state, self.moves)
-        ood_score = inputs.norm(dim=1) / inputs.shape[1] ** 0.5
-        memory = memory | {"frames_seen": seen + 1, "ood_score": ood_score}
-        return Motion(ledger=ledger, memory=memory, **self.encoder.decode(motion, state))
+            outputs = model.vitals_outputs(inputs, vitals.read(ledger, moves), beats)
+            ledger = vitals.sample(outputs, ledger, state, moves)
+        return Motion(**self.encoder.decode(motion, state), memory=memory, ledger=ledger)
 
-    def _pose_noise(self, state: WorldState) -> Tensor | None:
+    def cpu_kernels(self, temperature: float, plays_player: bool) -> dict[str, Offer] | str:
+        if self.precision == "bfloat16":
+            return "the kernels have no bfloat16"
+        return kernel_obstacle(self.model.config) or self.packed.kernels(temperature, plays_player)
+
+    @cached_property
+    def packed(self) -> PackedModel:
+        return PackedModel(self.model, self.encoder, self.precision == "int8")
+
+    def _pose_noise(self, state: WorldState, temperature: float) -> Tensor | None:
         if not (rank := self.model.config.noise_rank):
             return None
         draws = noise.normal(state.seed, state.episode, state.frame, noise.Purpose.POSE, rank)
-        return draws * min(self.temperature, 1.0) ** 0.5
+        return draws * min(temperature, 1.0) ** 0.5

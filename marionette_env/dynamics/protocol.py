@@ -1,37 +1,64 @@
-"""The one step in which the model and the game differ."""
+"""The two stages in which the bundled model, the game and a model of your own differ."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 
+from marionette_env.state import noise
 from marionette_env.state.world_state import Ledger, WorldState
+from marionette_env.worlds.world import World
 
-Admit = Callable[[Tensor], Ledger]
-"""Takes the tokens ``(rows, bodies)`` that the dynamics chose; gives the next frame's ledger."""
+
+@dataclass
+class Choice:
+    """The move that each body would start. The agent's action replaces that of the last body."""
+
+    moves: Tensor  # int64 (rows, bodies): indices into each body's moves
+    notes: Any = None  # whatever ``choose`` has worked out that ``move`` needs again
 
 
 @dataclass
 class Motion:
-    """The next frame, before it is placed in the world and repaired."""
+    """The next frame, before it is placed in the world and repaired. Metres and radians."""
 
-    ledger: Ledger
     offsets: Tensor  # (rows, points, 3) from each root, in the body's frame; root slots are unused
     travel: Tensor  # (rows, bodies, 2): each root's xz step, in the world
     altitude: Tensor  # (rows, bodies): each root's height above the ground where it arrives
     turns: Tensor  # (rows, bodies)
-    memory: dict[str, Tensor]
+    memory: dict[str, Tensor] = field(default_factory=dict)  # laid out as ``initial_memory``
+    ledger: Ledger | None = None  # for a model that predicts health or stamina itself
 
 
 class Dynamics(Protocol):
-    temperature: float  # that tokens are sampled at
+    """Batched over envs, in plain torch. All that it must remember is in ``state.memory``.
+
+    If it also has ``prepare(world)``, the env calls that once and uses the result in its place.
+    That is where to move weights to ``world.device``.
+    """
 
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
-        """``WorldState.memory`` for episodes that have just begun."""
+        """``state.memory`` for ``rows`` episodes that have just begun, each ``(rows, ...)``."""
 
-    def advance(self, state: WorldState, draws: Tensor, admit: Admit) -> Motion:
-        """Choose tokens by uniform ``draws`` ``(rows, bodies)``, pass them to ``admit``, and move.
+    def choose(self, state: WorldState, draws: Tensor, temperature: float) -> Choice:
+        """Sample the moves with ``draws`` ``(rows, bodies)``, which are uniform in [0, 1)."""
 
-        It may write into the tensors of ``state.memory``.
-        """
+    def move(self, state: WorldState, ledger: Ledger, choice: Choice) -> Motion:
+        """The frame after ``state``, in which the bodies are at ``ledger.move`` and ``.phase``."""
+
+
+def sample_moves(
+    logits: Sequence[Tensor], draws: Tensor, temperature: float, world: World
+) -> Tensor:
+    """Moves ``(rows, bodies)`` from each body's ``logits`` ``(rows, moves)``.
+
+    Staggers and deaths are never drawn, since only the ledger starts those.
+    """
+    barred = world.moves.is_reaction.split([len(body.moves) for body in world.bodies])
+    chances = [
+        noise.tempered(own.masked_fill(mask, -torch.inf), temperature)
+        for own, mask in zip(logits, barred, strict=True)
+    ]
+    return torch.stack(list(map(noise.pick, chances, draws.unbind(1))), 1)

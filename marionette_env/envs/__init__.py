@@ -1,1 +1,1 @@
-"""The frame loop, and its Gymnasium and stable-baselines3 faces."""
+"""The running episodes, and their Gymnasium and stable-baselines3 interfaces."""

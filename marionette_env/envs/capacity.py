@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
+from gymnasium import spaces
 
+from marionette_env.envs.protocol import Engine
 from marionette_env.state.rows import named_tensors
-from marionette_env.state.world_state import WorldState
 
 # In copies of a row's state, and a little above the peaks that `marionette bench` measures.
 STATE_COPIES = {"kernels": 3, "torch": 7}
@@ -19,10 +21,12 @@ CGROUP_FILES = (
 )
 
 
-def bytes_per_row(example: WorldState, observation_bytes: int, in_kernels: bool) -> int:
-    state = sum(tensor.nbytes for tensor in named_tensors(example).values())
-    copies = STATE_COPIES["kernels" if in_kernels else "torch"]
-    return copies * state + OBSERVATION_COPIES * observation_bytes
+def bytes_per_row(engine: Engine) -> int:
+    state = sum(tensor.nbytes for tensor in named_tensors(engine.example).values())
+    space = engine.observation_space
+    boxes: Any = space.values() if isinstance(space, spaces.Dict) else [space]
+    copies = STATE_COPIES[engine.execution_plan()[0]["runs_in"]]  # the dynamics' stage
+    return copies * state + OBSERVATION_COPIES * sum(box.low.nbytes for box in boxes)
 
 
 def check_fits(rows: int, row_bytes: int, device: torch.device, kind: str = "rows") -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marionette_env.engine.runner import PlanEntry
 from marionette_env.envs import inputs
 from marionette_env.envs.rollouts import Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
@@ -58,6 +59,11 @@ class Face:
         """What the dynamics' networks run in: "float32", "bfloat16" or "int8"."""
         return self.simulation.engine.precision
 
+    def execution_plan(self) -> list[PlanEntry]:
+        """A dict for each stage of a step, in order: its name as "stage", whether it "runs_in"
+        "kernels" or in "torch", and for torch, which is slower on a CPU, the "reason"."""
+        return self.simulation.engine.execution_plan()
+
     def action_masks(self) -> Any:
         """Bool ``(rows, commands)``: which commands the next step would obey. Idle always is."""
         return self._output(self.simulation.action_masks())
@@ -85,13 +91,11 @@ class Face:
 
         The env is left as it is. See ``rollouts.roll_out`` for ``seeds``.
         """
-        starts = self.simulation.adopt(
-            snapshot, len(snapshot) if isinstance(snapshot, Snapshot) else 1
-        )
+        starts = self.simulation.adopt(snapshot)
         plans = inputs.plans(commands, starts.rows, self.commands).to(self.device)
         if seeds is not None:
             seeds = inputs.seed_table(seeds, plans.shape[:2]).to(self.device)
-        return map_tensors(self._output, roll_out(self.simulation, starts, plans, seeds))
+        return map_tensors(self._output, roll_out(self.simulation.engine, starts, plans, seeds))
 
     def edit(self, *edits: str, rows: Any = None) -> Any:
         """Make edits such as "monster.health = 50" in ``rows``, or all; return the observation."""

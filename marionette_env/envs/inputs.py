@@ -10,9 +10,7 @@ from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
 from marionette_env.state.noise import MAX_SEED
-from marionette_env.worlds.world import World
 
-MAX_PIXELS = 2**29
 MAX_PLANNED_STEPS = 2**26
 
 
@@ -93,25 +91,6 @@ def check_options(options: Any, known: Sequence[str]) -> Mapping[str, Any]:
     for name in options or ():
         one_of("reset option", name, known)
     return options or {}
-
-
-def looks(look: Any, rows: int, world: World) -> Tensor | None:
-    """Indices that broadcast to ``(rows,)``, from one name or a list. -1 stands for None."""
-    if look is None:
-        return None
-    names, known = list(look) if np.ndim(look) else [look], world.manifest.looks
-    if np.ndim(look) and len(names) != rows:
-        raise ValueError(f"Got {len(names)} looks for {rows} rows. Give one per row, or one name.")
-    indices = [-1 if name is None else known.index(one_of("look", name, known)) for name in names]
-    return torch.tensor(indices, device=world.device)
-
-
-def check_pixels(rows: int, size: int) -> None:
-    if rows * size**2 > MAX_PIXELS:
-        raise ValueError(
-            f"{rows:,} images of {size}x{size} are over the limit of {MAX_PIXELS:,} pixels in a "
-            "batch. Use fewer rows or a smaller image_size."
-        )
 
 
 def reset_mask(mask: Any, rows: int, device: torch.device) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import capacity
-from marionette_env.envs.simulator import Simulator
 from marionette_env.state.rows import map_tensors, take_rows
 from marionette_env.state.world_state import WorldState
 
@@ -31,7 +31,7 @@ class Rollouts:
 
 
 def roll_out(
-    simulator: Simulator,
+    engine: SkeletonEngine,
     starts: WorldState,
     plans: Tensor,
     seeds: Tensor | None = None,
@@ -43,11 +43,11 @@ def roll_out(
     what the env would play. A planner must give them, or it would know the monster's choices.
     """
     starts, (count, candidates, _) = replace(starts, canvas={}), plans.shape
-    for rule in simulator.engine.chain.rules:  # a script for each row needs those very rows
-        rule.check(starts, simulator.world)
+    for rule in engine.chain.rules:  # a script for each row needs those very rows
+        rule.check(starts, engine.world)
     most = ROWS_AT_ONCE["cpu" if starts.device.type == "cpu" else "other"]
     together = min(max(most // count, 1), candidates)
-    results_bytes = 2 * (simulator.observer.space.low.nbytes + 12 * plans.shape[2])
+    results_bytes = 2 * (engine.observer.space.low.nbytes + 12 * plans.shape[2])
     capacity.check_fits(count * candidates, results_bytes, starts.device, "futures")
     parts = []
     for first in range(0, candidates, together):
@@ -57,13 +57,13 @@ def roll_out(
         state = take_rows(starts, torch.arange(count, device=starts.device).repeat(len(some)))
         if seeds is not None:
             state = replace(state, seed=seeds[:, chosen].T.flatten())
-        played = _play(simulator, state, some.flatten(0, 1), guide)
+        played = _play(engine, state, some.flatten(0, 1), guide)
         parts.append(map_tensors(lambda each: each.unflatten(0, (-1, count)), played))
     return map_tensors(lambda *each: torch.cat(each).transpose(0, 1).contiguous(), *parts)
 
 
 def _play(
-    simulator: Simulator,
+    engine: SkeletonEngine,
     state: WorldState,
     plans: Tensor,
     guide: Callable[[Tensor], Tensor] | None,
@@ -71,10 +71,10 @@ def _play(
     played, outcomes, steps = [], [], torch.zeros_like(state.frame)
     for commands in plans.T:
         if guide is not None and (asks := commands == GUIDED).any():
-            seen = simulator.stepper.observe(take_rows(replace(state, memory={}), asks))
+            seen = engine.observer.observe(take_rows(replace(state, memory={}), asks))
             commands = commands.masked_scatter(asks, guide(seen))
         steps += ~state.ended
-        state, outcome = simulator.play(state, commands)
+        state, outcome = engine.step(state, commands)
         played.append(commands)
         outcomes.append(outcome)
     endings = {
@@ -83,6 +83,6 @@ def _play(
     }
     rewards, seen = (
         torch.stack([each.reward for each in outcomes], 1),
-        simulator.stepper.observe(state),
+        engine.observer.observe(state),
     )
     return Rollouts(torch.stack(played, 1), rewards, steps, **endings, observations=seen)

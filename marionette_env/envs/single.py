@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 
 from marionette_env.checks import one_of, whole_number
+from marionette_env.engine.settings import Settings
 from marionette_env.envs import inputs
 from marionette_env.envs.face import Face, row_of
-from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.noise import MAX_SEED
@@ -36,7 +36,7 @@ class SingleMarionetteEnv(Face, gym.Env):
         self.simulation = Simulation(1, Settings.from_arguments(settings))
         self.metadata = self.metadata | {"render_fps": self.simulation.steps_per_second}
         self.observation_space = self.simulation.observation_space
-        self.action_space = gym.spaces.Discrete(len(self.commands))
+        self.action_space = self.simulation.engine.action_space
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

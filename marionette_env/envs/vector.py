@@ -11,10 +11,10 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from marionette_env.checks import one_of
+from marionette_env.engine.settings import Settings
 from marionette_env.envs import inputs
 from marionette_env.envs.cuda_graph import GraphedStep
 from marionette_env.envs.face import Face, row_of
-from marionette_env.envs.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import NO_RENDER_MODE, SingleMarionetteEnv
 from marionette_env.state.rows import may_be_set
@@ -62,7 +62,7 @@ class MarionetteEnv(Face, VectorEnv):
             "render_fps": self.simulation.steps_per_second,
         }
         self.single_observation_space = self.simulation.observation_space
-        self.single_action_space = spaces.Discrete(len(self.commands))
+        self.single_action_space = self.simulation.engine.action_space
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     @cached_property
@@ -76,7 +76,7 @@ class MarionetteEnv(Face, VectorEnv):
         seeds, mask = inputs.seeds(seed, self.num_envs), None
         if "reset_mask" in given:
             mask = inputs.reset_mask(given["reset_mask"], self.num_envs, self.device)
-        self.simulation.reset(seeds, mask, given.get("look"))
+        self.simulation.reset(seeds, mask, look=given.get("look"))
         if seeds is not None:
             super().reset(seed=seeds[0])
         return self._observation(), {}

@@ -14,9 +14,9 @@ import torch
 from marionette_env import ENV_ID
 from marionette_env.checks import one_of, whole_number
 from marionette_env.data import Episode, Recording
-from marionette_env.envs.observation import Observer
-from marionette_env.envs.settings import MAX_FRAME_SKIP, Settings
-from marionette_env.envs.vision import Vision
+from marionette_env.engine.observation import Observer
+from marionette_env.engine.settings import DYNAMICS, MAX_FRAME_SKIP, Settings
+from marionette_env.engine.vision import Vision
 from marionette_env.exporters import common, transitions
 from marionette_env.rules import resolve_rules
 from marionette_env.state.rows import take_rows
@@ -104,11 +104,11 @@ class _Replayer:
         self.manner = self._manner(first)
         self.relabels = task is not None or "task" not in first.info
         self.task_name = task or _task_name(first) or self.world.manifest.task
-        self.task = resolve_task(self.task_name, self.world)
+        self.task = resolve_task(task or _task_name(first), self.world)
         self.task.check(self.world)
         self.settings = Settings(
             one_of("obs_mode", obs_mode, OBS_MODES),
-            first.info.get("dynamics", "learned"),
+            "game" if first.info.get("dynamics") == "game" else "learned",
             frame_skip=whole_number(
                 "frame_skip", first.info.get("frame_skip", 1), 1, MAX_FRAME_SKIP
             ),
@@ -122,7 +122,7 @@ class _Replayer:
             if self.fitted is None:
                 raise ValueError("Painted frames need a painter. Give its world with --world.")
             self.world = replace(self.world, painter_folder=load_world(self.fitted).painter_folder)
-        self.vision = Vision(self.world, self.task)
+        self.vision = Vision(self.world, self.task, self.settings)
         if obs_mode == "rgb" and self.settings.view == "painted":
             self.settings = replace(self.settings, image_size=self.vision.painter.size)
         self.action_space = gym.spaces.Discrete(len(self.world.commands))
@@ -162,7 +162,9 @@ class _Replayer:
         has_usual_rules = self.manner["rules"] is None or rules == usual
         if self.fitted is None:
             obstacle = "its fitted world is unknown; give it with --world"
-        elif not isinstance(self.task_name, str) or (rules and not has_usual_rules):
+        elif self.manner["dynamics"] not in (None, *DYNAMICS):
+            obstacle = "it was played in dynamics that are not built in"
+        elif self.task_name not in list(TASKS) or (rules and not has_usual_rules):
             obstacle = "a recording does not keep the settings of other rules and tasks"
         else:
             names = ("obs_mode", "dynamics", "frame_skip", "image_size")

@@ -11,12 +11,10 @@ from tqdm import tqdm
 
 from marionette_env.data import Recording
 from marionette_env.dynamics import vitals
-from marionette_env.dynamics.features import Encoder, Features
+from marionette_env.dynamics.features import Encoder, Features, body_reaches
 from marionette_env.fitting.team import Team
 from marionette_env.fitting.variants import AS_RECORDED, Variant, variants_of
-from marionette_env.state.geometry import horizontal
 from marionette_env.state.world_state import NO_MOVE
-from marionette_env.worlds.world import World
 
 VALIDATION_STRIDE = 25  # one episode in so many is held out
 LEAST_FOR_VALIDATION = 12  # episodes; of fewer, none can be spared
@@ -32,12 +30,6 @@ class Clips:
     free: Tensor  # bool per body: it chooses its own token for the next frame
     real: Tensor  # bool: False where a short episode was padded with its last frame
     vitals: Tensor  # per body, as ``vitals.read`` gives them
-
-
-def body_reaches(world: World) -> tuple[float, ...]:
-    """How far each body extends from its root along the ground, in metres."""
-    extent = horizontal(world.skeleton.offsets(world.starts.pose)).norm(dim=-1).mean(0)
-    return tuple(round(max(float(extent[at].max()), 0.25), 2) for at in world.skeleton.point_slices)
 
 
 class ClipDataset:

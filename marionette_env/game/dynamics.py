@@ -1,17 +1,27 @@
 """The game's side of the dynamics protocol."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.dynamics.protocol import Admit, Motion
+from marionette_env.dynamics.protocol import Choice, Motion
 from marionette_env.game.behaviour import MonsterBehaviour
+from marionette_env.game.behaviour_kernel import choose_move
 from marionette_env.game.hunter import HUNTER
 from marionette_env.game.hunter_animation import HunterAnimator
+from marionette_env.game.hunter_kernel import move_hunter
 from marionette_env.game.looks import LOOKS
 from marionette_env.game.monster import MONSTER
 from marionette_env.game.monster_animation import MonsterAnimator
-from marionette_env.state.world_state import WorldState
+from marionette_env.game.monster_kernel import move_monster
+from marionette_env.state.stage import Kernel, Offer
+from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.worlds.world import OPPONENT, World
+
+ROOM_SIZE = 64  # floats: more than there are controls, urges or moves
 
 
 def check_is_arena(world: World) -> None:
@@ -30,23 +40,41 @@ def check_is_arena(world: World) -> None:
 class GameDynamics:
     """Scripted behaviour and procedural animation. Left uncommanded, the hunter idles."""
 
-    def __init__(self, world: World, temperature: float = 1.0) -> None:
+    def __init__(self, world: World) -> None:
         check_is_arena(world)
-        self.behaviour, self.temperature = MonsterBehaviour(world), temperature
+        self.behaviour = MonsterBehaviour(world)
         self.monster, self.hunter = MonsterAnimator(world), HunterAnimator(world)
 
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
         return self.monster.initial_memory(rows) | self.hunter.initial_memory(rows)
 
-    def advance(self, state: WorldState, draws: Tensor, admit: Admit) -> Motion:
-        token = self.behaviour.choose(state, draws[:, OPPONENT], self.temperature)
-        ledger = admit(torch.stack([token, torch.zeros_like(token)], 1))
+    def choose(self, state: WorldState, draws: Tensor, temperature: float) -> Choice:
+        token = self.behaviour.choose(state, draws[:, OPPONENT], temperature)
+        return Choice(torch.stack([token, torch.zeros_like(token)], 1))
+
+    def move(self, state: WorldState, ledger: Ledger, choice: Choice) -> Motion:
         monster, hunter = self.monster.advance(state, ledger), self.hunter.advance(state, ledger)
         return Motion(
-            ledger=ledger,
             offsets=torch.cat([monster.offsets, hunter.offsets], 1),
             travel=torch.stack([monster.travel, hunter.travel], 1),
             altitude=torch.stack([monster.altitude, hunter.altitude], 1),
             turns=torch.stack([monster.turn, hunter.turn], 1),
             memory=monster.memory | hunter.memory,
         )
+
+    def cpu_kernels(self, temperature: float, plays_player: bool) -> dict[str, Offer]:
+        def with_room(**own: Any) -> Callable[[], dict[str, Any]]:
+            return lambda: own | {"room": np.empty((2, ROOM_SIZE), np.float32)}
+
+        monster, hunter = self.monster, self.hunter
+        overlays = torch.cat([monster.enraged, monster.horns_broken])
+        beast = with_room(clips=monster.clips.values, overlays=overlays, gaits=monster.gaits)
+        person = with_room(clips=hunter.clips.values, runs=hunter.runs)
+        urges = with_room(urges=vars(self.behaviour), temperature=temperature)
+        return {
+            "choose": [Kernel(choose_move, urges)],
+            "move": [
+                Kernel(move_monster, beast, memory=True),
+                Kernel(move_hunter, person, memory=True),
+            ],
+        }

@@ -5,21 +5,8 @@
 
 from marionette_env.bridge.camera import FAR
 from marionette_env.bridge.cones import CONE_SIZE, END, END_RADIUS, START, START_RADIUS
-from marionette_env.bridge.pixel_math import (
-    Triple,
-    Value,
-    dot,
-    floor,
-    mix,
-    per_pixel,
-    plus,
-    saturate,
-    scaled,
-    smooth,
-    sqrt,
-    to_index,
-    triple,
-)
+from marionette_env.bridge.pixel_math import mix, per_pixel, saturate, scaled, smooth, triple
+from marionette_env.kernels.formulas import Triple, Value, dot, floor, plus, sqrt, to_index
 
 AIR_COLOURS = (
     "zenith",

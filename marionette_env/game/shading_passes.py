@@ -9,9 +9,6 @@ from torch import Tensor
 
 from marionette_env.bridge.camera import FAR
 from marionette_env.bridge.pixel_math import (
-    Triple,
-    Value,
-    dot,
     kernel,
     per_pixel,
     run_over_rows,
@@ -20,6 +17,7 @@ from marionette_env.bridge.pixel_math import (
     triple,
 )
 from marionette_env.game import shader
+from marionette_env.kernels.formulas import Triple, Value, dot
 
 SHADOW_RUN = 16  # pixels
 SAMPLES = 2  # rays per pixel along each side

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.data import Recording
-from marionette_env.envs.engine import Engine
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.replay import HISTORY, Segments, draw_moments, replay, some_of
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import wrap_angle
@@ -44,7 +44,7 @@ class PoseLookup:
 
 
 def measure_tracking(
-    engine: Engine, recording: Recording, count: int, rng: np.random.Generator
+    engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """By body: mean root-aligned joint error over 100 frames, and mean root errors after 1 s."""
     moments = draw_moments(recording, HORIZON, count, rng)
@@ -71,7 +71,7 @@ def measure_tracking(
 
 
 def measure_hits(
-    engine: Engine, recording: Recording, count: int, rng: np.random.Generator
+    engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """By attacker: the share of attacks that hit or miss as recorded, when the model takes over one
     second before their first active frame."""

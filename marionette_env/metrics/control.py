@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.data import Recording
-from marionette_env.envs.engine import Engine
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.accuracy import PoseLookup
 from marionette_env.metrics.replay import Segments, draw_moments, replay
 from marionette_env.worlds.world import World
@@ -17,7 +17,7 @@ LONGEST_HORIZON = 200
 
 
 def measure_controllability(
-    engine: Engine, recording: Recording, count: int, rng: np.random.Generator
+    engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """Root-aligned joint error with the recorded tokens, and with those of another segment."""
     moments = draw_moments(recording, SEGMENT_FRAMES, count, rng)
@@ -36,7 +36,7 @@ def measure_controllability(
 
 
 def measure_horizon(
-    engine: Engine, recording: Recording, count: int, rng: np.random.Generator
+    engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """By body, with the recorded tokens: mean errors in metres, one for each frame ahead."""
     moments = draw_moments(recording, LONGEST_HORIZON, count, rng)

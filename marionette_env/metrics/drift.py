@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import torch
@@ -11,9 +11,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from marionette_env.data import Recording
-from marionette_env.envs.engine import Engine
-from marionette_env.envs.settings import Settings
-from marionette_env.envs.simulation import Simulation
+from marionette_env.engine.parts import make_world
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.prediction import free_frames
 from marionette_env.metrics.stability import NobodyDies
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
@@ -89,7 +89,7 @@ class Gauge:
 
 def measure_drift(settings: Settings, recording: Recording, frames: int) -> dict[str, Any]:
     """The recording's episodes, and rollouts from their starts with ActionGPT playing both."""
-    world = Simulation(1, settings).world
+    world = make_world(settings)
     frames = min(frames, min(recording.frame_counts()) - 1)
     episodes = [
         recording.read(at, 0, frames + 1).frames.without_facts() for at in range(len(recording))
@@ -100,11 +100,10 @@ def measure_drift(settings: Settings, recording: Recording, frames: int) -> dict
     for name, rules in tqdm(CONDITIONS.items(), "rollouts", leave=False, delay=1):
         if len(world.bodies) == 2 or "separation_cap" not in rules:
             ruled = replace(settings, rules=(NobodyDies(), AutopilotRule(), *rules))
-            engine = Simulation(1, ruled).engine
-            figures[name] = gauge(_roll_out(engine, take_rows(recorded, 0), frames))
+            figures[name] = gauge(_roll_out(SkeletonEngine(ruled), take_rows(recorded, 0), frames))
     return {"rollouts": len(episodes), "frames": frames, "conditions": figures}
 
 
-def _roll_out(engine: Engine, start: WorldState, frames: int) -> Iterator[WorldState]:
+def _roll_out(engine: SkeletonEngine, start: WorldState, frames: int) -> Iterator[WorldState]:
     state = replace(start, memory=engine.dynamics.initial_memory(start.rows))
-    return chain([engine.chain.start(state)], islice(free_frames(engine, state), frames))
+    return islice(free_frames(engine, state), 1 + frames)

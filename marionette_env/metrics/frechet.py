@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from marionette_env.bridge.bars import bar_mask
 from marionette_env.data import Recording
-from marionette_env.envs.engine import Engine
-from marionette_env.envs.vision import Vision
+from marionette_env.engine.skeleton import SkeletonEngine
+from marionette_env.engine.vision import Vision
 from marionette_env.metrics.painting import Film
 from marionette_env.metrics.replay import Segments, draw_moments, replay
 from marionette_env.precision import has_fast_bfloat16
@@ -51,7 +51,7 @@ class FrameEncoder:
 
 def measure_frechet(
     encoder: Any,
-    engine: Engine,
+    engine: SkeletonEngine,
     vision: Vision,
     recording: Recording,
     clips: int,

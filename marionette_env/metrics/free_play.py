@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from marionette_env.data import Recording
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.step import in_bounds
 from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics.drift import PENETRATION_DEPTH
 from marionette_env.metrics.prediction import free_frames
@@ -49,10 +50,9 @@ def measure_free_play(
         ruled = replace(settings, task=Endless(), rules=(NobodyDies(), AutopilotRule(), *rules))
         simulation = Simulation(rows, ruled)
         simulation.reset(range(first_seed, first_seed + rows))
-        played = islice(free_frames(simulation.engine, simulation.state), frames)
         kept, sound = [], torch.ones_like(simulation.state.ended)
-        for state in chain([simulation.state], played):
-            sound &= simulation.observer.in_bounds(state)
+        for state in islice(free_frames(simulation.engine, simulation.state), 1 + frames):
+            sound &= in_bounds(state, simulation.world)
             kept.append(to_device(replace(state, memory={}).without_facts(), "cpu"))
         stacked = map_tensors(lambda *parts: torch.stack(parts, 1), *kept)
         episodes = (take_rows(stacked, row) for row in sound.nonzero()[:, 0].tolist())

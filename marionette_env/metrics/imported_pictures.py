@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marionette_env.data import Recording
 from marionette_env.data.footage import as_filmed
-from marionette_env.envs.vision import Vision
+from marionette_env.engine.vision import Vision
 from marionette_env.state.rows import to_device
 
 
@@ -24,7 +24,7 @@ def measure_pictures(
         footage = to_device(part.footage, device)
         state, camera = as_filmed(to_device(part.frames, device), footage, vision.world)
         truth = footage["picture"]
-        vision.check("painted", truth.shape[1])
+        vision.check("painted", truth.shape[1], 1)
         alone = torch.zeros_like(state.ended)
         pairs.append(
             torch.cat([vision.painter.paint(state, 0 * truth, alone, camera=camera), truth])

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from marionette_env.data import Recording
-from marionette_env.envs.settings import Settings
-from marionette_env.envs.simulation import Simulation
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.replay import HISTORY, Segments, after_history, some_of
 from marionette_env.rules import DEFAULT_RULES, ForceMovesRule
 from marionette_env.state.geometry import facing, horizontal, rotate
@@ -108,21 +108,18 @@ def measure_obedience(
         moments = some_of(_free_moments(recording, odd, index), trials * len(tokens), rng)
         tokens = tokens[rng.permutation(len(moments)) % len(tokens)]
         segments, frames = Segments(recording, moments, 0), max(judge.lengths)
-        shares = {
-            each.dynamics: judge.agreement(
-                tokens, judge.motion(_forced(each, segments, index, tokens, frames))
-            )
+        model, game = (
+            judge.agreement(tokens, judge.motion(_forced(each, segments, index, tokens, frames)))
             for each in (settings, replace(settings, dynamics="game"))
-        }
-        model = shares[settings.dynamics]
+        )
         recorded = judge.agreement(*judge.recorded_moves(recording, odd, trials, rng))
         figures[body.name] = {
             "trials": len(tokens),
             "performed": float(np.mean(list(model.values()))),
             "recorded": float(np.mean([recorded[name] for name in model if name in recorded])),
-            "game": float(np.mean(list(shares["game"].values()))),
+            "game": float(np.mean(list(game.values()))),
             "by_move": model,
-            "game_by_move": shares["game"],
+            "game_by_move": game,
             "moves_without_examples": [name for name in names if name not in known],
         }
     return figures
@@ -145,7 +142,7 @@ def _forced(
 ) -> WorldState:
     """States ``(rows, 1 + frames, ...)`` on the CPU, while ``body`` is forced, undisturbed."""
     script = ForceMovesRule(load_world(settings.world).bodies[body].name, tokens[:, None], True)
-    engine = Simulation(len(tokens), replace(settings, rules=(*DEFAULT_RULES, script))).engine
+    engine = SkeletonEngine(replace(settings, rules=(*DEFAULT_RULES, script)), len(tokens))
     state = engine.chain.start(after_history(engine, segments))
     states, full = [replace(state, memory={})], engine.world.moves.fresh_ledger(state.rows)
     for _ in range(frames):
@@ -153,6 +150,6 @@ def _forced(
             name: getattr(full, name) for name in ("health", "stamina", "potions", "interrupt")
         }
         state = replace(state, ledger=replace(state.ledger, **vitals))
-        state, _ = engine.advance(state, torch.zeros_like(state.frame))
+        state = engine.advance(state, torch.zeros_like(state.frame))
         states.append(replace(state, memory={}))
     return to_device(map_tensors(lambda *parts: torch.stack(parts, 1), *states), "cpu")

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from marionette_env.data import Recording
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics import free_play, prediction, vitals
 from marionette_env.metrics.replay import HISTORY
@@ -45,7 +46,7 @@ def measure(
     recording, fitted_on = (
         None if each is None else each.seen_from(world) for each in (recording, fitted_on)
     )
-    figures: dict[str, Any] = {"precision": Simulation(1, settings).engine.precision}
+    figures: dict[str, Any] = {"precision": SkeletonEngine(settings).precision}
     if recording is not None:
         # The model is played on the ground that the recording was made on.
         there = replace(
@@ -67,7 +68,9 @@ def measure(
             figures["vitals"] = vitals.measure_vitals(
                 simulation.engine, recording, sizes["windows"], rng
             )
-        if world.painter_folder and any(map(recording.has_footage, range(len(recording)))):
+        if "painted" in simulation.vision.views and any(
+            map(recording.has_footage, range(len(recording)))
+        ):
             from marionette_env.metrics.imported_pictures import measure_pictures
 
             figures["pictures"] = measure_pictures(

@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from marionette_env.bridge.bars import bar_mask
 from marionette_env.data import Recording
-from marionette_env.envs.settings import Settings
-from marionette_env.envs.vision import Vision
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.vision import Vision
 from marionette_env.metrics.replay import Segments, draw_moments
 from marionette_env.metrics.stability import endless_play
 from marionette_env.state.world_state import WorldState

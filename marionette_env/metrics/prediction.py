@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from marionette_env.data import Recording
-from marionette_env.envs.engine import Engine
-from marionette_env.envs.settings import Settings
-from marionette_env.envs.simulation import Simulation
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.replay import Segments, after_history, draw_moments, replay, some_of
 from marionette_env.rules import AutopilotRule
 from marionette_env.state.world_state import WorldState
@@ -40,11 +39,11 @@ def measure_prediction(
     moments, world = draw_moments(recording, max(AHEAD), count, rng, MOMENT_STRIDE), recording.world
     segments = Segments(recording, moments, max(AHEAD))
     unguided = replace(settings, rules=(AutopilotRule(), *settings.rules))
-    engine, autopilot = (Simulation(1, each).engine for each in (settings, unguided))
+    engine, autopilot = SkeletonEngine(settings), SkeletonEngine(unguided)
     before, now, *truths = (segments.at(at, world.device).pose for at in (-1, 0, *AHEAD))
     copies = segments.repeated(SAMPLES, rng)
     sampled = _at_horizons(
-        islice(free_frames(autopilot, after_history(autopilot, copies)), max(AHEAD))
+        islice(free_frames(autopilot, after_history(autopilot, copies)), 1, 1 + max(AHEAD))
     )
     given = _at_horizons(state for state, _ in replay(engine, copies))
     guesses = {
@@ -78,12 +77,12 @@ def measure_prediction(
     }
 
 
-def free_frames(engine: Engine, state: WorldState) -> Iterator[WorldState]:
-    """The frames after ``state`` under the first command, which an autopilot rule overrides."""
+def free_frames(engine: SkeletonEngine, state: WorldState) -> Iterator[WorldState]:
+    """``state`` as the rules start it, then its next frames. An autopilot rule must play them."""
     state = engine.chain.start(state)
     while True:
-        state, _ = engine.advance(state, torch.zeros_like(state.frame))
         yield state
+        state = engine.advance(state, torch.zeros_like(state.frame))
 
 
 def _at_horizons(frames: Iterable[WorldState]) -> Tensor:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from marionette_env.data import Recording
-from marionette_env.envs.engine import Engine
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.rows import map_tensors, take_rows, to_device
-from marionette_env.state.world_state import Ledger, WorldState
+from marionette_env.state.world_state import WorldState
 
 HISTORY = 24  # true frames that the model sees before it is left alone
 
@@ -74,7 +74,7 @@ class Segments:
         return to_device(replace(frames, seed=self._seeds), device)
 
 
-def after_history(engine: Engine, segments: Segments) -> WorldState:
+def after_history(engine: SkeletonEngine, segments: Segments) -> WorldState:
     """Each segment's moment, with the memory of a model that has seen the frames before it."""
     device = engine.world.device
     truth = segments.at(-HISTORY, device)
@@ -85,7 +85,7 @@ def after_history(engine: Engine, segments: Segments) -> WorldState:
 
 
 def replay(
-    engine: Engine, segments: Segments, mismatched: bool = False
+    engine: SkeletonEngine, segments: Segments, mismatched: bool = False
 ) -> Iterator[tuple[WorldState, WorldState]]:
     """Yield (predicted, recorded) for each frame ahead. Only the ledger's moves are given: the
     model runs on its own poses and positions, under the engine's rules, and lands its own hits.
@@ -100,9 +100,5 @@ def replay(
         ledger = replace(
             before.ledger, move=move, phase=phase, landed=state.ledger.landed & (phase > 0)
         )
-
-        def admit(_: torch.Tensor, ledger: Ledger = ledger) -> Ledger:
-            return ledger
-
-        state = engine.advance_through(state, admit)
+        state = engine.replay(state, ledger)
         yield state, truth

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marionette_env.data import Recording
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics import (
     accuracy,
@@ -50,7 +51,7 @@ QUICK = Sizes(16, 64, 100, 32, 400, 8, 2, 60, 16, 16, 2, 8, 3, 8, 60, 10, 9600)
 def measure_dynamics(
     settings: Settings, held_out: Recording, sizes: Sizes, seed: int
 ) -> dict[str, Any]:
-    engine, rng = Simulation(1, settings).engine, np.random.default_rng(seed)
+    engine, rng = SkeletonEngine(settings), np.random.default_rng(seed)
     return {
         "tracking": accuracy.measure_tracking(engine, held_out, sizes.segments, rng),
         "hits": accuracy.measure_hits(engine, held_out, sizes.attacks, rng),
@@ -64,7 +65,7 @@ def measure_experiments(
     settings: Settings, held_out: Recording, endless: Recording, sizes: Sizes, seed: int
 ) -> dict[str, Any]:
     """The paper's. Nobody dies in the episodes of ``endless``."""
-    engine, rng = Simulation(1, settings).engine, np.random.default_rng(seed)
+    engine, rng = SkeletonEngine(settings), np.random.default_rng(seed)
     return {
         "latency": speed.measure_latency(settings, sizes.timed_steps),
         "controllability": control.measure_controllability(

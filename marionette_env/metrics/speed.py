@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from marionette_env.envs.settings import OBS_MODES, Settings
+from marionette_env.engine.parts import can_paint, make_world
+from marionette_env.engine.settings import OBS_MODES, Settings
+from marionette_env.engine.vision import VIEWS
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import SingleMarionetteEnv
-from marionette_env.envs.vision import VIEWS
-from marionette_env.worlds.folder import load_world
 
 WARM_UP_STEPS = 3
 CLOSING_STEPS = 20  # until the monster is near, and fills its usual share of the picture
@@ -46,7 +46,7 @@ def measure_drawing(settings: Settings, rows: int, repeats: int) -> dict[str, fl
 def measure_latency(settings: Settings, steps: int) -> dict[str, dict[str, float]]:
     """By observation mode: percentiles of the time that one env takes to step, in milliseconds."""
     figures, rng = {}, np.random.default_rng(0)
-    has_painter = load_world(settings.world).painter_folder is not None
+    has_painter = can_paint(make_world(settings), settings)
     for mode in (mode for mode in OBS_MODES if has_painter or "rgb" not in mode):
         env, times = SingleMarionetteEnv(**vars(replace(settings, obs_mode=mode))), []
         env.reset(seed=0)

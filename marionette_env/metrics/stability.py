@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from marionette_env.envs.settings import Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.rules import DEFAULT_RULES, Rule
-from marionette_env.state.geometry import horizontal
+from marionette_env.state.geometry import separation
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import Task, Verdict
 from marionette_env.worlds.folder import load_world
-from marionette_env.worlds.world import OPPONENT, PLAYER, World
+from marionette_env.worlds.world import OPPONENT, World
 
 NEAR_RANGE = 5.0  # metres
 SITUATIONS = ("near_calm", "far_calm", "near_enraged", "far_enraged")
@@ -67,7 +67,7 @@ class _Tally:
 
         chosen = (state.ledger.phase == 0) & ~moves.is_reaction[moves.entry(state.ledger.move)]
         rows = chosen[:, OPPONENT] & plays
-        distance = horizontal(before.roots[:, OPPONENT] - before.roots[:, PLAYER]).norm(dim=-1)
+        distance = separation(before.roots)
         situation = (distance >= NEAR_RANGE) + 2 * before.ledger.enraged[:, OPPONENT]
         cells = (situation[rows].cpu(), state.ledger.move[rows, OPPONENT].cpu())
         self.started.index_put_(cells, torch.ones(len(cells[0])), accumulate=True)
@@ -89,7 +89,9 @@ def roll_out(settings: Settings, rows: int, frames: int, first_seed: int) -> Sta
     simulation.frame_hooks.append(tally)
     generator = torch.Generator().manual_seed(first_seed)
     steps = range(-(-frames // settings.frame_skip))
-    for _ in tqdm(steps, f"rollouts, {settings.dynamics}", unit="step", leave=False, delay=1):
+    for _ in tqdm(
+        steps, f"rollouts, {simulation.engine.identity[1]}", unit="step", leave=False, delay=1
+    ):
         commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
         simulation.step(commands.to(simulation.device))
     played = max(tally.frames, 1)
@@ -104,7 +106,7 @@ def measure_stability(
 ) -> dict[str, Any]:
     model, game = (
         roll_out(replace(settings, dynamics=name), rows, frames, first_seed)
-        for name in ("learned", "game")
+        for name in (settings.dynamics, "game")
     )
     distances = total_variation(model.started, game.started).tolist()
     bodies = load_world(settings.world).bodies

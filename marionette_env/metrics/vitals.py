@@ -7,15 +7,14 @@ import numpy as np
 import torch
 
 from marionette_env.data import Recording
-from marionette_env.envs.engine import Engine
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.replay import Segments, after_history, draw_moments
-from marionette_env.state.world_state import Ledger
 
 WINDOW = 40  # frames
 
 
 def measure_vitals(
-    engine: Engine, recording: Recording, count: int, rng: np.random.Generator
+    engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """By body, over 2 s windows: the model is given the tokens, and runs on its own motion and
     vitals. ``always_guess`` is the agreement of always giving the commoner answer."""
@@ -25,11 +24,7 @@ def measure_vitals(
     ledgers = [(state.ledger, state.ledger)]
     for offset in range(1, WINDOW + 1):
         truth = segments.at(offset, device).ledger
-
-        def admit(_: torch.Tensor, given: Ledger = truth, own: Ledger = state.ledger) -> Ledger:
-            return replace(own, move=given.move, phase=given.phase)
-
-        state = engine.advance_through(state, admit)
+        state = engine.replay(state, replace(state.ledger, move=truth.move, phase=truth.phase))
         ledgers.append((state.ledger, truth))
     health = torch.stack([torch.stack([each.health for each in pair]) for pair in ledgers])
     lost = (-health.diff(dim=0)).clamp_min(0).sum(0)  # (model and recorded, windows, bodies)

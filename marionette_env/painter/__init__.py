@@ -1,1 +1,5 @@
-"""The video diffusion model that paints the control image. Importing it loads diffusers."""
+"""Painters turn the control image into a picture. The bundled one is a video diffusion model."""
+
+from marionette_env.painter.protocol import Painter
+
+__all__ = ["Painter"]

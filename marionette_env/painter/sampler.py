@@ -35,7 +35,7 @@ def new_scheduler() -> EDMEulerScheduler:
     )
 
 
-class Painter:
+class DiffusionPainter:
     """A world's painter, ready to run on the world's device."""
 
     def __init__(self, world: World, denoising_steps: int = 1, bfloat16: bool = False) -> None:

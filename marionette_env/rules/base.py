@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marionette_env.state import noise
 from marionette_env.state.geometry import horizontal, with_height
+from marionette_env.state.stage import Offer
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
@@ -81,6 +82,9 @@ class FunctionRule(Rule):
 
     def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
         return self.function(state, previous, world)
+
+    def cpu_kernels(self, example: WorldState, world: World) -> dict[str, Offer]:
+        return {"apply": f"the function {self.name} is written in torch alone"}
 
 
 def function_name(function: Callable) -> str:

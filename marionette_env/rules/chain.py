@@ -1,22 +1,20 @@
-"""Runs an env's rules in order, and measures what each one changed."""
+"""An env's rules: their order, their stages, and the measure of what each one changed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from marionette_env.rules import checked
+from marionette_env.rules import checked, corrections
 from marionette_env.rules.base import Rule, with_facts
 from marionette_env.rules.control import ForceMovesRule
 from marionette_env.rules.limits import Limit
 from marionette_env.rules.registry import RuleSpec, resolve_rules
-from marionette_env.rules.terrain_collider import TerrainColliderRule, lift
-from marionette_env.state.rows import where_rows
+from marionette_env.rules.terrain_collider import LIFT, TerrainColliderRule, lift
+from marionette_env.state.stage import Frame, Offer, Stage, offer
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import PLAYER, World
-
-Corrections = dict[str, Tensor]
-"""By rule, ``(rows,)``: the farthest that it moved any point, in metres. NaN if it made a NaN."""
 
 
 class RuleChain:
@@ -27,6 +25,11 @@ class RuleChain:
         self.forcings = [rule for rule in self.rules if isinstance(rule, ForceMovesRule)]
         self.colliders = [rule for rule in self.rules if isinstance(rule, TerrainColliderRule)]
         self.unchecked = [rule.name for rule in self.rules if rule.runs_user_code]
+
+    @property
+    def may_release_player(self) -> bool:
+        """Whether a script could leave the player's move to the dynamics."""
+        return any(rule.body == self.world.bodies[PLAYER].name for rule in self.forcings)
 
     def check(self, example: WorldState, has_action_gpt: bool) -> None:
         """Raise ValueError if a rule cannot run on states laid out like ``example``."""
@@ -48,8 +51,8 @@ class RuleChain:
     def initial_facts(self, state: WorldState, rules: Iterable[Rule]) -> dict[str, Tensor]:
         facts: dict[str, Tensor] = {}
         for rule in rules:
-            own = rule.initial_facts(state, self.world)
-            if shared := facts.keys() & checked.check_initial_facts(rule.name, own, state).keys():
+            own = checked.initial_facts(rule.name, rule, state, self.world)
+            if shared := facts.keys() & own.keys():
                 raise ValueError(
                     f"Rule {rule.name!r} keeps the fact {min(shared)!r}, as another rule does. "
                     "Rename one of the facts."
@@ -64,58 +67,63 @@ class RuleChain:
             state = limit.place(state, self.world)
         if not self.limits:
             return state
-        state = self._lift(state) if self.colliders else state
+        state = lift(state, self.world) if self.colliders else state
         # Again, for the facts that depend on where the bodies stand.
         others = [rule for rule in self.rules if not isinstance(rule, Limit)]
         return with_facts(state, self.initial_facts(state, others))
 
-    def steer(self, wanted: Tensor, proposed: Tensor, state: WorldState) -> Tensor:
-        for forcing in self.forcings:
-            wanted = forcing.steer(wanted, proposed, state)
-        return wanted
+    def steering_stages(self, example: WorldState) -> list[Stage]:
+        def steer(rule: ForceMovesRule, frame: Frame) -> None:
+            frame.wanted = rule.steer(frame.wanted, frame.proposed, frame.previous)
 
-    def apply(self, state: WorldState, previous: WorldState) -> tuple[WorldState, Corrections]:
-        world = self.world
-        corrections: Corrections = {}
+        return [
+            Stage(
+                f"rule {rule.name}: steer",
+                partial(steer, rule),
+                offer(rule, "steer", example, self.world),
+                f"Rule {rule.name!r}",
+            )
+            for rule in self.forcings
+        ]
 
-        def note(rule: Rule, before: WorldState, after: WorldState) -> WorldState:
-            moved = self._farthest_move(before, after)
-            if rule.runs_user_code:
-                at_fault = checked.sound_rows(before, world) & ~checked.sound_rows(after, world)
-                after = where_rows(at_fault, before, after)
-                moved = torch.where(at_fault, torch.nan, moved.nan_to_num(0, 0))
-            corrections[rule.name] = corrections.get(rule.name, 0) + moved
-            return after
-
+    def repair_stages(self, example: WorldState) -> list[Stage]:
+        """Every rule in turn. Then the limits hold again, and lift what they have moved."""
+        stages, world = [], self.world
         for rule in self.rules:
-            state = note(rule, state, self._run(rule, state, previous))
+            kernels = offer(rule, "apply", example, world)
+            stages += self._measured(rule, "", rule.apply, kernels, example)
         for limit in self.limits:
-            state = note(limit, state, limit.hold(state, previous, world))
+            kernels = offer(limit, "hold", example, world)
+            stages += self._measured(limit, ": hold", limit.hold, kernels, example)
         for collider in self.colliders if self.limits else ():
-            state = note(collider, state, self._lift(state))
-        return state, corrections
+            stages += self._measured(
+                collider, ": lift", lambda state, *_: lift(state, world), lambda: [LIFT], example
+            )
+        return stages
 
-    def refuse_nan(self, corrections: Corrections, running: Tensor) -> None:
-        """Raise if a user's rule made a NaN in a ``running`` row. It waits for the device."""
+    def refuse_nan(self, totals: dict[str, Tensor]) -> None:
+        """Raise if a user's rule has made a NaN. It waits for the device."""
         for name in self.unchecked:
-            if (rows := corrections[name].isnan() & running).any():
+            if (rows := np.isnan(totals[name].numpy(force=True))).any():
                 raise ValueError(
-                    f"Rule {name!r} returned NaN or infinity in row {int(rows.nonzero()[0])}, or "
+                    f"Rule {name!r} returned NaN or infinity in row {rows.argmax()}, or "
                     "a move, phase, terrain or look out of range. The step was not taken. Look in "
                     "the rule for a division by zero or the like."
                 )
 
-    def _run(self, rule: Rule, state: WorldState, previous: WorldState) -> WorldState:
-        if not rule.runs_user_code:
-            return rule.apply(state, previous, self.world)
-        given = checked.editable_copy(state), checked.editable_copy(previous)
-        return checked.check_result(rule.name, rule.apply(*given, self.world), state)
+    def _measured(
+        self,
+        rule: Rule,
+        part: str,
+        repair: Callable,
+        kernels: Callable[[], Offer],
+        example: WorldState,
+    ) -> list[Stage]:
+        def run(frame: Frame) -> None:
+            frame.state = repair(frame.state, frame.previous, self.world)
 
-    def _lift(self, state: WorldState) -> WorldState:
-        return lift(state, self.world)
-
-    def _farthest_move(self, before: WorldState, after: WorldState) -> Tensor:
-        if after.pose is before.pose and after.headings is before.headings:
-            return (after.roots - before.roots).norm(dim=-1).amax(1)
-        points = self.world.skeleton.world_points
-        return (points(after) - points(before)).norm(dim=-1).amax(1)
+        stage = Stage(
+            f"rule {rule.name}{part}", run, kernels, f"Rule {rule.name!r}", rule.runs_user_code
+        )
+        audit = [corrections.audit(rule.name, example, self.world)] if rule.runs_user_code else []
+        return [corrections.MARK, stage, *audit, corrections.measure(rule.name, self.world)]

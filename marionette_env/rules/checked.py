@@ -1,11 +1,16 @@
 """Guards around users' rules."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from marionette_env.kernels.formulas import Value, formula
+from marionette_env.kernels.jit import helper
 from marionette_env.state.bodies import FOREVER
+from marionette_env.state.layout import describe, paths, refuse_layout, tensors
 from marionette_env.state.rows import clone, named_tensors
 from marionette_env.state.world_state import NO_MOVE, Ledger, WorldState
 from marionette_env.worlds.world import World
@@ -16,34 +21,58 @@ def editable_copy(state: WorldState) -> WorldState:
     return clone(replace(state, memory={}, canvas={}))
 
 
-def check_result(name: str, result: object, given: WorldState) -> WorldState:
-    """``result`` with the memory of ``given``, if it is laid out like it."""
+def check_structure(author: str, result: object, facts: Iterable[str]) -> WorldState:
+    """``result``, if it is a state with no facts but ``facts``."""
     if not isinstance(result, WorldState) or not isinstance(result.ledger, Ledger):
         raise ValueError(
-            f"Rule {name!r} returned {type(result).__name__}. Return the WorldState that it was "
+            f"{author} returned {type(result).__name__}. Return the WorldState that it was "
             "given, edited."
         )
-    have, need = _layout(result), _layout(given)
-    for field in sorted(have | need):
-        if field not in need:
-            raise ValueError(
-                f"Rule {name!r} added {field}. Declare a fact in the initial_facts() of a Rule."
-            )
-        if have.get(field) != need[field]:
-            raise ValueError(
-                f"Rule {name!r} returned {field} as {have.get(field, 'nothing')}. It must stay "
-                f"{need[field]}."
-            )
+    if added := result.ledger.facts.keys() - facts:
+        raise ValueError(
+            f"{author} added ledger.facts.{min(added)}. Declare a fact in its initial_facts()."
+        )
+    return result
+
+
+def check_result(author: str, result: Any, given: WorldState) -> WorldState:
+    """``result`` with the memory of ``given``, if it is laid out like it."""
+    facts = given.ledger.facts
+    have, need = tensors(check_structure(author, result, facts), facts), tensors(given, facts)
+    for name, found, needed in zip(
+        paths(given), map(describe, have), map(describe, need), strict=True
+    ):
+        if found != needed:
+            refuse_layout(author, name, found, needed)
     return replace(result, memory=given.memory, canvas=given.canvas)
 
 
 def indices_in_range(state: WorldState, world: World) -> Tensor:
     """Bool ``(rows,)``: the row names only what ``world`` has. Kernels rely on it."""
-    ledger, move_count = state.ledger, world.moves.move_count
-    known = (ledger.move >= 0) & (ledger.move < move_count) & (ledger.interrupt < move_count)
-    known &= (ledger.interrupt >= NO_MOVE) & (ledger.phase >= 0) & (ledger.phase <= 2 * FOREVER)
-    valid = known.all(1) & (state.terrain >= 0) & (state.terrain < len(world.terrain))
-    return valid & (state.frame >= 0) & (state.look >= 0) & (state.look < len(world.manifest.looks))
+    known = _has_known_moves(state.ledger, world.moves.move_count).all(1)
+    return known & _has_known_setting(state, len(world.terrain), len(world.manifest.looks))
+
+
+@formula
+def _has_known_moves(ledger: Any, count: Value) -> Value:
+    known = (ledger.move >= 0) & (ledger.move < count)
+    known = known & (ledger.interrupt >= NO_MOVE) & (ledger.interrupt < count)
+    return known & (ledger.phase >= 0) & (ledger.phase <= 2 * FOREVER)
+
+
+@formula
+def _has_known_setting(state: Any, terrains: int, looks: int) -> Value:
+    known = (state.terrain >= 0) & (state.terrain < terrains)
+    return known & (state.look >= 0) & (state.look < looks) & (state.frame >= 0)
+
+
+@helper
+def names_only_known(state: Any, world: Any) -> bool:
+    """The twin of ``indices_in_range``."""
+    known = _has_known_setting(state, len(world.heights), world.look_count)
+    for body in range(world.body_count):
+        known &= _has_known_moves(state[body], world.moves.move_count[body])
+    return known
 
 
 def sound_rows(state: WorldState, world: World) -> Tensor:
@@ -53,28 +82,21 @@ def sound_rows(state: WorldState, world: World) -> Tensor:
     return torch.stack(finite).all(0) & indices_in_range(state, world)
 
 
-def check_initial_facts(name: str, facts: object, state: WorldState) -> dict[str, Tensor]:
-    if not isinstance(facts, dict) or not all(
+def check_named_tensors(source: str, named: object, rows: int, world: World) -> dict[str, Tensor]:
+    if not isinstance(named, dict) or not all(
         isinstance(key, str)
-        and isinstance(fact, Tensor)
-        and (fact.shape[:1], fact.device) == ((state.rows,), state.device)
-        for key, fact in facts.items()
+        and isinstance(each, Tensor)
+        and (each.shape[:1], each.device) == ((rows,), world.device)
+        for key, each in named.items()
     ):
         raise ValueError(
-            f"initial_facts() of {name!r} must give a dict from names to tensors of shape "
-            "(state.rows, ...) on state.device."
+            f"{source} must give a dict from names to tensors of shape (rows, ...) on the world's "
+            "device."
         )
-    return facts
+    return named
 
 
-def _layout(state: WorldState) -> dict[str, str | tuple]:
-    ledger = vars(state.ledger) | {"facts": None}
-    fields = vars(state) | {"ledger": None, "memory": None, "canvas": None}
-    fields |= {f"ledger.{name}": value for name, value in ledger.items()}
-    fields |= {f"ledger.facts.{name}": value for name, value in state.ledger.facts.items()}
-    return {
-        name: (tuple(value.shape), value.dtype, value.device)
-        if isinstance(value, Tensor)
-        else type(value).__name__
-        for name, value in fields.items()
-    }
+def initial_facts(name: str, keeper: Any, state: WorldState, world: World) -> dict[str, Tensor]:
+    """Those of a rule or a task."""
+    facts = keeper.initial_facts(state, world)
+    return check_named_tensors(f"initial_facts() of {name!r}", facts, state.rows, world)

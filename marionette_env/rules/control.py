@@ -1,7 +1,8 @@
 """Rules that take a body over: its moves, or the path of its root."""
 
 import copy
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,9 +12,14 @@ import torch
 from torch import Tensor
 
 from marionette_env.checks import MAX_SCRIPT_LENGTH, counted_names, one_of
+from marionette_env.kernels.formulas import Value, clamp, formula, length, where
+from marionette_env.kernels.jit import helper
 from marionette_env.rules.base import Rule, shift_roots, with_facts
+from marionette_env.rules.gate import is_free
 from marionette_env.state.geometry import bearing, horizontal
+from marionette_env.state.stage import Kernel, Offer
 from marionette_env.state.world_state import NO_MOVE, WorldState
+from marionette_env.terrain.kernels import ground_of, shift_root
 from marionette_env.worlds.world import World
 
 AUTO, RELEASED = -1, -2  # in a script: the dynamics choose; the script says nothing
@@ -54,9 +60,9 @@ class _Script(Rule):
         ready.index, ready.table = world.body_index(self.body), torch.tensor(table).to(world.device)
         return ready
 
-    def _entry(self, cursor: Tensor) -> Tensor:
-        rows = torch.arange(len(cursor), device=cursor.device) % len(self.table)
-        return self.table[rows, cursor.clamp(0, self.table.shape[1] - 1)]
+    def _kernel(self, function: Callable, facts: dict[str, str], **flags: bool) -> list[Kernel]:
+        own = {"table": self.table, "index": self.index, **flags}
+        return [Kernel(function, own, facts={"cursor": self.name, **facts})]
 
 
 class ForceMovesRule(_Script):
@@ -93,19 +99,21 @@ class ForceMovesRule(_Script):
 
     def steer(self, wanted: Tensor, proposed: Tensor, state: WorldState) -> Tensor:
         """``wanted`` ``(rows, bodies)`` with this body's token. The dynamics chose ``proposed``."""
-        token = self._entry(state.ledger.facts[self.name])
-        token = torch.where(token == AUTO, proposed[:, self.index], token)
-        wanted = wanted.clone()
-        wanted[:, self.index] = torch.where(token == RELEASED, wanted[:, self.index], token)
+        cursor, wanted = state.ledger.facts[self.name], wanted.clone()
+        token = _entry(self.table, _numbers(state), cursor)
+        wanted[:, self.index] = _steered(token, wanted[:, self.index], proposed[:, self.index])
         return wanted
 
     def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
-        ledger = previous.ledger
-        was_free = (world.moves.frames_left(ledger) == 0) & (ledger.interrupt == NO_MOVE)
-        cursor = state.ledger.facts[self.name] + was_free[:, self.index]
-        if self.repeat:
-            cursor = cursor * (self._entry(cursor) != RELEASED)
+        chose = _chooses(world.moves, world.moves.first_entry, previous.ledger)[:, self.index]
+        cursor = _advanced(self, _numbers(state), state.ledger.facts[self.name] + chose)
         return with_facts(state, {self.name: cursor})
+
+    def cpu_kernels(self, example: WorldState, world: World) -> dict[str, Offer]:
+        return {
+            "steer": self._kernel(_steer, {}),
+            "apply": self._kernel(_advance_cursor, {}, repeat=self.repeat),
+        }
 
     def _tokens(self, entries: Sequence[Any], world: World) -> np.ndarray:
         body = world.bodies[world.body_index(self.body)]
@@ -179,7 +187,7 @@ class ScriptPathRule(_Script):
         cursor, origin = (state.ledger.facts[self.name + end] for end in ("", "_origin"))
         before, plays = horizontal(previous.roots[:, self.index]), cursor < self.table.shape[1]
         origin = torch.where((cursor == 0)[:, None], before * self.relative, origin)
-        target = origin + self._entry(cursor)
+        target = origin + _entry(self.table, _numbers(state), cursor)
         shift = torch.zeros_like(horizontal(state.roots))
         shift[:, self.index] = (target - horizontal(state.roots[:, self.index])) * plays[:, None]
         state = shift_roots(state, shift, world)
@@ -190,8 +198,69 @@ class ScriptPathRule(_Script):
             state = replace(state, headings=headings)
         return with_facts(state, {self.name: cursor + 1, f"{self.name}_origin": origin})
 
+    def cpu_kernels(self, example: WorldState, world: World) -> dict[str, Offer]:
+        flags = {"relative": self.relative, "face_travel": self.face_travel}
+        return {"apply": self._kernel(_follow_path, {"origin": f"{self.name}_origin"}, **flags)}
+
+
+def _numbers(state: WorldState) -> Tensor:
+    return torch.arange(state.rows, device=state.device)
+
 
 def _flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"{name} must be True or False, got {value!r:.80}.")
     return value
+
+
+@formula
+def _place(table: Value, row: Value, cursor: Value) -> tuple[Value, Value]:
+    return row % len(table), clamp(cursor, 0, table.shape[1] - 1)
+
+
+@formula
+def _entry(table: Value, row: Value, cursor: Value) -> Value:
+    return table[_place(table, row, cursor)]
+
+
+@formula
+def _steered(token: Value, wanted: Value, proposed: Value) -> Value:
+    return where(token == RELEASED, wanted, where(token == AUTO, proposed, token))
+
+
+@formula
+def _chooses(moves: Any, first_entry: Value, ledger: Any) -> Value:
+    return is_free(moves, first_entry, ledger) & (ledger.interrupt == NO_MOVE)
+
+
+@formula
+def _advanced(script: Any, row: Value, cursor: Value) -> Value:
+    return cursor * (_entry(script.table, row, cursor) != RELEASED) if script.repeat else cursor
+
+
+@helper
+def _steer(script: Any, frame: Any, world: Any) -> None:
+    token, body = _entry(script.table, frame.row, frame.previous.ledger.facts.cursor), script.index
+    frame.wanted[body] = _steered(token, frame.wanted[body], frame.proposed[body])
+
+
+@helper
+def _advance_cursor(script: Any, frame: Any, world: Any) -> None:
+    facts, body = frame.state.ledger.facts, script.index
+    chose = _chooses(world.moves, world.rigs[body].first_entry, frame.previous[body])
+    facts.cursor = _advanced(script, frame.row, facts.cursor + chose)
+
+
+@helper
+def _follow_path(script: Any, frame: Any, world: Any) -> None:
+    facts, body = frame.state.ledger.facts, frame.state[script.index]
+    before, root = frame.previous.roots[script.index], body.roots
+    if facts.cursor == 0:
+        facts.origin[0], facts.origin[1] = before[0] * script.relative, before[2] * script.relative
+    if facts.cursor < script.table.shape[1]:
+        point = script.table[_place(script.table, frame.row, facts.cursor)]
+        x, z = facts.origin[0] + point[0], facts.origin[1] + point[1]
+        shift_root(ground_of(frame.state, world), root, x - root[0], z - root[2])
+        if script.face_travel and length(x - before[0], z - before[2]) > STANDING:
+            body.headings = math.atan2(x - before[0], z - before[2])
+    facts.cursor += 1

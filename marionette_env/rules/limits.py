@@ -1,15 +1,22 @@
 """Rules that keep the roots within a distance: of each other, or of the arena's centre."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from marionette_env.checks import real_number
+from marionette_env.kernels import formulas
+from marionette_env.kernels.formulas import Value, at_least, clamp, formula, sqrt, where
+from marionette_env.kernels.jit import helper
 from marionette_env.rules.base import Rule, shift_roots
 from marionette_env.state.geometry import EPSILON, horizontal
+from marionette_env.state.stage import Kernel, Offer
 from marionette_env.state.world_state import WorldState
+from marionette_env.terrain.kernels import ground_of, shift_root
 from marionette_env.worlds.world import World
 
 MARGIN = 1e-3  # metres kept in hand, so that rounding cannot carry a root past its limit
@@ -38,11 +45,7 @@ class Limit(Rule):
         cliff. A row that was past the limit already, after an edit, is pulled in instead.
         """
         start, end = self.vectors(previous), self.vectors(state)
-        way, reach = end - start, self.length - MARGIN / 2
-        along, span = (start * way).sum(-1), way.square().sum(-1).clamp_min(EPSILON)
-        room = (reach**2 - start.square().sum(-1)).clamp_min(0)
-        share = (((along**2 + span * room).sqrt() - along) / span).clamp(0, 1)
-        undone = ((1 - share) * (end.norm(dim=-1) > reach)).amax(1)
+        undone = _overrun(start.unbind(-1), end.unbind(-1), self.length).amax(1)
         undone = undone * (start.norm(dim=-1) <= self.length).all(1)
         back = horizontal(previous.roots - state.roots) * undone[:, None, None]
         return self._pull_in(shift_roots(state, back, world), self.length, world)
@@ -56,9 +59,23 @@ class Limit(Rule):
 
     def _pull_in(self, state: WorldState, past: float, world: World) -> WorldState:
         vectors = self.vectors(state)
-        lengths = vectors.norm(dim=-1, keepdim=True)
-        excess = vectors * (1 - (self.length - MARGIN) / lengths.clamp_min(EPSILON))
-        return shift_roots(state, self._shifts(torch.where(lengths > past, excess, 0)), world)
+        excess = vectors * _excess(vectors.unbind(-1), past, self.length)[..., None]
+        return shift_roots(state, self._shifts(excess), world)
+
+    def _kernels(self, vectors: Callable, share: float, world: World, **facts: str) -> dict:
+        """``vectors`` gives each body one of its own, of whose excess it gives up ``share``."""
+        scratch = {"vectors": (2, len(world.bodies), 2)}  # at the frame's start, and now
+        measure = Kernel(vectors, facts=facts, scratch=scratch)
+
+        def bounded(function: Callable, past: float) -> Kernel:
+            own = {"length": float(self.length), "past": float(past), "share": share}
+            return Kernel(function, own, scratch=scratch)
+
+        undo, pull_in = (bounded(each, self.length) for each in (_undo_travel, _pull_roots_in))
+        return {
+            "apply": [measure, bounded(_pull_roots_in, self.length - MARGIN)],
+            "hold": [measure, undo, measure, pull_in],
+        }
 
 
 @dataclass(frozen=True)
@@ -82,6 +99,9 @@ class SeparationCapRule(Limit):
 
     def vectors(self, state: WorldState) -> Tensor:
         return horizontal(state.roots[:, 1:] - state.roots[:, :1])
+
+    def cpu_kernels(self, example: WorldState, world: World) -> dict[str, Offer]:
+        return self._kernels(_from_other, 0.5, world)
 
     def _shifts(self, excess: Tensor) -> Tensor:
         return torch.cat([excess, -excess], 1) / 2
@@ -129,5 +149,65 @@ class ArenaBoundsRule(Limit):
         moved = shift_roots(start, shift, world)
         return super().place(moved, world)
 
+    def cpu_kernels(self, example: WorldState, world: World) -> dict[str, Offer]:
+        return self._kernels(_from_centre, 1.0, world, centre="arena_centre")
+
     def _shifts(self, excess: Tensor) -> Tensor:
         return -excess
+
+
+@formula
+def _excess(vector: Sequence[Value], past: float, limit: float) -> Value:
+    """The share to take off a ``vector`` that is longer than ``past``."""
+    size = formulas.length(*vector)
+    return where(size > past, 1 - (limit - MARGIN) / at_least(size, EPSILON), 0.0)
+
+
+@formula
+def _overrun(start: Sequence[Value], end: Sequence[Value], limit: float) -> Value:
+    """The share of the way from ``start`` to ``end`` that lies past the limit."""
+    x, z, reach = end[0] - start[0], end[1] - start[1], limit - MARGIN / 2
+    along, span = start[0] * x + start[1] * z, at_least(x * x + z * z, EPSILON)
+    room = at_least(reach**2 - start[0] * start[0] - start[1] * start[1], 0.0)
+    share = clamp((sqrt(along * along + span * room) - along) / span, 0.0, 1.0)
+    return (1 - share) * (formulas.length(*end) > reach)
+
+
+@helper
+def _from_other(own: Any, frame: Any, world: Any) -> None:
+    for when, state in enumerate((frame.previous, frame.state)):
+        for axis in range(2):
+            gap = state.roots[1, 2 * axis] - state.roots[0, 2 * axis]
+            frame.vectors[when, 0, axis], frame.vectors[when, 1, axis] = -gap, gap
+
+
+@helper
+def _from_centre(own: Any, frame: Any, world: Any) -> None:
+    for when, state in enumerate((frame.previous, frame.state)):
+        for body in range(world.body_count):
+            for axis in range(2):
+                centre = state.ledger.facts.centre[axis]
+                frame.vectors[when, body, axis] = state.roots[body, 2 * axis] - centre
+
+
+@helper
+def _pull_roots_in(own: Any, frame: Any, world: Any) -> None:
+    for body, vector in enumerate(frame.vectors[1]):
+        share = own.share * _excess((vector[0], vector[1]), own.past, own.length)
+        if share > 0:
+            ground, root = ground_of(frame.state, world), frame.state.roots[body]
+            shift_root(ground, root, -share * vector[0], -share * vector[1])
+
+
+@helper
+def _undo_travel(own: Any, frame: Any, world: Any) -> None:
+    undone = 0.0
+    for body in range(world.body_count):
+        start, end = frame.vectors[0, body], frame.vectors[1, body]
+        if formulas.length(start[0], start[1]) > own.length:
+            return
+        undone = max(undone, _overrun((start[0], start[1]), (end[0], end[1]), own.length))
+    for body in range(world.body_count if undone > 0 else 0):
+        root, earlier = frame.state.roots[body], frame.previous.roots[body]
+        x, z = (earlier[0] - root[0]) * undone, (earlier[2] - root[2]) * undone
+        shift_root(ground_of(frame.state, world), root, x, z)

@@ -15,9 +15,9 @@ from torch import Tensor
 from marionette_env.checks import one_of
 from marionette_env.rules.base import shift_roots, with_facts
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.geometry import horizontal, wrap_angle
+from marionette_env.state.geometry import horizontal, separation, wrap_angle
 from marionette_env.state.world_state import WorldState
-from marionette_env.worlds.world import OPPONENT, PLAYER, World
+from marionette_env.worlds.world import World
 
 MAX_TEXT_LENGTH = 1000
 COMPARISONS = {
@@ -73,39 +73,38 @@ def assignment(text: object) -> Statement:
 
 def holds(statement: Statement, state: WorldState, world: World) -> Tensor:
     """Bool ``(rows,)``: where the condition is true."""
-    found, value = read(statement.name, state, world), statement.value
-    if isinstance(value, str):
-        moves = world.bodies[world.body_index(statement.name.removesuffix(".move"))].move_names
-        value = moves.index(one_of("move", value, moves))
-    return COMPARISONS[statement.sign](found, value)
+    return COMPARISONS[statement.sign](read(statement.name, state, world), number(statement, world))
+
+
+def number(statement: Statement, world: World) -> float:
+    """The statement's value, with a move as its token."""
+    if not isinstance(statement.value, str):
+        return statement.value
+    moves = world.bodies[world.body_index(statement.name.removesuffix(".move"))].move_names
+    return moves.index(one_of("move", statement.value, moves))
 
 
 def assign(statement: Statement, rows: Tensor, state: WorldState, world: World) -> WorldState:
     """``state`` with the edit made where ``rows`` is set. Vitals stop at zero and at full."""
     name = one_of("quantity to set", statement.name, _writable(state, world))
-    old = read(name, state, world)
+    old, (path, column) = read(name, state, world), locate(name, state, world)
     new = ASSIGNMENTS[statement.sign](old.double(), torch.full_like(old.double(), statement.value))  # type: ignore[arg-type]
-    owner, _, field = name.rpartition(".")
+    new = torch.where(rows, new.clamp(*limits(name, state, world)).to(old.dtype), old)
     if name in state.ledger.facts:
-        return with_facts(state, {name: torch.where(rows, new.to(old.dtype), old)})
-    index = _part_names(world).index(owner) if field == "broken" else world.body_index(owner)
-    if field in VITALS or field == "broken":
-        most = getattr(world.moves, f"max_{field}", None)
-        new = new.clamp(0, 1) if most is None else new.clamp_min(0).minimum(most[index])
-    new = torch.where(rows, new.to(old.dtype), old)
-    if field == "heading":
-        return replace(state, headings=_with_column(state.headings, index, wrap_angle(new)))
-    if field in PLACES:
-        shift = torch.zeros_like(horizontal(state.roots))
-        shift[:, index, PLACES.index(field)] = new - old
-        return shift_roots(state, shift, world)
-    changes = {field: _with_column(getattr(state.ledger, field), index, new)}
+        return with_facts(state, {name: new})
+    if path == "headings":
+        return replace(state, headings=_with_column(state.headings, column, wrap_angle(new)))
+    if path == "roots":
+        shift = _with_column(torch.zeros_like(state.roots).flatten(1), column, new - old)
+        return shift_roots(state, horizontal(shift.view_as(state.roots)), world)
+    field = path.removeprefix("ledger.")
+    changes = {field: _with_column(getattr(state.ledger, field), column, new)}
     if field == "health":  # a body that is given back its life gets up
-        waits = torch.where((old <= 0) & (new > 0), 0, state.ledger.interrupt[:, index])
-        changes["interrupt"] = _with_column(state.ledger.interrupt, index, waits)
+        waits = torch.where((old <= 0) & (new > 0), 0, state.ledger.interrupt[:, column])
+        changes["interrupt"] = _with_column(state.ledger.interrupt, column, waits)
     if field == "broken":  # or the damage that it has taken would break a mended part again
         damage = state.ledger.part_damage
-        changes["part_damage"] = _with_column(damage, index, damage[:, index] * (new | ~rows))
+        changes["part_damage"] = _with_column(damage, column, damage[:, column] * (new | ~rows))
     return replace(state, ledger=replace(state.ledger, **changes))  # type: ignore[arg-type]
 
 
@@ -113,21 +112,42 @@ def read(name: str, state: WorldState, world: World) -> Tensor:
     """A quantity's values ``(rows,)``."""
     per_body = [f"{body.name}.{field}" for body in world.bodies for field in ("move", "phase")]
     one_of("quantity", name, [*_writable(state, world), *per_body, *GENERAL])
-    owner, _, field = name.rpartition(".")
     if name in state.ledger.facts:
         return state.ledger.facts[name]
     if name == "distance":
-        return horizontal(state.roots[:, OPPONENT] - state.roots[:, PLAYER]).norm(dim=-1)
+        return separation(state.roots)
+    if name == "seconds":
+        return state.frame.double() / FRAMES_PER_SECOND
+    path, column = locate(name, state, world)
+    values = state
+    for part in path.split("."):
+        values = getattr(values, part)
+    return values.reshape(state.rows, -1)[:, column]  # type: ignore[attr-defined]
+
+
+def locate(name: str, state: WorldState, world: World) -> tuple[str, int]:
+    """The tensor of ``state`` that holds a quantity, and its column once that is flattened."""
+    owner, _, field = name.rpartition(".")
+    if name in state.ledger.facts:
+        return f"ledger.facts.{name}", 0
     if not owner:
-        return state.frame if name == "frame" else state.frame.double() / FRAMES_PER_SECOND
+        return name, 0
     if field == "broken":
-        return state.ledger.broken[:, _part_names(world).index(owner)]
+        return "ledger.broken", _part_names(world).index(owner)
     body = world.body_index(owner)
-    if field == "heading":
-        return state.headings[:, body]
-    if field in PLACES:
-        return horizontal(state.roots)[:, body, PLACES.index(field)]
-    return getattr(state.ledger, field)[:, body]
+    if field in ("x", "z"):
+        return "roots", 3 * body + "xyz".index(field)
+    return "headings" if field == "heading" else f"ledger.{field}", body
+
+
+def limits(name: str, state: WorldState, world: World) -> tuple[float, float]:
+    """The least and most that an edit can give a quantity."""
+    owner, _, field = name.rpartition(".")
+    if name in state.ledger.facts or field not in (*VITALS, "broken"):
+        return -math.inf, math.inf
+    if field in ("enraged", "broken"):
+        return 0, 1
+    return 0, getattr(world.bodies[world.body_index(owner)].vitals, field)
 
 
 def _writable(state: WorldState, world: World) -> list[str]:

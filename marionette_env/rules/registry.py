@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from marionette_env import plugins
 from marionette_env.checks import one_of
 from marionette_env.rules.base import FunctionRule, Rule, RuleFunction
 from marionette_env.rules.body_collision import BodyCollisionRule
@@ -15,7 +16,8 @@ from marionette_env.rules.terrain_collider import TerrainColliderRule
 from marionette_env.rules.trigger import TriggerRule
 
 RuleSpec = str | Mapping[str, Any] | Rule | RuleFunction
-"""A name; "name:key=value,..."; ``{"rule": name, key: value, ...}``; a rule; or a function."""
+"""A name; "name:key=value,..."; ``{"rule": name, key: value, ...}``; a rule; a function;
+or "module:name"."""
 
 RULES: dict[str, Callable[..., Rule]] = {
     "body_collision": BodyCollisionRule,
@@ -57,7 +59,14 @@ def resolve_rules(rules: Iterable[RuleSpec]) -> tuple[Rule, ...]:
     return tuple(sorted(unique, key=lambda rule: isinstance(rule, TerrainColliderRule)))
 
 
+def imports_code(spec: object) -> bool:
+    """Whether ``spec`` is a "module:name". A known rule's name is never taken for a module."""
+    return plugins.names_code(spec) and str(spec).partition(":")[0] not in RULES
+
+
 def make_rule(spec: RuleSpec) -> Rule:
+    if isinstance(spec, str) and imports_code(spec):
+        return _imported(spec)
     if isinstance(spec, Rule):
         return spec
     if isinstance(spec, type):
@@ -78,6 +87,19 @@ def make_rule(spec: RuleSpec) -> Rule:
             f"Rule {name!r} is {error}. Give it as a table, or name:key=value."
         ) from None
     return RULES[name](**arguments)
+
+
+def _imported(name: str) -> Rule:
+    """A function with parameters is the rule itself. One without any makes it."""
+    found = plugins.find("rule", name)
+    if not (inspect.isroutine(found) and inspect.signature(found).parameters):
+        found = plugins.build("rule", name, found)
+    if not (isinstance(found, Rule) or callable(found)):
+        raise ValueError(
+            f"The rule {name!r} is of type {type(found).__name__}. Name a Rule, or a function "
+            "(state, previous, world) -> state."
+        )
+    return make_rule(found)
 
 
 def _from_text(text: object) -> dict[str, Any]:

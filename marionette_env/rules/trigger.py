@@ -11,7 +11,9 @@ from marionette_env.rules import quantities
 from marionette_env.rules.base import Rule, check_arguments, function_name, with_facts
 from marionette_env.rules.checked import check_result, editable_copy
 from marionette_env.rules.quantities import Statement
+from marionette_env.rules.trigger_kernel import trigger_kernels
 from marionette_env.state.rows import where_rows
+from marionette_env.state.stage import Offer
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
@@ -78,12 +80,20 @@ class TriggerRule(Rule):
         fired, holds = state.ledger.facts[self.fact], self._holds(state, world)
         fires = holds & ~fired if self.once else holds
         if callable(self.effect):
-            changed = check_result(self.name, self.effect(editable_copy(state), world), state)
+            changed = self.effect(editable_copy(state), world)
+            changed = check_result(f"Rule {self.name!r}", changed, state)
             state = where_rows(fires, changed, state)
         else:
             for statement in self.effect:
                 state = quantities.assign(statement, fires, state, world)
         return with_facts(state, {self.fact: fired | holds})
+
+    def cpu_kernels(self, example: WorldState, world: World) -> dict[str, Offer]:
+        if callable(self.when) or callable(self.effect):
+            return {"apply": "its condition or effect is a function, and not text"}
+        return {
+            "apply": trigger_kernels(self.when, self.effect, self.fact, self.once, example, world)
+        }
 
     def _holds(self, state: WorldState, world: World) -> Tensor:
         if not callable(self.when):

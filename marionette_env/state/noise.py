@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 MAX_SEED = 2**63 - 1
+NORMAL_BITS = 21  # that a normal draw is made of
 
 
 class Purpose(IntEnum):
@@ -29,8 +30,13 @@ def uniform(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: i
 def normal(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int) -> Tensor:
     """Standard normal draws, ``(rows, count)``, three from each hash."""
     bits = _bits(seed, episode, frame, purpose, -(-count // 3))
-    thirds = torch.cat([(bits >> shift).int() & 0x1FFFFF for shift in (0, 21, 42)], 1)[:, :count]
-    return ((thirds + 0.5) / 2**20 - 1).erfinv() * 2**0.5
+    thirds = [(bits >> NORMAL_BITS * third).int() & (2**NORMAL_BITS - 1) for third in range(3)]
+    return normal_levels(torch.cat(thirds, 1)[:, :count])
+
+
+def normal_levels(levels: Tensor) -> Tensor:
+    """The draws that whole numbers of ``NORMAL_BITS`` bits stand for."""
+    return ((levels + 0.5) / 2 ** (NORMAL_BITS - 1) - 1).erfinv() * 2**0.5
 
 
 def pick(weights: Tensor, draws: Tensor) -> Tensor:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 Tree = TypeVar("Tree")
+TORCH_GRAIN = 32768  # elements, past which torch shares an operation among threads
 
 
 def map_tensors(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree:
@@ -46,7 +48,28 @@ def take_rows(tree: Tree, rows: Any) -> Tree:
 
 
 def clone(tree: Tree) -> Tree:
-    return map_tensors(torch.clone, tree)
+    return map_tensors(_clone, tree)
+
+
+def copy_into(target: Tensor, source: Tensor) -> None:
+    """Of the same type and shape."""
+    if _would_wake_threads(source):
+        as_numpy(target)[...] = as_numpy(source)
+    else:
+        target.copy_(source)
+
+
+def as_numpy(tensor: Tensor) -> np.ndarray:
+    """A view. NumPy has no bfloat16, so those come as their bits."""
+    return (tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor).numpy(
+        force=True
+    )
+
+
+def from_numpy(array: np.ndarray, dtype: torch.dtype) -> Tensor:
+    """The reverse of ``as_numpy``."""
+    tensor = torch.from_numpy(array)
+    return tensor if tensor.dtype is dtype else tensor.view(dtype)
 
 
 def to_device(tree: Tree, device: torch.device | str) -> Tree:
@@ -65,6 +88,17 @@ def where_rows(mask: Tensor, chosen: Tree, otherwise: Tree) -> Tree:
 def may_be_set(mask: Tensor) -> bool:
     """False only if no entry is set. Off the CPU it is True: asking would stall the device."""
     return mask.device.type != "cpu" or bool(mask.any())
+
+
+def _clone(tensor: Tensor) -> Tensor:
+    if _would_wake_threads(tensor):
+        return from_numpy(as_numpy(tensor).copy(), tensor.dtype)
+    return tensor.clone()
+
+
+def _would_wake_threads(tensor: Tensor) -> bool:
+    """Torch's threads spin for a while after their work, and would take the kernels' cores."""
+    return tensor.numel() > TORCH_GRAIN and tensor.is_cpu and not torch.compiler.is_compiling()
 
 
 def _children(tree: object) -> dict[str, Any]:

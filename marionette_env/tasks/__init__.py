@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from marionette_env import plugins
 from marionette_env.checks import one_of
 from marionette_env.state.props import PropKind, Props
 from marionette_env.tasks.base import Field, Task, Verdict
@@ -35,5 +36,13 @@ TASKS: dict[str, Callable[[], Task]] = {
 
 def resolve_task(task: str | Task | None, world: World) -> Task:
     """``None`` is the world's own task."""
-    task = world.manifest.task if task is None else task
-    return task if isinstance(task, Task) else TASKS[one_of("task", task, TASKS)]()
+    if task is None:  # a world's file never names code to import
+        return TASKS[one_of("task", world.manifest.task, TASKS)]()
+    if isinstance(task, str) and not plugins.names_code(task):
+        return TASKS[one_of("task", task, [*TASKS, "module:name"])]()
+    if not isinstance(found := plugins.resolve("task", task), Task):
+        raise ValueError(
+            f"The task {task!r:.80} is of type {type(found).__name__}. Subclass "
+            f"marionette_env.tasks.Task, or choose from: {', '.join(TASKS)}."
+        )
+    return found

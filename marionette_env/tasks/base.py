@@ -1,13 +1,19 @@
 """What a task is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from marionette_env.kernels.formulas import Pair, Value, at_least, formula, single
+from marionette_env.kernels.jit import helper
 from marionette_env.rules import Rule
 from marionette_env.state.props import Props
+from marionette_env.state.stage import Frame, Kernel, Offer, Stage, each_env, offer
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import PLAYER, World
 
@@ -61,18 +67,66 @@ class Task(ABC):
         return torch.zeros(state.rows, device=state.device)
 
 
+def judging_stage(task: Task, world: World) -> Stage:
+    def run(frame: Frame) -> None:
+        verdict = task.judge(frame.state, frame.previous, world)
+        check_verdict(task, verdict, frame.state.rows)
+        frame.earned, frame.ends = verdict.reward.float(), verdict.terminated
+        frame.wins = verdict.success
+
+    name = type(task).__name__
+    return Stage(f"task {name}", run, offer(task, "judge", world), f"Task {name!r}")
+
+
+def task_kernels(
+    task: Any, judge: Callable, observe: Callable, facts: tuple[str, ...] = (), **more: float
+) -> dict[str, Offer]:
+    """The kernels see the task's fields and ``more`` in float32, and its time limit as it is."""
+    own: dict[str, Any] = {name: np.float32(value) for name, value in (vars(task) | more).items()}
+    own |= {"time_limit_frames": int(task.time_limit_frames)}
+    named = {name: name for name in facts}
+    return {
+        "judge": [Kernel(judge, own, facts=named)],
+        "observe": [Kernel(observe, own, each_env, named)],
+    }
+
+
 def time_left(state: WorldState, limit_frames: int) -> Field:
-    return Field((1 - state.frame / limit_frames).clamp_min(0)[:, None], 0, 1)
+    return Field(_share_left(state.frame, limit_frames)[:, None], 0, 1)
 
 
-def health_share(state: WorldState, world: World) -> Tensor:
-    """The player's, ``(rows,)``."""
-    return state.ledger.health[:, PLAYER] / world.moves.max_health[PLAYER]
+@formula
+def _share_left(frame: Value, limit_frames: int) -> Value:
+    return at_least(1 - single(frame) / single(limit_frames), 0)
+
+
+@helper
+def observe_time_left(task: Any, frame: Any, world: Any) -> None:
+    frame.seen[frame.at.time_left] = _share_left(frame.state.frame, task.time_limit_frames)
+
+
+@formula
+def from_player(xz: Value, state: Any) -> Pair:
+    """The way to ``xz`` ``(..., 2)``. In torch, its last other axis is that of the rows."""
+    return xz[..., 0] - state.roots[..., PLAYER, 0], xz[..., 1] - state.roots[..., PLAYER, 2]
+
+
+@formula
+def health_forfeit(task: Any, state: Any, world: Any) -> Value:
+    """What losing costs: ``health_reward`` times the share of the player's health that is left."""
+    return -task.health_reward * (state.ledger.health[..., PLAYER] / world.moves.max_health[PLAYER])
+
+
+@formula
+def health_gain(state: Any, previous: Any, world: Any, body: int) -> Value:
+    """Over the frame, as a share of the body's full health."""
+    change = state.ledger.health[..., body] - previous.ledger.health[..., body]
+    return change / world.moves.max_health[body]
 
 
 def check_verdict(task: Task, verdict: object, rows: int) -> None:
-    for name in ("reward", "terminated", "success"):
-        values, is_flag = getattr(verdict, name, None), name != "reward"
+    for name, is_flag in (("reward", False), ("terminated", True), ("success", True)):
+        values = getattr(verdict, name, None)
         fits = isinstance(values, Tensor) and values.shape == (rows,)
         if not fits or (is_flag and getattr(values, "dtype", None) != torch.bool):
             raise ValueError(

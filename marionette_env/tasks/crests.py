@@ -1,15 +1,31 @@
-"""Collect five crests to open a sealed gate, then leave through it.
-
-It uses only what ``marionette_env.rules`` and ``marionette_env.tasks`` export, as a user's would.
-"""
+"""Collect five crests to open a sealed gate, then leave through it."""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from marionette_env.checks import whole_number
+from marionette_env.kernels import formulas
+from marionette_env.kernels.formulas import (
+    Pair,
+    Triple,
+    Value,
+    at_least,
+    clamp,
+    cos,
+    formula,
+    length,
+    sign,
+    sin,
+    twin_of,
+    unrotate,
+    where,
+)
+from marionette_env.kernels.jit import helper
 from marionette_env.rules import (
     PLAYER,
     Rule,
@@ -23,8 +39,21 @@ from marionette_env.rules import (
     shift_roots,
     with_facts,
 )
+from marionette_env.state import kernels as space
 from marionette_env.state.props import PropKind, Props
-from marionette_env.tasks.base import Field, Task, Verdict, health_share, time_left
+from marionette_env.state.stage import Kernel, Offer
+from marionette_env.tasks.base import (
+    Field,
+    Task,
+    Verdict,
+    from_player,
+    health_forfeit,
+    health_gain,
+    observe_time_left,
+    task_kernels,
+    time_left,
+)
+from marionette_env.terrain.kernels import ground_of, shift_root
 
 CRESTS = 5
 PICKUP_RANGE = 1.0  # metres from the player's root, along the ground
@@ -35,6 +64,7 @@ POST_RADIUS, BAR_RADIUS = 0.3, 0.11
 APPROACH = 2.0  # metres of ground past a prop that should be walkable too
 OFFSET_LIMIT = 2000.0
 STREAM = 1
+FACTS = ("crest_xz", "crest_taken", "crests", "gate_xz", "gate_heading", "gate_open")
 
 
 class CollectCrests(Rule):
@@ -56,6 +86,9 @@ class CollectCrests(Rule):
         crests = facts["crests"] + (reached & ~facts["crest_taken"]).sum(1)
         return with_facts(state, {"crest_taken": facts["crest_taken"] | reached, "crests": crests})
 
+    def cpu_kernels(self, example: WorldState, world: World) -> dict[str, Offer]:
+        return {"apply": [Kernel(_collect, facts={name: name for name in FACTS})]}
+
 
 class SolidGate(Rule):
     """Keeps each root out of the gate's posts, and on its side of the bars while it is shut."""
@@ -63,22 +96,15 @@ class SolidGate(Rule):
     name = "solid_gate"
 
     def apply(self, state: WorldState, previous: WorldState, world: World) -> WorldState:
-        facts = state.ledger.facts
-        now, before = _at_gate(state, facts), _at_gate(previous, facts)
-        size = torch.stack(
-            [torch.full_like(now[:, 0, 0], body.footprint.radius) for body in world.bodies], 1
-        )
-        (across, ahead), side = now.unbind(-1), torch.where(before[..., 1] < 0, -1.0, 1.0)
-        barred = ~facts["gate_open"][:, None] & (across.abs() < GATE_HALF_WIDTH)
-        # A root that was beside the gate has come round a post, and keeps the side that it is on.
-        side = torch.where(before[..., 0].abs() < GATE_HALF_WIDTH, side, ahead.sign())
-        ahead = torch.where(barred, side * torch.maximum(side * ahead, size + BAR_RADIUS), ahead)
-        held = torch.stack([across, ahead], -1)
-        from_post = torch.stack([across - GATE_HALF_WIDTH * across.sign(), ahead], -1)
-        gap = from_post.norm(dim=-1).clamp_min(1e-6)
-        overlap = (size + POST_RADIUS - gap).clamp_min(0) * (across != 0)
-        held = held + from_post * (overlap / gap)[..., None]
-        return shift_roots(state, rotate(held - now, facts["gate_heading"][:, None]), world)
+        shifts = [
+            torch.stack(_push(state, previous, index, body.footprint.radius), -1)
+            for index, body in enumerate(world.bodies)
+        ]
+        return shift_roots(state, torch.stack(shifts, 1), world)
+
+    def cpu_kernels(self, example: WorldState, world: World) -> dict[str, Offer]:
+        own = {"radii": np.array([body.footprint.radius for body in world.bodies])}
+        return {"apply": [Kernel(_keep_out, own, facts={name: name for name in FACTS})]}
 
 
 @dataclass(frozen=True)
@@ -147,31 +173,17 @@ class Crests(Task):
         )
 
     def judge(self, state: WorldState, previous: WorldState, world: World) -> Verdict:
-        facts, earlier = state.ledger.facts, previous.ledger.facts
-        now, before = (_at_gate(each, facts)[:, PLAYER] for each in (state, previous))
-        crosses = ((now[:, 1] < 0) != (before[:, 1] < 0)) & (now[:, 0].abs() < GATE_HALF_WIDTH)
-        health = state.ledger.health[:, PLAYER]
-        won = crosses & facts["gate_open"] & (previous.ledger.health[:, PLAYER] > 0)
-        lost = ~won & ((health <= 0) | (state.frame >= self.time_limit_frames))
-        # Both distances are to the goals of the frame before, so that taking one costs nothing.
-        progress = _goal_distance(previous, earlier) - _goal_distance(state, earlier)
-        healed = (health - previous.ledger.health[:, PLAYER]) / world.moves.max_health[PLAYER]
-        reward = self.crest_reward * (facts["crests"] - earlier["crests"]) + self.win_reward * won
-        reward = reward + self.metre_reward * progress + self.health_reward * healed
-        return Verdict(reward + self.forfeit(state, world) * lost, won | lost, won)
+        return Verdict(*_verdict(self, state, previous, world, self.forfeit(state, world)))
 
     def forfeit(self, state: WorldState, world: World) -> Tensor:
-        return -self.health_reward * health_share(state, world)
+        return health_forfeit(self, state, world)
+
+    def cpu_kernels(self, world: World) -> dict[str, Offer]:
+        return task_kernels(self, _judge, _observe, FACTS)
 
 
 def _from_player(xz: Tensor, state: WorldState) -> Tensor:
     return xz - horizontal(state.roots[:, PLAYER, None])
-
-
-def _at_gate(state: WorldState, facts: dict[str, Tensor]) -> Tensor:
-    """Each root ``(rows, bodies, 2)`` in the gate's frame: across it, and through it."""
-    offsets = horizontal(state.roots) - facts["gate_xz"][:, None]
-    return rotate(offsets, -facts["gate_heading"][:, None])
 
 
 def _goal_distance(state: WorldState, facts: dict[str, Tensor]) -> Tensor:
@@ -180,3 +192,105 @@ def _goal_distance(state: WorldState, facts: dict[str, Tensor]) -> Tensor:
     gate = _from_player(facts["gate_xz"][:, None], state).norm(dim=-1)[:, 0]
     done = facts["gate_open"] | facts["crest_taken"].all(1)
     return torch.where(done, gate, crests.masked_fill(facts["crest_taken"], math.inf).amin(1))
+
+
+@twin_of(_goal_distance)
+def _(state: Any, facts: Any) -> float:
+    nearest = math.inf
+    for crest in range(0 if facts.gate_open else CRESTS):
+        nearest = min(nearest, _crest_distance(state, facts, crest))
+    return nearest if nearest < math.inf else length(*from_player(facts.gate_xz, state))
+
+
+@formula
+def _at_gate(state: Any, body: int, facts: Any) -> Pair:
+    """A body's root in the gate's frame: across it, and through it."""
+    gate, heading = facts["gate_xz"], facts["gate_heading"]
+    x, z = state.roots[..., body, 0] - gate[..., 0], state.roots[..., body, 2] - gate[..., 1]
+    return unrotate(x, z, (sin(heading), cos(heading)))
+
+
+@formula
+def _push(state: Any, previous: Any, body: int, radius: float) -> Pair:
+    """The shift in the world that takes a body out of the gate."""
+    facts = state.ledger.facts
+    (across, ahead), before = _at_gate(state, body, facts), _at_gate(previous, body, facts)
+    barred = ~facts["gate_open"] & (abs(across) < GATE_HALF_WIDTH)
+    # A root that was beside the gate has come round a post, and keeps the side that it is on.
+    side = where(abs(before[0]) < GATE_HALF_WIDTH, where(before[1] < 0, -1.0, 1.0), sign(ahead))
+    held = where(barred, side * at_least(side * ahead, radius + BAR_RADIUS), ahead)
+    from_post = across - GATE_HALF_WIDTH * sign(across)
+    gap = at_least(length(from_post, held), 1e-6)
+    outward = at_least(radius + POST_RADIUS - gap, 0.0) * (across != 0) / gap
+    turn = sin(facts["gate_heading"]), cos(facts["gate_heading"])
+    return formulas.rotate(from_post * outward, held - ahead + held * outward, turn)
+
+
+@formula
+def _verdict(task: Any, state: Any, previous: Any, world: Any, forfeit: Value) -> Triple:
+    facts, earlier = state.ledger.facts, previous.ledger.facts
+    now, before = _at_gate(state, PLAYER, facts), _at_gate(previous, PLAYER, facts)
+    crosses = ((now[1] < 0) != (before[1] < 0)) & (abs(now[0]) < GATE_HALF_WIDTH)
+    won = crosses & facts["gate_open"] & (previous.ledger.health[..., PLAYER] > 0)
+    is_dead = state.ledger.health[..., PLAYER] <= 0
+    lost = ~won & (is_dead | (state.frame >= task.time_limit_frames))
+    # Both distances are to the goals of the frame before, so that taking one costs nothing.
+    progress = _goal_distance(previous, earlier) - _goal_distance(state, earlier)
+    reward = task.crest_reward * (facts["crests"] - earlier["crests"]) + task.win_reward * won
+    reward = reward + task.metre_reward * progress
+    reward = reward + task.health_reward * health_gain(state, previous, world, PLAYER)
+    return reward + forfeit * lost, won | lost, won
+
+
+@helper
+def _crest_distance(state: Any, facts: Any, crest: int) -> float:
+    """Infinite for one that has been taken."""
+    return (
+        math.inf if facts.crest_taken[crest] else length(*from_player(facts.crest_xz[crest], state))
+    )
+
+
+@helper
+def _collect(own: Any, frame: Any, world: Any) -> None:
+    state, facts = frame.state, frame.state.ledger.facts
+    for crest in range(CRESTS):
+        if state.health[PLAYER] > 0 and _crest_distance(state, facts, crest) <= PICKUP_RANGE:
+            facts.crest_taken[crest] = True
+            facts.crests += 1
+
+
+@helper
+def _keep_out(own: Any, frame: Any, world: Any) -> None:
+    for body in range(world.body_count):
+        x, z = _push(frame.state, frame.previous, body, own.radii[body])
+        shift_root(ground_of(frame.state, world), frame.state.roots[body], x, z)
+
+
+@helper
+def _judge(task: Any, frame: Any, world: Any) -> None:
+    forfeit = health_forfeit(task, frame.state, world)
+    verdict = _verdict(task, frame.state, frame.previous, world, forfeit)
+    frame.earned, frame.ends, frame.wins = verdict
+
+
+@helper
+def _seen_offset(xz: np.ndarray, state: Any, share: float) -> Pair:
+    x, z = from_player(xz, state)
+    left, ahead = unrotate(share * x, share * z, space.facing(state.camera_yaw))
+    return clamp(left, -OFFSET_LIMIT, OFFSET_LIMIT), clamp(ahead, -OFFSET_LIMIT, OFFSET_LIMIT)
+
+
+@helper
+def _observe(task: Any, frame: Any, world: Any) -> None:
+    state, facts, seen, at = frame.state, frame.state.ledger.facts, frame.seen, frame.at
+    observe_time_left(task, frame, world)
+    for crest in range(CRESTS):
+        rank, own = 0, (_crest_distance(state, facts, crest), crest)
+        for other in range(CRESTS):
+            rank += (_crest_distance(state, facts, other), other) < own
+        seen[at.crest_remains + rank] = remains = 1.0 - facts.crest_taken[crest]
+        offset = _seen_offset(facts.crest_xz[crest], state, remains)
+        space.put(seen, at.crest_offsets + 2 * rank, offset)
+    space.put(seen, at.gate_offset, _seen_offset(facts.gate_xz, state, 1.0))
+    space.put(seen, at.gate_heading, space.facing(facts.gate_heading - state.camera_yaw))
+    seen[at.crests], seen[at.gate_open] = clamp(facts.crests / CRESTS, 0.0, 1.0), facts.gate_open

@@ -1,13 +1,26 @@
 """Kill the monster within the time limit."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
 from marionette_env.checks import whole_number
+from marionette_env.kernels.formulas import Triple, Value, formula
+from marionette_env.kernels.jit import helper
 from marionette_env.state.bodies import FOREVER, FRAMES_PER_SECOND
+from marionette_env.state.stage import Offer
 from marionette_env.state.world_state import WorldState
-from marionette_env.tasks.base import Field, Task, Verdict, health_share, time_left
+from marionette_env.tasks.base import (
+    Field,
+    Task,
+    Verdict,
+    health_forfeit,
+    health_gain,
+    observe_time_left,
+    task_kernels,
+    time_left,
+)
 from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
 
@@ -42,13 +55,27 @@ class Hunt(Task):
         return {"time_left": time_left(state, self.time_limit_frames)}
 
     def judge(self, state: WorldState, previous: WorldState, world: World) -> Verdict:
-        health = state.ledger.health
-        change = (health - previous.ledger.health) / world.moves.max_health
-        won = health[:, OPPONENT] <= 0
-        lost = ~won & ((health[:, PLAYER] <= 0) | (state.frame >= self.time_limit_frames))
-        shaping = self.health_reward * change[:, PLAYER] - self.damage_reward * change[:, OPPONENT]
-        reward = shaping + self.win_reward * won + self.forfeit(state, world) * lost
-        return Verdict(reward, terminated=won | lost, success=won)
+        return Verdict(*_verdict(self, state, previous, world, self.forfeit(state, world)))
 
     def forfeit(self, state: WorldState, world: World) -> Tensor:
-        return -self.health_reward * health_share(state, world)
+        return health_forfeit(self, state, world)
+
+    def cpu_kernels(self, world: World) -> dict[str, Offer]:
+        return task_kernels(self, _judge, observe_time_left)
+
+
+@formula
+def _verdict(hunt: Any, state: Any, previous: Any, world: Any, forfeit: Value) -> Triple:
+    health = state.ledger.health
+    won = health[..., OPPONENT] <= 0
+    lost = ~won & ((health[..., PLAYER] <= 0) | (state.frame >= hunt.time_limit_frames))
+    reward = hunt.health_reward * health_gain(state, previous, world, PLAYER)
+    reward = reward - hunt.damage_reward * health_gain(state, previous, world, OPPONENT)
+    return reward + hunt.win_reward * won + forfeit * lost, won | lost, won
+
+
+@helper
+def _judge(hunt: Any, frame: Any, world: Any) -> None:
+    forfeit = health_forfeit(hunt, frame.state, world)
+    verdict = _verdict(hunt, frame.state, frame.previous, world, forfeit)
+    frame.earned, frame.ends, frame.wins = verdict

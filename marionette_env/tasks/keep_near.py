@@ -1,13 +1,23 @@
 """Stay close to the other body."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from marionette_env.checks import real_number, whole_number
+from marionette_env.kernels.formulas import Triple, at_least, formula, length
+from marionette_env.kernels.jit import helper
 from marionette_env.state.bodies import FOREVER, FRAMES_PER_SECOND
-from marionette_env.state.geometry import separation
+from marionette_env.state.stage import Offer
 from marionette_env.state.world_state import RANGE_LIMIT, WorldState
-from marionette_env.tasks.base import Field, Task, Verdict, time_left
-from marionette_env.worlds.world import PLAYER, World
+from marionette_env.tasks.base import (
+    Field,
+    Task,
+    Verdict,
+    observe_time_left,
+    task_kernels,
+    time_left,
+)
+from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
 
 @dataclass(frozen=True)
@@ -32,10 +42,25 @@ class KeepNear(Task):
         return {"time_left": time_left(state, self.time_limit_frames)}
 
     def judge(self, state: WorldState, previous: WorldState, world: World) -> Verdict:
+        return Verdict(*_verdict(state, self._near(world), self.time_limit_frames))
+
+    def cpu_kernels(self, world: World) -> dict[str, Offer]:
+        return task_kernels(self, _judge, observe_time_left, near=self._near(world))
+
+    def _near(self, world: World) -> float:
         prints = [body.footprint for body in world.bodies]
-        near = self.margin + sum(each.radius + max(each.front, -each.back) for each in prints)
-        gap = separation(state.roots)
-        reward = (near / gap.clamp_min(near)) ** 2 / FRAMES_PER_SECOND
-        alive = state.ledger.health[:, PLAYER] > 0
-        over = ~alive | (state.frame >= self.time_limit_frames)
-        return Verdict(reward, over, over & alive & (gap <= near))
+        return self.margin + sum(each.radius + max(each.front, -each.back) for each in prints)
+
+
+@formula
+def _verdict(state: Any, near: float, time_limit_frames: int) -> Triple:
+    other, own = state.roots[..., OPPONENT, :], state.roots[..., PLAYER, :]
+    gap = length(other[..., 0] - own[..., 0], other[..., 2] - own[..., 2])
+    alive = state.ledger.health[..., PLAYER] > 0
+    over = ~alive | (state.frame >= time_limit_frames)
+    return (near / at_least(gap, near)) ** 2 / FRAMES_PER_SECOND, over, over & alive & (gap <= near)
+
+
+@helper
+def _judge(task: Any, frame: Any, world: Any) -> None:
+    frame.earned, frame.ends, frame.wins = _verdict(frame.state, task.near, task.time_limit_frames)

@@ -8,18 +8,11 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
+from marionette_env.engine.vision import VIEWS
 from marionette_env.envs.simulation import Simulation
-from marionette_env.envs.vision import VIEWS
 from marionette_env.state.world_state import WorldState
-from marionette_env.worlds.world import World
 
 MAX_PANEL_SIZE = 2048
-
-
-def views_of(world: World) -> list[str]:
-    """The views that ``world`` can show."""
-    present = {"control": True, "painted": world.painter_folder, "game": world.manifest.game}
-    return [view for view in VIEWS if present[view]]
 
 
 class Panels:

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from marionette_env import storage
 from marionette_env.bridge.camera import FAR
 from marionette_env.checks import real_number, whole_number
-from marionette_env.envs.vision import Vision
+from marionette_env.engine.vision import Vision
 from marionette_env.state.world_state import WorldState
 
 SIDE_MULTIPLE, FRAME_MULTIPLE = 16, 4  # of the pipeline's autoencoder and patches

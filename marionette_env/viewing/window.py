@@ -12,7 +12,7 @@ from marionette_env.data.recorder import Recorder
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.viewing.keyboard import Keyboard, TokenPicker
-from marionette_env.viewing.panels import Panels, views_of
+from marionette_env.viewing.panels import Panels
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 import pygame
@@ -40,7 +40,7 @@ class Window:
         self.simulation, self.size, self.first_seed = simulation, size, first_seed
         self.recording = recording
         self.recorder: Recorder | None = None
-        views = views_of(simulation.world)
+        views = simulation.vision.views
         own = simulation.settings.view if simulation.settings.view in views else views[0]
         self.layouts = [[own], views, *([view] for view in views if view != own)]
         has_game = simulation.world.manifest.game

@@ -60,6 +60,19 @@ def load_world(source: "str | os.PathLike[str] | World") -> World:
     return _read(folder.resolve(), tuple((stat.st_size, stat.st_ctime_ns) for stat in stats))
 
 
+def find_painter(source: str | os.PathLike[str]) -> Path:
+    """The folder of a painter, from that folder, or from the name or folder of its world."""
+    folder = BUNDLED.get(str(source), Path(source).expanduser())
+    if (folder / MANIFEST_FILE).is_file():
+        return load_world(folder).require_painter()
+    if not folder.is_dir():
+        raise ValueError(
+            f"No painter at {str(source)!r}. Use 'arena', a folder written by `marionette fit "
+            "painter`, or module:name."
+        )
+    return folder.resolve()
+
+
 def lasting_name(source: str) -> str:
     """A name for the world that holds from any working directory."""
     return source if source in BUNDLED else str(Path(source).expanduser().resolve())

@@ -1,0 +1,119 @@
+"""What a rule, a task or an imported world costs: its steps/s as a share of the default env's.
+
+All cases take turns in one process, since the machine's speed drifts by more than they differ.
+"""
+
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from marionette_env import ENV_ID
+from marionette_env.agents.timing import spread_episodes
+from marionette_env.rules import DEFAULT_RULES, OPPONENT, PLAYER, horizontal, shift_roots
+from marionette_env.tasks import Field, Task, Verdict
+
+SIZES = (1, 1024)
+TURN_SECONDS = 0.1
+WARM_UP_STEPS = 10  # so that the attention windows are full
+ADDED_RULES = {
+    "separation_cap": {},
+    "bone_lengths": {},
+    "arena_bounds": {},
+    "trigger": {"when": "distance < 3", "effect": "hunter.stamina += 1", "once": False},
+    "force_moves": {"body": "monster", "moves": ["slam", "auto"], "repeat": True},
+    "script_path": {"body": "hunter", "path": [[0.002 * frame, 0] for frame in range(1200)]},
+    "autopilot": {},
+}
+
+
+def wind_and_fatigue(state, previous, world):
+    """A user's rule: a wind pushes the hunter from the monster, and moving costs it stamina."""
+    away = horizontal(state.roots[:, PLAYER] - state.roots[:, OPPONENT])
+    distance = away.norm(dim=-1, keepdim=True).clamp_min(0.1)
+    shift = torch.zeros_like(horizontal(state.roots))
+    shift[:, PLAYER] = 0.02 * away / distance * (distance < 4)
+    state = shift_roots(state, shift, world)
+    travel = horizontal(state.roots - previous.roots).norm(dim=-1)
+    stamina = (state.ledger.stamina - 0.1 * travel).clamp_min(0)
+    return replace(state, ledger=replace(state.ledger, stamina=stamina))
+
+
+class StayClose(Task):
+    """A user's task: stay near the monster, and alive, for a minute."""
+
+    time_limit_frames = 1200
+
+    def observe(self, state, world):
+        return {"time_left": Field(1 - state.frame[:, None] / self.time_limit_frames, 0, 1)}
+
+    def judge(self, state, previous, world):
+        distance = horizontal(state.roots[:, PLAYER] - state.roots[:, OPPONENT]).norm(dim=-1)
+        hurt = previous.ledger.health[:, PLAYER] - state.ledger.health[:, PLAYER]
+        dead = state.ledger.health[:, PLAYER] <= 0
+        over = state.frame >= self.time_limit_frames
+        return Verdict(0.01 * (distance < 4) - 0.1 * hurt, dead | over, over & ~dead)
+
+
+def cases(mocap_world):
+    """By name: the env's settings, and the least shares that it should reach at ``SIZES``."""
+    added = {name: [*DEFAULT_RULES, {"rule": name, **own}] for name, own in ADDED_RULES.items()}
+    return {
+        "default": ({}, (None, None)),
+        **{name: ({"rules": rules}, (0.7, 0.7)) for name, rules in added.items()},
+        "crests": ({"task": "crests"}, (0.6, 0.6)),
+        "a user's rule": ({"rules": [*DEFAULT_RULES, wind_and_fatigue]}, (0.2, 0.6)),
+        "a user's task": ({"task": StayClose()}, (0.4, 0.8)),
+        "mocap world": ({"world": mocap_world}, (0.5, 0.5)),
+    }
+
+
+def fit_mocap_world(folder):
+    """The game's motion, imported without its labels and fitted briefly with the mocap preset."""
+    for command in (
+        "record --out played --episodes 12",
+        "export arrays played --out arrays",
+        "import arrays arrays --out bare",
+        "fit dynamics bare --out world --preset mocap --steps 150",
+    ):
+        words = [sys.executable, "-m", "marionette_env.cli", *command.split()]
+        subprocess.run(words, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return folder / "world"
+
+
+def player(size, settings):
+    """A function that takes one step with random actions, resets included."""
+    given = {"device": "cpu", **settings}
+    env = gym.make(ENV_ID, **given) if size == 1 else gym.make_vec(ENV_ID, size, **given)
+    env.reset(seed=0)
+    spread_episodes(env.unwrapped.simulation)
+    rng, count = np.random.default_rng(0), len(env.unwrapped.commands)
+
+    def step():
+        if size > 1:
+            env.step(rng.integers(count, size=size))
+        elif env.step(rng.integers(count))[2]:
+            env.reset()
+
+    for _ in range(WARM_UP_STEPS):
+        step()
+    return step
+
+
+def measure(size, settings_by_name, seconds):
+    """Steps/s by name, from about ``seconds`` of each."""
+    players = {name: player(size, settings) for name, settings in settings_by_name.items()}
+    steps, spent = defaultdict(int), defaultdict(float)
+    for _ in range(max(round(seconds / TURN_SECONDS), 1)):
+        for name, step in players.items():
+            started = time.perf_counter()
+            while time.perf_counter() - started < TURN_SECONDS:
+                step()
+                steps[name] += size
+            spent[name] += time.perf_counter() - started
+    return {name: steps[name] / spent[name] for name in players}

@@ -1,0 +1,82 @@
+"""Makes the dynamics and the painter that the settings ask for, and chooses their precision."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from marionette_env import plugins
+from marionette_env.dynamics.checked import CheckedDynamics
+from marionette_env.dynamics.learned import LearnedDynamics, model_config
+from marionette_env.dynamics.packing import int8_obstacle
+from marionette_env.dynamics.protocol import Dynamics
+from marionette_env.engine.settings import Settings, resolve_device
+from marionette_env.painter.protocol import CheckedPainter
+from marionette_env.precision import has_fast_bfloat16, has_fast_int8, has_narrow_int8
+from marionette_env.worlds.folder import find_painter, load_world
+from marionette_env.worlds.world import World
+
+
+def make_world(settings: Settings) -> World:
+    """On its device, and with the painter's folder if the settings name another."""
+    world, painter = load_world(settings.world), settings.painter
+    if isinstance(painter, str | os.PathLike) and not _is_users(painter):
+        world = replace(world, painter_folder=find_painter(painter))
+    return world.to(resolve_device(settings.device))
+
+
+def make_dynamics(world: World, settings: Settings, has_kernels: bool) -> tuple[Dynamics, str, str]:
+    """Also gives the name that snapshots know them by, and the precision of their networks."""
+    if settings.dynamics == "game":
+        from marionette_env.game.dynamics import GameDynamics  # the learned path never loads it
+
+        return GameDynamics(world), "game", "float32"
+    if settings.dynamics != "learned":
+        users = CheckedDynamics(plugins.resolve("dynamics", settings.dynamics), world)
+        return users, users.name, "float32"
+    precision = settings.precision
+    if precision in ("auto", "int8"):
+        obstacle = int8_obstacle(model_config(world))
+        if not has_fast_int8(world.device):
+            obstacle = "a processor with AVX-512 VNNI, which this one lacks"
+        if not has_kernels:
+            obstacle = "device='cpu' and fused=True"
+        if obstacle and precision == "int8":
+            raise ValueError(
+                f"precision='int8' needs {obstacle}. Use precision='auto' or 'float32'."
+            )
+        precision = "float32" if obstacle else "int8"
+    return LearnedDynamics(world, precision), "learned", precision
+
+
+def make_painter(world: World, settings: Settings) -> tuple[Any, str | None]:
+    """Also gives the reason why it runs in torch, if it does."""
+    if _is_users(settings.painter):
+        painter = plugins.resolve("painter", settings.painter)
+        return CheckedPainter(painter, world), f"{type(painter).__name__} is written in torch alone"
+    world.require_painter()
+    from marionette_env.painter.kernels import PainterKernels, fits_kernels  # they load diffusers
+    from marionette_env.painter.sampler import DiffusionPainter
+
+    device, precision, reason = world.device, settings.precision, settings.without_kernels(world)
+    int8 = not reason and precision in ("auto", "int8")
+    int8 &= has_fast_int8(device) or has_narrow_int8(device)
+    halved = precision == "bfloat16" or (
+        precision == "auto" and not int8 and has_fast_bfloat16(device)
+    )
+    painter = DiffusionPainter(world, settings.denoising_steps, halved)
+    if halved or not fits_kernels(painter.network):
+        reason = reason or f"the kernels {'have no bfloat16' if halved else 'lack such widths'}"
+    if not reason:
+        painter.network, painter.rows_at_once = PainterKernels(painter.network, int8), 2**20
+    return painter, reason
+
+
+def can_paint(world: World, settings: Settings) -> bool:
+    return world.painter_folder is not None or _is_users(settings.painter)
+
+
+def _is_users(painter: Any) -> bool:
+    if isinstance(painter, str | os.PathLike):
+        return plugins.names_code(painter) and not Path(painter).is_dir()
+    return painter is not None

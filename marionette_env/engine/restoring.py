@@ -1,0 +1,43 @@
+"""Checks that a snapshot fits the env that it is to be restored in."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from marionette_env.engine.step import in_bounds
+from marionette_env.rules.checked import indices_in_range
+from marionette_env.state.rows import named_tensors
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
+
+
+def check_layout(state: WorldState, example: WorldState, optional_facts: Iterable[str]) -> None:
+    """Refuse a state that could not have come from an env whose rows look like ``example``."""
+    # The facts of rules that only one side has are dropped, or begin afresh.
+    kept, wanted = state.ledger.facts.keys(), example.ledger.facts.keys()
+    ignored = {f"ledger.facts.{name}" for name in (kept - wanted) | (set(optional_facts) - kept)}
+    have = layout(replace(state, canvas={}))
+    need = layout(replace(example, canvas={}), state.rows)
+    for name in sorted((have | need).keys() - ignored):
+        if have.get(name) != need.get(name):
+            raise ValueError(
+                f"The snapshot's {name} is {have.get(name, 'missing')}, but this env needs "
+                f"{need.get(name, 'none')}. Use the same task, and keep shapes in edits."
+            )
+
+
+def layout(tree: object, rows: int | None = None) -> dict[str, tuple]:
+    """Each tensor's dtype and shape, as it is or as it would be with ``rows`` rows."""
+    tensors = named_tensors(tree).items()
+    return {
+        name: (t.dtype, *(t.shape if rows is None else (rows, *t.shape[1:]))) for name, t in tensors
+    }
+
+
+def check_ranges(state: WorldState, world: World) -> None:
+    """Refuse a snapshot's state if it indexes what ``world`` lacks, or is out of bounds."""
+    valid = indices_in_range(state, world) & in_bounds(state, world)
+    if not valid.all():
+        raise ValueError(
+            f"Row {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, vital, "
+            "move, terrain or look out of range. Keep edits within the observation's bounds."
+        )

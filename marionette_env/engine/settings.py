@@ -1,0 +1,91 @@
+"""The arguments that every interface of the env takes."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+
+from marionette_env.checks import one_of, real_number, whole_number
+from marionette_env.dynamics.protocol import Dynamics
+from marionette_env.painter.protocol import MAX_IMAGE_SIZE, Painter
+from marionette_env.plugins import names_code
+from marionette_env.precision import PRECISIONS
+from marionette_env.rules import DEFAULT_RULES, RuleSpec
+from marionette_env.tasks import Task
+from marionette_env.worlds.world import World
+
+DYNAMICS = ("learned", "game")
+OBS_MODES = ("state", "rgb", "control", "state+rgb")
+MAX_DENOISING_STEPS = 32
+MAX_FRAME_SKIP = 1200
+MAX_ROWS = 2**24
+MAX_TEMPERATURE = 1000
+
+
+@dataclass(frozen=True)
+class Settings:
+    obs_mode: str = "state"
+    dynamics: str | Dynamics = "learned"
+    world: str | os.PathLike[str] | World = "arena"
+    task: str | Task | None = None  # None is the world's own: in the arena, the hunt
+    rules: Iterable[RuleSpec] = DEFAULT_RULES
+    frame_skip: int = 4
+    device: str | torch.device = "auto"
+    image_size: int = 64  # pixels to a side
+    look: str | None = None  # None draws one at each reset
+    denoising_steps: int = 1
+    temperature: float = 1.0
+    precision: str = "auto"
+    fused: bool = True  # on the CPU, kernels stand in for torch
+    painter: str | os.PathLike[str] | Painter | None = None  # None is the world's own
+
+    def __post_init__(self) -> None:
+        one_of("obs_mode", self.obs_mode, OBS_MODES)
+        if isinstance(self.dynamics, str) and not names_code(self.dynamics):
+            one_of("dynamics", self.dynamics, (*DYNAMICS, "module:name"))
+        one_of("precision", self.precision, PRECISIONS)
+        if not isinstance(self.fused, bool):
+            raise ValueError(f"fused must be True or False, got {self.fused!r:.80}.")
+        whole_number("frame_skip", self.frame_skip, 1, MAX_FRAME_SKIP)
+        whole_number("image_size", self.image_size, 8, MAX_IMAGE_SIZE)
+        whole_number("denoising_steps", self.denoising_steps, 1, MAX_DENOISING_STEPS)
+        real_number("temperature", self.temperature, 0, MAX_TEMPERATURE)
+
+    @property
+    def view(self) -> str:
+        """Which picture the env gives."""
+        if self.obs_mode == "control":
+            return "control"
+        return "game" if self.dynamics == "game" else "painted"
+
+    def without_kernels(self, world: World) -> str | None:
+        """The reason why nothing runs in a kernel, if there is one."""
+        if world.device.type != "cpu":
+            return f"kernels are for the CPU, and the device is {world.device}"
+        return None if self.fused else "fused=False"
+
+    @classmethod
+    def from_arguments(cls, arguments: dict[str, Any]) -> "Settings":
+        for name in arguments:
+            one_of("argument", name, [field.name for field in fields(cls)])
+        return cls(**arguments)
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    name = str(device)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise ValueError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if int(match[1] or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"Device {name!r} was asked for, but torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()} CUDA GPUs. Use device='cpu', or install a CUDA build of "
+            "torch on a machine with a GPU."
+        )
+    return torch.device("cuda", int(match[1]) if match[1] else torch.cuda.current_device())

@@ -1,0 +1,245 @@
+"""The engine of skeleton worlds: functions from one ``WorldState`` to the next."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from marionette_env.checks import whole_number
+from marionette_env.engine import parts, restoring, starting
+from marionette_env.engine.frame import frame_stages
+from marionette_env.engine.observation import Observer
+from marionette_env.engine.runner import PlanEntry, Runner, kernel_tables
+from marionette_env.engine.settings import MAX_ROWS, Settings
+from marionette_env.engine.step import FrameHook, Outcome, step_stages
+from marionette_env.engine.vision import Vision
+from marionette_env.rules import resolve_rules, with_facts
+from marionette_env.rules.chain import RuleChain
+from marionette_env.rules.checked import initial_facts
+from marionette_env.state import rows as trees
+from marionette_env.state.bodies import FOREVER
+from marionette_env.state.stage import Frame
+from marionette_env.state.world_state import Ledger, WorldState
+from marionette_env.tasks import resolve_task
+
+STAGES_OF_MODEL = 3  # a replayed frame begins with: choose, the given moves, move
+
+
+class SkeletonEngine:
+    """It holds no episode, so it plays any number of rows. Scripts must fit a batch of ``rows``."""
+
+    def __init__(
+        self, settings: Settings, rows: int = 1, max_episode_steps: int | None = None
+    ) -> None:
+        self.rows = whole_number("num_envs", rows, 1, MAX_ROWS)
+        if max_episode_steps not in (None, -1):  # -1 is Gymnasium's word for no limit
+            max_episode_steps = whole_number("max_episode_steps", max_episode_steps, 1, FOREVER)
+        self.max_episode_steps = None if max_episode_steps == -1 else max_episode_steps
+        self.world = world = parts.make_world(settings)
+        self.device, self.tables = world.device, kernel_tables(world, settings)
+        self.task = resolve_task(settings.task, world)
+        self.task.check(world)
+        self.dynamics, self._dynamics_name, self.precision = parts.make_dynamics(
+            world, settings, not isinstance(self.tables, str)
+        )
+        self.vision = Vision(world, self.task, settings)
+        self.has_pixels = settings.obs_mode != "state"
+        if self.has_pixels:
+            self.vision.check(settings.view, settings.image_size, self.rows)
+        self._fixed_look = starting.look_indices(settings.look, 1, world)
+        self._configure(settings)
+
+    def changed(self, **changes: Any) -> "SkeletonEngine":
+        """An engine with other ``rules`` or another ``temperature``, and the same networks."""
+        engine = copy.copy(self)
+        engine._configure(replace(self.settings, **changes))
+        return engine
+
+    def _configure(self, settings: Settings) -> None:
+        rules, needed = resolve_rules(settings.rules), self.task.rules(self.world)
+        if taken := {rule.name for rule in rules} & {rule.name for rule in needed}:
+            raise ValueError(
+                f"The task has a rule named {min(taken)!r}. Give yours another name or fact."
+            )
+        self.settings, self.chain = (
+            replace(settings, rules=rules),
+            RuleChain([*rules, *needed], self.world),
+        )
+        zero = torch.zeros(1, dtype=torch.long, device=self.device)
+        self.example = self.start(zero, zero)
+        batch = trees.map_tensors(lambda t: t.expand(self.rows, *t.shape[1:]), self.example)
+        self.chain.check(batch, has_action_gpt=settings.dynamics != "game")
+        self.observer = Observer(self.world, self.task, self.example, self.tables)
+        self._runners: dict[tuple, Runner] = {}
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.world.hash, self._dynamics_name
+
+    @cached_property
+    def observation_space(self) -> spaces.Space:
+        image = spaces.Box(0, 255, (self.settings.image_size,) * 2 + (3,), np.uint8)
+        if self.settings.obs_mode == "state+rgb":
+            return spaces.Dict(state=self.observer.space, rgb=image)
+        return image if self.has_pixels else self.observer.space
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return spaces.Discrete(len(self.world.commands))
+
+    def start_options(self, rows: int, look: Any = None) -> dict[str, Tensor]:
+        looks = starting.look_indices(look, rows, self.world)
+        return {} if looks is None else {"looks": looks.expand(rows)}
+
+    @torch.no_grad()
+    def start(self, seed: Tensor, episode: Tensor, looks: Tensor | None = None) -> WorldState:
+        state = starting.first_frame(self.world, seed, episode)
+        state = self.chain.start(replace(state, memory=self.dynamics.initial_memory(len(seed))))
+        facts = initial_facts(type(self.task).__name__, self.task, state, self.world)
+        if shared := facts.keys() & state.ledger.facts.keys():
+            raise ValueError(f"The task and a rule both keep the fact {min(shared)!r}. Rename one.")
+        state = with_facts(state, facts)
+        for chosen in (self._fixed_look, looks):
+            if chosen is not None:
+                state.look = torch.where(chosen < 0, state.look, chosen)
+        return self.with_blank_canvas(state)
+
+    @torch.no_grad()
+    def step(
+        self,
+        before: WorldState,
+        actions: Tensor,
+        hooks: Sequence[FrameHook] = (),
+        may_wait: bool = True,
+    ) -> tuple[WorldState, Outcome]:
+        frames, show = self.settings.frame_skip, partial(self._show, hooks, may_wait)
+        frame = self._runner("step", self.example).run(
+            before, actions, frames, show if hooks else None
+        )
+        if may_wait:
+            self._refuse_nan(frame)
+        state, reward, running = frame.state, frame.reward, ~before.ended
+        if trees.may_be_set(frame.diverged):
+            reward = reward + torch.where(frame.diverged, self.task.forfeit(state, self.world), 0)
+        terminated, truncated = running & state.ended, torch.zeros_like(running)
+        if self.max_episode_steps is not None:
+            truncated = running & (state.frame > frames * (self.max_episode_steps - 1))
+            state = replace(state, ended=state.ended | truncated)
+        flags = terminated, truncated, frame.success, frame.diverged
+        return state, Outcome(reward, *flags, frame.corrections)
+
+    def observe(self, state: WorldState, may_wait: bool = True) -> tuple[WorldState, Any]:
+        if not self.has_pixels:
+            return state, self.observer.observe(state)
+        state = self.vision.refresh(state, self.settings.view, self.settings.image_size, may_wait)
+        picture = self.vision.picture(state, self.settings.view)
+        if self.settings.obs_mode == "state+rgb":
+            return state, {"rgb": picture, "state": self.observer.observe(state)}
+        return state, picture
+
+    def info(self, state: WorldState, outcome: Outcome) -> dict[str, Tensor]:
+        """``is_success`` is always there, since a wrapper may end the episode at any step."""
+        score = state.memory.get("ood_score")
+        info = {"is_success": outcome.success, "diverged": outcome.diverged}
+        info["ood_score"] = (
+            torch.zeros_like(outcome.reward) if score is None else score.nan_to_num()
+        )
+        for rule in self.chain.rules:
+            info[f"correction_{rule.name}"] = outcome.corrections[rule.name]
+            info |= rule.info(state)
+        return info
+
+    def adopt(self, state: WorldState) -> WorldState:
+        needed = {rule.name for rule in self.task.rules(self.world)}
+        optional = [rule for rule in self.chain.rules if rule.name not in needed]
+        restoring.check_layout(
+            state, self.example, self.chain.initial_facts(self.example, optional)
+        )
+        state = trees.map_tensors(lambda tensor: tensor.detach().to(self.device), state)
+        restoring.check_ranges(state, self.world)
+        state = self.with_own_facts(state)
+        # A snapshot from another observation mode has another canvas, or none.
+        fits = restoring.layout(state.canvas) == restoring.layout(self.example.canvas, state.rows)
+        return state if fits else self.with_blank_canvas(state)
+
+    def execution_plan(self) -> list[PlanEntry]:
+        plan = self._runner("step", self.example).plan()
+        plan += self.observer.plan() if "state" in self.settings.obs_mode else []
+        return plan + (self.vision.plan(self.settings.view) if self.has_pixels else [])
+
+    def with_own_facts(self, state: WorldState, renewed: str | None = None) -> WorldState:
+        """``state`` with just this engine's facts. Those that it lacks begin afresh, as do those
+        of the rule ``renewed``."""
+        facts = dict(state.ledger.facts)
+        for rule in self.chain.rules:
+            is_new = rule.name == renewed
+            if is_new or self.chain.initial_facts(self.example, [rule]).keys() - facts.keys():
+                fresh = self.chain.initial_facts(state, [rule])
+                facts = facts | fresh if is_new else fresh | facts
+        facts = {name: facts[name] for name in self.example.ledger.facts}
+        return replace(state, ledger=replace(state.ledger, facts=facts))
+
+    def with_blank_canvas(self, state: WorldState) -> WorldState:
+        view, size = self.settings.view, self.settings.image_size
+        return replace(
+            state, canvas=self.vision.blank_canvas(state, view, size) if self.has_pixels else {}
+        )
+
+    def advance(self, state: WorldState, actions: Tensor) -> WorldState:
+        """The next frame, with no task to judge it and no end."""
+        return self._one_frame("advance", state, actions, None)
+
+    def replay(self, state: WorldState, ledger: Ledger) -> WorldState:
+        """The next frame, with ``ledger`` in place of the move filter's result."""
+        return self._one_frame("replay", state, torch.zeros_like(state.frame), ledger)
+
+    def follow(self, state: WorldState, seen: WorldState) -> WorldState:
+        """Take ``seen``, a frame from the game or a recording, as the one after ``state``.
+
+        The dynamics remember it as their own, so they can go on from any real moment.
+        """
+        moved = self._one_frame("follow", state, torch.zeros_like(state.frame), seen.ledger)
+        return replace(seen, memory=moved.memory)
+
+    @torch.no_grad()
+    def _one_frame(
+        self, purpose: str, state: WorldState, actions: Tensor, given: Ledger | None
+    ) -> WorldState:
+        running = replace(state, ended=torch.zeros_like(state.ended))
+        frame = self._runner(purpose, state).run(running, actions, given=given)
+        return replace(frame.state, ended=state.ended)
+
+    def _runner(self, purpose: str, like: WorldState) -> Runner:
+        if (key := (purpose, *like.ledger.facts)) not in self._runners:
+            example, replays = trees.take_rows(like, slice(1)), purpose in ("replay", "follow")
+            temperature = float(self.settings.temperature)
+            chain = RuleChain((), self.world) if purpose == "follow" else self.chain
+            stages = frame_stages(self.dynamics, chain, temperature, example, replays)
+            if purpose == "step":
+                stages = step_stages(stages, self.task, self.world)
+            elif purpose == "follow":
+                stages = stages[:STAGES_OF_MODEL]
+            rules = [rule.name for rule in chain.rules]
+            self._runners[key] = Runner(stages, example, rules, self.tables)
+        return self._runners[key]
+
+    def _show(self, hooks: Sequence[FrameHook], may_wait: bool, frame: Frame) -> None:
+        if may_wait:
+            self._refuse_nan(frame)
+        state, plays = replace(frame.state, memory={}), frame.plays.clone()
+        for hook in hooks:
+            hook(state, frame.actions, torch.where(plays, frame.earned, 0), plays)
+
+    def _refuse_nan(self, frame: Frame) -> None:
+        self.chain.refuse_nan(frame.corrections)
+        if not np.isfinite(frame.reward.numpy(force=True)).all():
+            raise ValueError(
+                f"Task {type(self.task).__name__!r} gave a reward of NaN or infinity. The step was "
+                "not taken. Look in its judge() for a division by zero or the like."
+            )

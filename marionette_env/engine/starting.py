@@ -1,0 +1,45 @@
+"""The first frame of an episode."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marionette_env.bridge import camera
+from marionette_env.checks import one_of
+from marionette_env.state import noise
+from marionette_env.state.rows import take_rows
+from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
+
+
+def first_frame(world: World, seed: Tensor, episode: Tensor) -> WorldState:
+    """From int64 ``(rows,)`` counters, before any rule, task or dynamics has had a say."""
+    frame = torch.zeros_like(seed)
+    draws = noise.uniform(seed, episode, frame, noise.Purpose.START)[:, 0]
+    start = take_rows(world.starts, (draws * len(world.starts.terrain)).long())
+    looks = noise.uniform(seed, episode, frame, noise.Purpose.LOOK)[:, 0]
+    return WorldState(
+        **vars(start),
+        turns=torch.zeros_like(start.headings),
+        repair=torch.zeros_like(start.roots),
+        look=(looks * len(world.manifest.looks)).long(),
+        camera_yaw=camera.line_of_sight(start.roots, start.headings),
+        seed=seed,
+        episode=episode,
+        frame=frame,
+        ended=frame.bool(),
+        ledger=world.moves.fresh_ledger(len(seed)),
+    )
+
+
+def look_indices(look: Any, rows: int, world: World) -> Tensor | None:
+    """Indices that broadcast to ``(rows,)``, from one name or a list. -1 stands for None."""
+    if look is None:
+        return None
+    names, known = list(look) if np.ndim(look) else [look], world.manifest.looks
+    if np.ndim(look) and len(names) != rows:
+        raise ValueError(f"Got {len(names)} looks for {rows} rows. Give one per row, or one name.")
+    indices = [-1 if name is None else known.index(one_of("look", name, known)) for name in names]
+    return torch.tensor(indices, device=world.device)

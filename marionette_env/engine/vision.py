@@ -1,0 +1,139 @@
+"""Pictures of states, in three views."""
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from marionette_env.bridge.bars import draw_bars
+from marionette_env.bridge.control import Bridge
+from marionette_env.engine import parts
+from marionette_env.engine.runner import PlanEntry, plan_entry
+from marionette_env.engine.settings import Settings
+from marionette_env.state.props import Props, check_props
+from marionette_env.state.rows import named_tensors, take_rows, where_rows
+from marionette_env.state.world_state import WorldState
+from marionette_env.tasks import Task
+from marionette_env.worlds.world import World
+
+if TYPE_CHECKING:
+    from marionette_env.game.renderer import GameRenderer
+
+VIEWS = ("control", "painted", "game")
+MAX_PIXELS = 2**29
+MAX_PAINTED_GAP = 4  # frames back that the painter was trained to look
+# Rows are drawn in chunks of about this many pixels, which bounds memory.
+PIXELS_AT_ONCE = {"control": 2**20, "painted": 2**19, "game": 2**19}
+
+
+class Vision:
+    """A state's ``canvas`` holds the last picture made of it, and what that picture showed."""
+
+    def __init__(self, world: World, task: Task, settings: Settings) -> None:
+        self.world, self.task, self.settings = world, task, settings
+        present = (True, parts.can_paint(world, settings), world.manifest.game)
+        self.views = list(compress(VIEWS, present))  # those that this world has
+
+    @cached_property
+    def bridge(self) -> Bridge:
+        return Bridge(self.world)
+
+    @cached_property
+    def renderer(self) -> "GameRenderer":
+        from marionette_env.game.renderer import GameRenderer
+
+        return GameRenderer(self.world)
+
+    @property
+    def painter(self) -> Any:
+        return self._painting[0]
+
+    @cached_property
+    def _painting(self) -> tuple[Any, str | None]:
+        return parts.make_painter(self.world, self.settings)
+
+    def plan(self, view: str) -> list[PlanEntry]:
+        is_cpu = self.world.device.type == "cpu"
+        drawing = () if is_cpu else self.settings.without_kernels(self.world) or ()
+        plan = [plan_entry("game's picture" if view == "game" else "bridge", drawing)]
+        return plan + (
+            [plan_entry("painter", self._painting[1] or ())] if view == "painted" else []
+        )
+
+    def check(self, view: str, size: int, rows: int) -> None:
+        """Raise now what drawing would raise later."""
+        if rows * size**2 > MAX_PIXELS:
+            raise ValueError(
+                f"{rows:,} images of {size}x{size} are over the limit of {MAX_PIXELS:,} pixels in "
+                "a batch. Use fewer rows or a smaller image_size."
+            )
+        if view == "painted" and size != self.painter.size:
+            raise ValueError(
+                f"The painter paints {self.painter.size} pixels to a side, not {size}. "
+                "Ask for that size; the control image and the game's pictures come in any."
+            )
+
+    def blank_canvas(self, state: WorldState, view: str, size: int) -> dict[str, Tensor]:
+        return {
+            f"{view}.image": state.pose.new_zeros(state.rows, size, size, 3, dtype=torch.uint8),
+            f"{view}.shows": torch.zeros_like(self._subject(state, self.props(state))),
+            f"{view}.frame": torch.full_like(state.frame, -1),
+        }
+
+    def refresh(self, state: WorldState, view: str, size: int, may_wait: bool = True) -> WorldState:
+        """``state`` with a canvas that shows it. Only rows that have changed get a new picture.
+
+        Unless it ``may_wait`` for the device to say which those are, all rows are drawn.
+        """
+        blank = self.blank_canvas(state, view, size) if f"{view}.image" not in state.canvas else {}
+        canvas, props = state.canvas | blank, self.props(state)
+        image, drawn_at = canvas[f"{view}.image"], canvas[f"{view}.frame"]
+        subject = self._subject(state, props)
+        stale = (drawn_at != state.frame) | (subject != canvas[f"{view}.shows"]).any(1)
+        # A state that was edited has no past, so it is painted without a previous frame.
+        gap = state.frame - drawn_at
+        follows = (drawn_at >= 0) & (gap >= 1) & (gap <= MAX_PAINTED_GAP)
+        image, bare = image.clone(), replace(state, memory={}, canvas={})
+        chosen = (
+            stale.nonzero()[:, 0] if may_wait else torch.arange(state.rows, device=state.device)
+        )
+        for rows in chosen.split(max(PIXELS_AT_ONCE[view] // size**2, 1)):
+            if len(rows):
+                some, their_props = take_rows(bare, rows), props and take_rows(props, rows)
+                if view == "painted":
+                    image[rows] = self.painter.paint(some, image[rows], follows[rows], their_props)
+                else:
+                    artist = self.bridge if view == "control" else self.renderer
+                    image[rows] = artist.draw(some, (size, size), their_props)
+        if not may_wait:
+            image = where_rows(stale, image, canvas[f"{view}.image"])
+        fresh = {f"{view}.image": image, f"{view}.shows": subject, f"{view}.frame": state.frame}
+        return replace(state, canvas=canvas | fresh)
+
+    def picture(self, state: WorldState, view: str) -> Tensor:
+        """A copy of a refreshed canvas, uint8 ``(rows, size, size, 3)``. Control gets no bars."""
+        image = state.canvas[f"{view}.image"]
+        return image.clone() if view == "control" else draw_bars(image, state.ledger, self.world)
+
+    def props(self, state: WorldState) -> Props | None:
+        props = self.task.props(state, self.world)
+        if props is not None:
+            check_props(props, state.rows)
+        return props
+
+    @staticmethod
+    def _subject(state: WorldState, props: Props | None) -> Tensor:
+        """All that a picture depends on, ``(rows, size)``."""
+        parts = [
+            state.pose,
+            state.headings,
+            state.roots,
+            state.camera_yaw,
+            state.terrain,
+            state.look,
+        ]
+        parts += [state.ledger.enraged, state.ledger.broken, *named_tensors(props or {}).values()]
+        return torch.cat([part[:, None].flatten(1).float() for part in parts], 1)

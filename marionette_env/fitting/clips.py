@@ -1,0 +1,47 @@
+"""Training batches from recordings, for a model of your own."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from marionette_env.checks import one_of, whole_number
+from marionette_env.data import Recording
+from marionette_env.dynamics import Encoder
+from marionette_env.fitting.dataset import ClipDataset, Clips
+from marionette_env.fitting.team import Team
+
+MAX_BATCH_FRAMES = 2**21
+
+
+class TrainingClips:
+    """Draws clips of consecutive frames, none of which spans two episodes.
+
+    The recordings are encoded once into temporary files, so they may exceed memory. ``encoder``
+    gives the same features of a live state, and turns predicted motion into a ``Motion``'s fields.
+    """
+
+    def __init__(self, *recordings: Recording | str | os.PathLike[str], seed: int = 0) -> None:
+        if not recordings or not all(
+            isinstance(r, Recording | str | os.PathLike) for r in recordings
+        ):
+            raise ValueError("Give TrainingClips one or more recordings: TrainingClips(a, b).")
+        first, *others = (r if isinstance(r, Recording) else Recording(r) for r in recordings)
+        self.world, self._rng = first.world, np.random.default_rng(seed)
+        scratch = Path(tempfile.mkdtemp(prefix="marionette-clips-"))
+        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        matched = [first, *(each.seen_from(self.world) for each in others)]
+        self._dataset = ClipDataset(matched, scratch, sees_other=True, varied=False, team=Team())
+        self.encoder = Encoder(self.world, self._dataset.reaches)
+
+    def sample(self, clips: int, frames: int, split: str = "train") -> Clips:
+        """On the CPU. "validation" draws from the one episode in 25 that "train" leaves out; with
+        fewer than 12 episodes, none is left out and both draw from all."""
+        whole_number("frames", frames, 1, MAX_BATCH_FRAMES)
+        whole_number("clips", clips, 1, MAX_BATCH_FRAMES // frames)
+        return self._dataset.sample(
+            self._rng, clips, frames, one_of("split", split, ("train", "validation"))
+        )

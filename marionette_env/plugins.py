@@ -1,0 +1,51 @@
+"""Finds a user's dynamics, painter, task or rule by a name such as "my_package.models:GRU"."""
+
+import inspect
+import os
+import re
+import sys
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+REMEDY = "Write module:name, for a module that is installed or under the working directory."
+
+
+def names_code(text: object) -> bool:
+    """Whether ``text`` has the form "module:name"."""
+    return isinstance(text, str) and re.fullmatch(r"[\w./\\-]+:[\w.]+", text) is not None
+
+
+def find(kind: str, text: str) -> Any:
+    """What ``text`` names. Its module is imported, which runs it."""
+    module, _, name = text.partition(":")
+    if module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
+        raise ValueError(f"Cannot import the {kind} {text!r}: it looks like a path. {REMEDY}")
+    if not {"", os.getcwd()} & set(sys.path):  # as under the `marionette` command
+        sys.path.append(os.getcwd())
+    try:
+        return attrgetter(name)(import_module(module))
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"Cannot import the {kind} {text!r} ({cause}). {REMEDY}") from error
+
+
+def build(kind: str, text: str, found: Any) -> Any:
+    """Calls a class or function with no arguments. Any other object is used as it is."""
+    if not (inspect.isclass(found) or inspect.isroutine(found)):
+        return found
+    try:
+        return found()
+    except Exception as error:
+        raise ValueError(
+            f"Cannot make the {kind} {text!r} ({type(error).__name__}: {error}). Name an object, "
+            "or a class or function that can be called with no arguments."
+        ) from error
+
+
+def resolve(kind: str, given: Any) -> Any:
+    """The object that ``given`` is, or names."""
+    if inspect.isclass(given):
+        name = given.__name__
+        raise ValueError(f"Got the class {name} as the {kind}. Give an object: {name}().")
+    return build(kind, given, find(kind, given)) if names_code(given) else given
