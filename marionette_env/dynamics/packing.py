@@ -15,13 +15,13 @@ from marionette_env.dynamics.networks import FIRST_CARRY_LOGIT, ModelConfig, Tru
 from marionette_env.kernels import matmul
 from marionette_env.kernels.lanes import LANES
 from marionette_env.kernels.matmul import aligned
+from marionette_env.kernels.programs import SPAN_ROWS
 from marionette_env.state import noise
 from marionette_env.state.stage import Kernel, Offer, all_at_once
 
 OPTIONS = {"sees_velocity", "rigid_bones", "noise_rank", "range_trim", "repeats", "predicts_vitals"}
 KNOWN = {"action", "pose", "reaches", "phases", "situation_size", "ground_size", "sees_other"}
-CHUNK_ROWS = 48  # so that a chunk's activations stay in a core's own cache
-LARGE_CHUNK_ROWS = 96  # for weights so many that reading them again costs more
+LARGE_SPAN_ROWS = 96  # for weights so many that reading them again costs more than the cache saves
 LARGE_WEIGHTS_BYTES = 2**24
 
 Layer = tuple[np.ndarray, np.ndarray, bool]
@@ -115,8 +115,12 @@ class PackedModel:
         return Kernel(function, self.common | own, scratch=self.scratch, memory=True)
 
     def _network(self, function: Callable, own: dict[str, Any]) -> Kernel:
-        with_room = partial(_with_room, self.common | own)
-        return Kernel(function, with_room, all_at_once, scratch=self.scratch, memory=True)
+        is_large = len(own.get("trunk", own)["linears"]["weights"]) > LARGE_WEIGHTS_BYTES
+        rows = LARGE_SPAN_ROWS if is_large else SPAN_ROWS
+        with_room = partial(_with_room, self.common | own, rows)
+        return Kernel(
+            function, with_room, all_at_once, scratch=self.scratch, memory=True, span_rows=rows
+        )
 
     def _noise(self, temperature: float) -> Kernel:
         axes = self.model.noise_axes.numpy()
@@ -162,11 +166,10 @@ def _padded(size: int) -> int:
     return LANES * ((int(size) // LANES + 2) | 1)
 
 
-def _with_room(own: dict[str, Any]) -> dict[str, Any]:
+def _with_room(own: dict[str, Any], rows: int) -> dict[str, Any]:
     """``own`` with one thread's room for a chunk of envs to pass through its layers."""
     trunk = own.get("trunk", own)
-    layers, weights = trunk["linears"]["layers"], trunk["linears"]["weights"]
-    rows = LARGE_CHUNK_ROWS if len(weights) > LARGE_WEIGHTS_BYTES else CHUNK_ROWS
+    layers = trunk["linears"]["layers"]
     width = _padded(max(layers["inputs"].max(), layers["outputs"].max()))
     shapes = {
         "rows": ((rows,), np.int64),

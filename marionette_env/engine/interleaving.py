@@ -17,6 +17,8 @@ from marionette_env.state.world_state import WorldState
 class _Frame(Frame):
     """What the kernels hand on becomes a tensor only if a stage in torch reads it."""
 
+    handed: Block
+
     def __getattr__(self, name: str) -> Tensor:
         if name not in self.handed.specs.places:
             raise AttributeError(name)

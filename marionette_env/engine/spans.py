@@ -82,7 +82,7 @@ class Spans:
         ends = pairwise([0, *accumulate(len(each.names) for each in groups.values())])
         self.at = {name: slice(*span) for name, span in zip(groups, ends, strict=True)}
         examples = [array for each in groups.values() for array in each.arrays]
-        self.program = Program(examples, self._calls)
+        self.program = Program(examples, self._calls, max(k.span_rows for k in self.kernels))
         self.rooms = np.arange(len(examples))
 
     def start(self, state: WorldState, frame: Frame) -> Start:

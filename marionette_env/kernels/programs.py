@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from marionette_env.kernels.jit import OPTIONS, cached, helper, inlined, intrinsic, kernel
 from marionette_env.kernels.structs import ADDRESS, LINE_WORDS, ROW_BYTES, WORD, Slot, Struct
-from marionette_env.kernels.threads import LEAST_ROWS, MOST_ROWS, over_rows
+from marionette_env.kernels.threads import LEAST_ROWS, on_threads, span_count, thread_count
 
 Call = tuple[Callable, Callable, Struct, Struct, Struct]
 """A loop, the function that it is made of, and the three structs that the two take.
@@ -23,6 +23,10 @@ or ``ACCEPTED``.
 """
 ACCEPTED = -1
 NO_COPIES = np.empty((0, 3), np.int64)
+SPAN_ROWS = 48  # so that a span's states and activations stay in a core's own cache
+_ROW_STEP = 4  # spans begin at its multiples, which suits the tiles of a matrix product
+_SPANS_AT_ONCE = 64  # after which a thread returns to Python, where it can be interrupted
+_UNFINISHED = -2
 
 
 class Program:
@@ -33,8 +37,12 @@ class Program:
     """
 
     def __init__(
-        self, examples: Sequence[np.ndarray], make_calls: Callable[[list[Slot]], Sequence[Call]]
+        self,
+        examples: Sequence[np.ndarray],
+        make_calls: Callable[[list[Slot]], Sequence[Call]],
+        span_rows: int = SPAN_ROWS,
     ) -> None:
+        self.span_rows = span_rows
         self.examples, self.make_calls, self.local = examples, make_calls, threading.local()
         self._own()
 
@@ -45,21 +53,21 @@ class Program:
         First, ``copies`` ``(K, 3)`` are made: (to, from, bytes per row). Gives a refused row, or
         ``ACCEPTED``.
         """
+        threads = 1 if rows < 2 * LEAST_ROWS else thread_count(rows, LEAST_ROWS)
+        spans, taken = span_count(rows, threads, self.span_rows), np.zeros(1, np.int64)
 
-        def span(first: int, last: int) -> int:
-            table, lines, room = self._own()
-            return _run(table[chosen], lines, room, addresses, copies, first, last - first)
+        def work() -> int:
+            (table, lines, room), row = self._own(), _UNFINISHED
+            while row == _UNFINISHED:
+                row = _run(table[chosen], lines, room, addresses, copies, rows, spans, taken)
+            return row
 
-        if rows <= LEAST_ROWS:
-            return span(0, rows)
-        refused = [ACCEPTED]
-        over_rows(lambda *ends: refused.append(span(*ends)), rows)
-        return max(refused)
+        return max(on_threads(work, threads))
 
     def _own(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if not hasattr(self.local, "arrays"):
             lines = np.zeros((len(self.examples), LINE_WORDS), np.int64)
-            rooms = [np.empty((MOST_ROWS, *e.shape[1:]), e.dtype) for e in self.examples]
+            rooms = [np.empty((self.span_rows, *e.shape[1:]), e.dtype) for e in self.examples]
             calls = self.make_calls(list(map(Slot, rooms, lines)))
             table = [
                 [compiled(loop, function, *(each.type for each in structs)).address]
@@ -85,20 +93,28 @@ def _run(
     room: np.ndarray,
     addresses: np.ndarray,
     copies: np.ndarray,
-    first: int,
-    count: int,
+    rows: int,
+    spans: int,
+    taken: np.ndarray,
 ) -> int:
-    for copy in copies:
-        _copy_bytes(copy[0] + first * copy[2], copy[1] + first * copy[2], count * copy[2])
-    for given in addresses:
-        for slot, address in enumerate(given):
-            is_room, offset = address < len(room), first * lines[slot, ROW_BYTES]
-            lines[slot, ADDRESS] = room[address] if is_room else address + offset
-        for call in table:
-            row = _call(call[0], call[1], call[2], call[3], count)
-            if row != ACCEPTED:
-                return first + row
-    return ACCEPTED
+    steps = -(-rows // _ROW_STEP)
+    for _ in range(_SPANS_AT_ONCE):
+        span = _take_next(np.intp(taken.ctypes.data))
+        if span >= spans:
+            return ACCEPTED
+        first = _ROW_STEP * (steps * span // spans)
+        count = min(_ROW_STEP * (steps * (span + 1) // spans), rows) - first
+        for copy in copies:
+            _copy_bytes(copy[0] + first * copy[2], copy[1] + first * copy[2], count * copy[2])
+        for given in addresses:
+            for slot, address in enumerate(given):
+                is_room, offset = address < len(room), first * lines[slot, ROW_BYTES]
+                lines[slot, ADDRESS] = room[address] if is_room else address + offset
+            for call in table:
+                row = _call(call[0], call[1], call[2], call[3], count)
+                if row != ACCEPTED:
+                    return first + row
+    return _UNFINISHED
 
 
 def group(slots: Sequence[Slot]) -> dict[str, int]:
@@ -129,6 +145,17 @@ def pointer(_: Any, address: Any, kind: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(result))
 
     return result(types.intp, kind), emit
+
+
+@intrinsic
+def _take_next(_: Any, address: Any) -> Any:
+    """Adds one to the counter at ``address``, atomically, and gives what it was."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        counter = builder.inttoptr(arguments[0], WORD.as_pointer())
+        return builder.atomic_rmw("add", counter, WORD(1), "monotonic")
+
+    return types.intp(types.intp), emit
 
 
 @intrinsic

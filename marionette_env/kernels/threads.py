@@ -8,37 +8,43 @@ from typing import Any
 
 import torch
 
-LEAST_ROWS, MOST_ROWS = 12, 96
+LEAST_ROWS = 12  # fewer envs are not worth waking a thread for
 
 
-def over_rows(
-    task: Callable[[int, int], Any], rows: int, least: int = LEAST_ROWS, most: int = MOST_ROWS
-) -> None:
-    """Call ``task(first, last)`` on spans that cover ``rows``, on as many threads as torch has.
+def thread_count(rows: int, least: int) -> int:
+    """As many as torch has, if each gets ``least`` rows."""
+    return max(min(torch.get_num_threads(), rows // least), 1)
 
-    A span has up to ``most`` rows, and under ``least`` are not worth waking a thread for.
-    """
-    threads = min(torch.get_num_threads(), rows // least)
-    if threads <= 1:
-        for first in range(0, rows, most):
-            task(first, min(first + most, rows))
-        return
-    count = threads * -(-rows // (threads * most))
-    span = least * -(-rows // (count * least))
-    firsts = iter(range(0, rows, span))
+
+def span_count(rows: int, threads: int, most: int) -> int:
+    """Spans of up to ``most`` rows that the threads can share evenly."""
+    return threads * -(-rows // (threads * most))
+
+
+def over_rows(task: Callable[[int, int], Any], rows: int, least: int, most: int) -> None:
+    """Call ``task(first, last)`` on spans of up to ``most`` rows that cover ``rows``."""
+    threads = thread_count(rows, least)
+    count = min(span_count(rows, threads, most), rows)
+    spans = iter(range(count))
 
     def work() -> None:
-        for first in firsts:
-            task(first, min(first + span, rows))
+        for span in spans:
+            task(rows * span // count, rows * (span + 1) // count)
 
+    on_threads(work, threads)
+
+
+def on_threads(work: Callable[[], Any], threads: int) -> list[Any]:
+    """The results of up to ``threads`` calls at once. Each must go on until no work is left."""
+    if threads == 1:
+        return [work()]
     helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
     try:
-        work()
+        own = work()
     finally:
         started = [each for each in helpers if not each.cancel()]
         wait(started)
-    for each in started:
-        each.result()
+    return [own, *(each.result() for each in started)]
 
 
 def on_one_thread(rows: int, work: Callable[..., None], *arguments: Any) -> None:

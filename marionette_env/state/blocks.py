@@ -25,7 +25,7 @@ class Block:
     def __init__(self, specs: Specs, rows: int) -> None:
         self.specs, self.rows = specs, rows
         self.data = _allocate(rows * specs.row_bytes or 1, specs.spare)
-        self.start = ctypes.addressof(ctypes.c_char.from_buffer(self.data))
+        self.start = ctypes.addressof(ctypes.c_char.from_buffer(self.data.data))
         self.made: dict[str, Tensor] = {}
 
     def addresses(self) -> np.ndarray:
@@ -39,7 +39,11 @@ class Block:
 
     def holds(self, name: str, value: Any) -> bool:
         """Whether ``value`` is this block's tensor ``name``, and has not been given other data."""
-        return value is self.made.get(name, self) and value.data_ptr() == self._address(name)
+        return (
+            name in self.made
+            and self.made[name] is value
+            and value.data_ptr() == self._address(name)
+        )
 
     def _address(self, name: str) -> int:
         return self.start + self.rows * self.specs.places[name][3]

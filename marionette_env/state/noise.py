@@ -1,7 +1,9 @@
 """Counter-based noise: a draw depends on (seed, episode, frame, purpose) and on nothing else."""
 
 from enum import IntEnum
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,12 +26,17 @@ class Purpose(IntEnum):
 
 def uniform(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int = 1) -> Tensor:
     """Draws in [0, 1), ``(rows, count)``, from int64 counters ``(rows,)``. ``count`` < 65,536."""
-    return (_bits(seed, episode, frame, purpose, count) & 0xFFFFFF).float() / 2**24
+    if seed.is_cpu and not torch.compiler.is_compiling():
+        # The draws of a reset are few, and NumPy takes a quarter of torch's time for each step.
+        bits = _bits(seed.numpy(), episode.numpy(), frame.numpy(), purpose, np.arange(count))
+        return torch.from_numpy((bits & 0xFFFFFF).astype(np.float32) / 2**24)
+    slots = torch.arange(count, device=seed.device)
+    return (_bits(seed, episode, frame, purpose, slots) & 0xFFFFFF).float() / 2**24
 
 
 def normal(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int) -> Tensor:
     """Standard normal draws, ``(rows, count)``, three from each hash."""
-    bits = _bits(seed, episode, frame, purpose, -(-count // 3))
+    bits = _bits(seed, episode, frame, purpose, torch.arange(-(-count // 3), device=seed.device))
     thirds = [(bits >> NORMAL_BITS * third).int() & (2**NORMAL_BITS - 1) for third in range(3)]
     return normal_levels(torch.cat(thirds, 1)[:, :count])
 
@@ -50,13 +57,13 @@ def tempered(logits: Tensor, temperature: float) -> Tensor:
     return (logits / max(temperature, 1e-6)).softmax(-1)
 
 
-def _bits(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int) -> Tensor:
+def _bits(seed: Any, episode: Any, frame: Any, purpose: int, slots: Any) -> Any:
+    """On tensors or arrays."""
     stream = _scramble(_scramble(seed) + episode)
-    slots = torch.arange(count, device=seed.device) + (int(purpose) << 16)
-    return _scramble(stream[:, None] ^ ((frame[:, None] << 24) + slots))
+    return _scramble(stream[:, None] ^ ((frame[:, None] << 24) + (slots + (int(purpose) << 16))))
 
 
-def _scramble(bits: Tensor) -> Tensor:
+def _scramble(bits: Any) -> Any:
     """SplitMix64's output function, in int64 arithmetic that wraps."""
     bits = bits + (0x9E3779B97F4A7C15 - 2**64)
     bits = _fold(bits, 30) * (0xBF58476D1CE4E5B9 - 2**64)
@@ -64,6 +71,6 @@ def _scramble(bits: Tensor) -> Tensor:
     return _fold(bits, 31)
 
 
-def _fold(bits: Tensor, shift: int) -> Tensor:
-    # The mask turns torch's arithmetic shift into a logical one.
+def _fold(bits: Any, shift: int) -> Any:
+    # The mask turns an arithmetic shift into a logical one.
     return bits ^ ((bits >> shift) & ((1 << (64 - shift)) - 1))

@@ -86,8 +86,8 @@ def where_rows(mask: Tensor, chosen: Tree, otherwise: Tree) -> Tree:
 
 
 def may_be_set(mask: Tensor) -> bool:
-    """False only if no entry is set. Off the CPU it is True: asking would stall the device."""
-    return mask.device.type != "cpu" or bool(mask.any())
+    """False only if no entry is set. It does not ask a GPU, which would stall, or a tracer."""
+    return not mask.is_cpu or torch.compiler.is_compiling() or bool(mask.any())
 
 
 def _clone(tensor: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from marionette_env.kernels.programs import ACCEPTED, Call
+from marionette_env.kernels.programs import ACCEPTED, SPAN_ROWS, Call
 from marionette_env.kernels.structs import Struct
 from marionette_env.state.world_state import Ledger, WorldState
 
@@ -86,6 +86,7 @@ class Kernel:
     scratch: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     memory: bool = False  # whether it sees ``frame.memory``
     correction: str | None = None  # the rule whose total it sees as ``frame.correction``
+    span_rows: int = SPAN_ROWS  # the most envs that it is worth giving it at once
 
     def call(self, frames: Struct, tables: Struct) -> Call:
         own = self.own() if callable(self.own) else self.own

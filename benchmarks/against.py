@@ -1,0 +1,100 @@
+"""Times this checkout against another, such as the last release: python benchmarks/against.py PATH
+
+Each runs in its own process, and the two take turns, so that the machine's drift falls on both.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+CASES = {
+    "gym.make": {"num_envs": 1},
+    "256 envs": {"num_envs": 256},
+    "1,024 envs": {"num_envs": 1024},
+    "10,240 envs": {"num_envs": 10240},
+    "painted, 64 envs": {"num_envs": 64, "obs_mode": "rgb"},
+}
+TURN_SECONDS = 0.3
+WARM_UP_STEPS = 10
+
+
+def serve(num_envs, **settings):
+    """Answers each line of input with the steps/s of one turn, and the peak memory in MB."""
+    import gymnasium as gym
+    import numpy as np
+    import torch
+
+    name, rng = "marionette_env:Marionette-v0", np.random.default_rng(0)
+    env = gym.make(name, **settings) if num_envs == 1 else gym.make_vec(name, num_envs, **settings)
+    env.reset(seed=0)
+    # Episodes end at different steps, as they do in training.
+    env.unwrapped.simulation.state.frame[:] = torch.from_numpy(rng.integers(1200, size=num_envs))
+
+    def step():
+        if num_envs > 1:
+            env.step(rng.integers(17, size=num_envs))
+        elif env.step(rng.integers(17))[2]:
+            env.reset()
+
+    for _ in range(WARM_UP_STEPS):
+        step()
+    for _ in sys.stdin:
+        steps, started = 0, time.perf_counter()
+        while (spent := time.perf_counter() - started) < TURN_SECONDS:
+            step()
+            steps += num_envs
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        print(steps / spent, peak / (1e6 if sys.platform == "darwin" else 1e3), flush=True)
+
+
+def measure(checkouts, settings, turns):
+    """Medians over the turns, for this checkout and the other."""
+
+    def take_turn(server):
+        print(file=server.stdin, flush=True)
+        return [*map(float, server.stdout.readline().split())]
+
+    servers = []
+    for checkout in checkouts:
+        command = [sys.executable, __file__, str(checkout), "--serve", json.dumps(settings)]
+        variables = os.environ | {"PYTHONPATH": str(checkout)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        servers.append(subprocess.Popen(command, env=variables, **pipes))
+        take_turn(servers[-1])
+    pairs = [[take_turn(server) for server in servers] for _ in range(turns)]
+    for server in servers:
+        server.communicate()
+    return {
+        "speed_ratio": statistics.median(own[0] / other[0] for own, other in pairs),
+        "steps_per_second": [statistics.median(pair[i][0] for pair in pairs) for i in (0, 1)],
+        "peak_memory_mb": [memory for _, memory in pairs[-1]],
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", type=Path, help="another checkout of Marionette")
+    parser.add_argument("--turns", type=int, default=30)
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--serve", type=json.loads, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.serve:
+        serve(**arguments.serve)
+        return
+    if not (arguments.other / "marionette_env").is_dir():
+        parser.error(f"{arguments.other} is not a checkout of Marionette.")
+    checkouts = Path(__file__).resolve().parent.parent, arguments.other.resolve()
+    common = {"device": "cpu", "precision": arguments.precision}
+    found = {n: measure(checkouts, CASES[n] | common, arguments.turns) for n in arguments.cases}
+    print(json.dumps(found, indent=1))
+
+
+if __name__ == "__main__":
+    main()
