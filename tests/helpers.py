@@ -13,6 +13,15 @@ from marionette_env.state.rows import map_tensors, named_tensors
 from marionette_env.tasks import Hunt, Verdict
 
 MONSTER, HUNTER = 0, 1
+EVERY_RULE = (
+    *DEFAULT_RULES,
+    "separation_cap",
+    "bone_lengths",
+    "arena_bounds",
+    {"rule": "trigger", "when": "distance < 3", "effect": ["hunter.potions += 1", "hunter.x -= 1"]},
+    {"rule": "force_moves", "body": "monster", "moves": ["slam", "auto"], "repeat": True},
+    {"rule": "script_path", "body": "hunter", "path": [[0, 1]], "face_travel": True},
+)
 
 
 def make(**settings):

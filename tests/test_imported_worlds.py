@@ -7,6 +7,7 @@ import torch
 from captures import PARENTS, dance, positions
 from gymnasium.utils.env_checker import check_env
 from helpers import frames_of, make, make_vec
+from parity import assert_all_runs_in_kernels_as_in_torch
 
 from marionette_env.agents.planner import Planner
 from marionette_env.data import Recording
@@ -46,6 +47,11 @@ def test_what_an_imported_world_lacks_is_explained(duet_world, settings, message
 @pytest.mark.parametrize("player", ["scripted", "attack_only", "noisy", "pretrained"])
 def test_the_bundled_games_players_are_refused(cli, duet_world, player):
     assert "only the bundled game" in cli("evaluate", player, "--world", duet_world)
+
+
+def test_the_mocap_presets_options_have_kernels(duet_world):
+    assert load_world(duet_world).model_config["noise_rank"]
+    assert_all_runs_in_kernels_as_in_torch(duet_world)
 
 
 def test_any_commands_keep_the_bones_and_the_rules(duet_world):
@@ -122,6 +128,7 @@ def test_the_planner_reaches_targets_with_a_one_body_world(cli, tmp_path, tiny_p
         takes.append({"joints": pose + path[:, None], "parents": PARENTS, "tokens": tokens})
     world = fit_arrays(cli, takes, tmp_path, tiny_preset, 200)
     assert load_world(world).manifest.task == "reach"
+    assert_all_runs_in_kernels_as_in_torch(world)
     env = make(world=world, task=Reach(distance=2, time_limit_frames=60))
     (seen, _), planner, rewards, over = env.reset(seed=0), Planner(env), [], False
     while not over:
@@ -150,7 +157,9 @@ def test_a_learned_head_deals_the_damage_that_followed_a_token(cli, tmp_path, ti
         }
         for own in tokens
     ]
-    env = make_vec(2, world=fit_arrays(cli, takes, tmp_path, tiny_preset, 200))
+    world = fit_arrays(cli, takes, tmp_path, tiny_preset, 200)
+    assert_all_runs_in_kernels_as_in_torch(world)
+    env = make_vec(2, world=world)
     env.reset(seed=0)
     commands = [env.commands.index("idle"), env.commands.index("hit")]
     returns = sum(env.step(commands)[1] for _ in range(10))

@@ -7,18 +7,31 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import frames_of, make, make_vec, play, random_actions, same_tensors
+from helpers import (
+    EVERY_RULE,
+    Staggered,
+    frames_of,
+    make,
+    make_vec,
+    play,
+    random_actions,
+    same_tensors,
+)
 from hypothesis import given
 from hypothesis import strategies as st
+from own_code import tire
+from parity import assert_kernels_equal_torch, side_by_side
+from release.episodes import CASES
 
-from marionette_env.agents.baselines import NoisyPolicy
+from marionette_env.agents.baselines import ScriptedPolicy
 from marionette_env.engine import parts
 from marionette_env.envs import capacity
 from marionette_env.kernels import matmul, tiles
 from marionette_env.kernels.jit import kernel
 from marionette_env.precision import has_fast_int8
 from marionette_env.rules import DEFAULT_RULES
-from marionette_env.state.rows import named_tensors, take_rows
+from marionette_env.state.rows import take_rows
+from marionette_env.tasks import TASKS
 
 Workspace = namedtuple("Workspace", "product quantised ranges")
 HAS_INT8 = has_fast_int8(torch.device("cpu"))
@@ -26,50 +39,45 @@ needs_int8 = pytest.mark.skipif(not HAS_INT8, reason="needs AVX-512 VNNI")
 PRECISIONS = ["float32", pytest.param("int8", marks=needs_int8)]
 
 
-def side_by_side(rows, steps, precision="float32", **settings):
-    """Each step's results and state in the tuned path, and in the plain one from the same state."""
-    tuned = make_vec(rows, precision=precision, **settings)
-    plain = make_vec(rows, precision="float32", fused=False, **settings)
-    tuned.reset(seed=0)
-    seen, player = tuned.edit("monster.health = 110", rows=slice(0, None, 2)), NoisyPolicy(tuned)
-    for _ in range(steps):
-        actions = player.predict(seen)[0]
-        plain.set_state(tuned.get_state())
-        pair = []
-        for env in (plain, tuned):
-            seen, *rest, info = env.step(actions)
-            results = (
-                dict(zip(("seen", "reward", "over", "cut"), (seen, *rest), strict=True)) | info
-            )
-            state = env.simulation.state
-            # The memory of a row that has ended is never read.
-            memory = {name: each[~state.ended] for name, each in state.memory.items()}
-            pair.append(results | named_tensors(replace(state, memory=memory)))
-        yield pair
+def test_in_float32_the_kernels_give_what_torch_gives(dynamics):
+    met = assert_kernels_equal_torch(48, 60, wounded=True, dynamics=dynamics)
+    events = {"ledger.landed", "ledger.enraged", "ledger.broken", "is_success"}
+    assert events | {f"correction_{rule}" for rule in DEFAULT_RULES} <= met
+
+
+@pytest.mark.parametrize("case", [name for name in CASES if not name.endswith("default")])
+def test_so_do_those_of_each_rule_and_task(case):
+    met, rule = assert_kernels_equal_torch(12, 10, **CASES[case]), case.partition("-")[2]
+    moves_a_body = rule in ("separation_cap", "arena_bounds", "script_path", "terrain_collider")
+    assert not moves_a_body or f"correction_{rule}" in met
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [{}, {"task": "crests", "temperature": 0.7, "rules": (*DEFAULT_RULES, "separation_cap")}],
-    ids=["whole step", "between torch rules"],
+    "task", [kind(time_limit_frames=10) for kind in TASKS.values()], ids=list(TASKS)
 )
-def test_in_float32_the_kernels_give_what_torch_gives(dynamics, settings):
-    met = set()
-    for plain, tuned in side_by_side(48, 25 if settings else 60, dynamics=dynamics, **settings):
-        assert plain.keys() == tuned.keys()
-        for name, expected in plain.items():
-            found, expected = np.asarray(tuned[name]), np.asarray(expected)
-            assert found.dtype == expected.dtype, name
-            tolerance = 0.01 if "controls" in name else 2e-3  # those are in degrees
-            np.testing.assert_allclose(found, expected, atol=tolerance, rtol=0, err_msg=name)
-            met |= {name} if found.any() else set()
-    events = {"ledger.landed", "ledger.enraged", "ledger.broken", "is_success"}
-    assert settings or events | {f"correction_{rule}" for rule in DEFAULT_RULES} <= met
+def test_so_do_all_rules_together_up_to_a_time_limit(task):
+    assert "over" in assert_kernels_equal_torch(12, 5, task=task, rules=EVERY_RULE, temperature=0)
+
+
+def test_so_do_those_of_crests_through_to_the_gate():
+    met = assert_kernels_equal_torch(6, 110, task="crests", dynamics="game", player=ScriptedPolicy)
+    assert {"crests", "is_success"} <= met
+
+
+def test_so_do_kernels_between_stages_in_torch():
+    rules = (*DEFAULT_RULES, tire, "separation_cap")
+    assert "over" in assert_kernels_equal_torch(12, 8, task=Staggered(), rules=rules)
+
+
+def test_so_do_those_of_a_blind_model(cli, recording, tiny_preset, tmp_path):
+    words = ["--preset", tiny_preset, "--set", "sees_other=false", "--steps", 3]
+    cli("fit", "dynamics", recording.folder, "--out", tmp_path / "blind", *words)
+    assert "pose" in assert_kernels_equal_torch(5, 4, world=tmp_path / "blind")
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", pytest.param("int8", marks=needs_int8)])
 def test_lower_precision_moves_a_joint_by_millimetres(precision):
-    pairs = list(side_by_side(24, 20, precision))
+    pairs = list(side_by_side(24, 20, precision, wounded=True))
     gaps = torch.cat([(a["pose"] - b["pose"]).norm(dim=-1).mean(1) for a, b in pairs])
     assert 1e-5 < gaps.median() < 5e-3
     assert gaps.quantile(0.98) < 0.01
@@ -86,8 +94,7 @@ def test_a_row_is_the_same_to_the_bit_in_any_batch_on_any_threads(precision, dyn
         seen = play(batch, actions)
     finally:
         torch.set_num_threads(1)
-    # The last field is the task's, which is worked out in torch.
-    np.testing.assert_array_equal(seen[:, 101, :-1], play(single, actions[:, 101])[:, :-1])
+    np.testing.assert_array_equal(seen[:, 101], play(single, actions[:, 101]))
 
 
 def test_watching_or_an_idle_rule_changes_no_bit(dynamics):

@@ -3,25 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from helpers import Staggered, make_vec, random_actions, same_tensors
+from helpers import EVERY_RULE, Staggered, make_vec, random_actions, same_tensors
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from marionette_env.envs import cuda_graph
 from marionette_env.painter import network
-from marionette_env.rules import DEFAULT_RULES
 from marionette_env.state.rows import clone
-
-EVERY_RULE = (
-    *DEFAULT_RULES,
-    "separation_cap",
-    "bone_lengths",
-    "arena_bounds",
-    {"rule": "trigger", "when": "distance < 3", "effect": ["hunter.potions += 1", "hunter.x -= 1"]},
-    {"rule": "force_moves", "body": "monster", "moves": ["slam", "auto"], "repeat": True},
-    {"rule": "script_path", "body": "hunter", "path": [[0, 1]], "face_travel": True},
-)
 
 
 class OnlyOnTheDevice(TorchDispatchMode):
