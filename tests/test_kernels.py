@@ -23,7 +23,7 @@ from own_code import tire
 from parity import assert_kernels_equal_torch, side_by_side
 from release.episodes import CASES
 
-from marionette_env.agents.baselines import ScriptedPolicy
+from marionette_env.agents.crest_runner import CrestRunner
 from marionette_env.engine import parts
 from marionette_env.envs import capacity
 from marionette_env.kernels import matmul, tiles
@@ -49,7 +49,7 @@ def test_in_float32_the_kernels_give_what_torch_gives(dynamics):
 def test_so_do_those_of_each_rule_and_task(case):
     met, rule = assert_kernels_equal_torch(12, 10, **CASES[case]), case.partition("-")[2]
     moves_a_body = rule in ("separation_cap", "arena_bounds", "script_path", "terrain_collider")
-    assert not moves_a_body or f"correction_{rule}" in met
+    assert not moves_a_body or any(name.startswith(f"correction_{rule}") for name in met)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_so_do_all_rules_together_up_to_a_time_limit(task):
 
 
 def test_so_do_those_of_crests_through_to_the_gate():
-    met = assert_kernels_equal_torch(6, 110, task="crests", dynamics="game", player=ScriptedPolicy)
+    met = assert_kernels_equal_torch(6, 80, task="crests", dynamics="game", player=CrestRunner)
     assert {"crests", "is_success"} <= met
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from marionette_env.state.geometry import horizontal
+from marionette_env.state.geometry import separation
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
@@ -14,7 +14,7 @@ def label_frames(frames: WorldState, world: World) -> dict[str, Tensor]:
     """Bool ``(rows, bodies)`` by name."""
     ledger, moves = frames.ledger, world.moves
     entry, alive = moves.entry(ledger.move), ledger.health > 0
-    gap = horizontal(frames.roots - frames.roots.flip(1)).norm(dim=-1)
+    gap = separation(frames.roots)[:, None]
     strikes = moves.strikes[entry]
     part_broken = alive & False
     for part, (owner, _) in enumerate(moves.parts):

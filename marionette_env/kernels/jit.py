@@ -52,7 +52,7 @@ class _Notice(event.Listener):
         if not self.is_given and (module or "").startswith("marionette_env."):
             self.is_given = True
             logging.getLogger("marionette_env").warning(
-                "Marionette is compiling CPU kernels. This takes up to half a minute, once; "
+                "Marionette is compiling CPU kernels. This can take a minute, once; "
                 "fused=False does without them."
             )
 

@@ -1,6 +1,7 @@
 """The twin of ``PainterNetwork.forward``, with its diffusers U-Net."""
 
 import math
+from collections import defaultdict, deque
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from marionette_env.kernels import matmul
 from marionette_env.kernels.convolution import SHAPE, TILE_PIXELS, convolve, normalise
+from marionette_env.kernels.memory import allocate
 from marionette_env.kernels.threads import over_rows
 from marionette_env.painter.input_kernel import SQUASHED_SLOPES, read_pixels
 from marionette_env.painter.network import (
@@ -26,6 +28,8 @@ from marionette_env.painter.network import (
 
 CHANNEL_MULTIPLE = 32
 ROWS_AT_ONCE = 4
+LEAST_KEPT_BYTES = 2**20  # the allocator hands larger arrays back to the system after every use
+_SPARE: defaultdict[int, deque[bytearray]] = defaultdict(deque)
 NO_SCALING, NO_RESIDUAL = np.empty((0, 0, 0), np.float32), np.empty((0, 0, 0, 0), np.float32)
 
 
@@ -216,5 +220,7 @@ def _activate(
 
 def _empty(*shape: int) -> np.ndarray:
     """Floats that start on a cache line."""
-    room = np.empty(math.prod(shape) + 16, np.float32)
-    return room[-room.__array_interface__["data"][0] % 64 // 4 :][: len(room) - 16].reshape(shape)
+    size = 4 * math.prod(shape) + 64
+    room = allocate(size, _SPARE[size]) if size > LEAST_KEPT_BYTES else np.empty(size, np.uint8)
+    start = -room.__array_interface__["data"][0] % 64
+    return room[start : start + size - 64].view(np.float32).reshape(shape)

@@ -5,26 +5,22 @@ user's rule or task reads only a few of them.
 """
 
 import ctypes
-import weakref
-from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from marionette_env.kernels.memory import allocate
 from marionette_env.state.layout import Layout, Specs
 from marionette_env.state.rows import from_numpy
 from marionette_env.state.world_state import Ledger, WorldState
-
-LARGE_BYTES = 2**17
 
 
 class Block:
     def __init__(self, specs: Specs, rows: int) -> None:
         self.specs, self.rows = specs, rows
-        self.data = _allocate(rows * specs.row_bytes or 1, specs.spare)
+        self.data = allocate(rows * specs.row_bytes or 1, specs.spare)
         self.start = ctypes.addressof(ctypes.c_char.from_buffer(self.data.data))
         self.made: dict[str, Tensor] = {}
 
@@ -81,19 +77,6 @@ class StateBlock(Block):
             path, value = f"ledger.facts.{name}", state.ledger.facts.get(name)
             if not like.holds(path, value):
                 self.store(path, value, author)
-
-
-def _allocate(size: int, spare: deque[bytearray]) -> np.ndarray:
-    """A large allocation is used again once nothing refers to it, since fresh pages are slow."""
-    if size < LARGE_BYTES:
-        return np.empty(size, np.uint8)
-    raw = bytearray()
-    with suppress(IndexError):
-        raw = spare.pop()
-    raw = raw if len(raw) == size else bytearray(size)
-    data = np.frombuffer(raw, np.uint8)
-    weakref.finalize(data, spare.append, raw)
-    return data
 
 
 @dataclass

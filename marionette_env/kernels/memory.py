@@ -1,0 +1,23 @@
+"""Memory for kernels to write into."""
+
+import weakref
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+
+LARGE_BYTES = 2**17
+
+
+def allocate(size: int, spare: deque[bytearray]) -> np.ndarray:
+    """Bytes. Once nothing refers to a large allocation it waits in ``spare``, to be used again,
+    since fresh pages are slow."""
+    if size < LARGE_BYTES:
+        return np.empty(size, np.uint8)
+    raw = bytearray()
+    with suppress(IndexError):
+        raw = spare.pop()
+    raw = raw if len(raw) == size else bytearray(size)
+    data = np.frombuffer(raw, np.uint8)
+    weakref.finalize(data, spare.append, raw)
+    return data
