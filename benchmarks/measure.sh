@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
 parts="dynamics experiments blind persistence painter baselines ppo planner crests"
-parts+=" compare long withheld speed sweep"
+parts+=" compare long withheld gru speed sweep"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p benchmarks/results
@@ -74,6 +74,13 @@ for part in ${*:-$parts}; do
       measure withheld-random evaluate random --world "$scratch/withheld"
       measure withheld-autopilot evaluate idle --world "$scratch/withheld" \
         --rules autopilot body_collision terrain_collider ;;
+    gru)
+      python=$(cd "$bin" && pwd)/python example=$PWD/examples/gru_dynamics.py
+      (cd "$scratch" && "$python" "$example")
+      ln -s "$PWD/examples" "$scratch/examples"
+      (cd "$scratch" && "$python" -m marionette_env.cli evaluate runs/gru/ppo --allow-import \
+        --episodes 1000 --json) >"$scratch/gru.json"
+      mv "$scratch/gru.json" benchmarks/results/gru.json ;;
     speed) "$bin/python" benchmarks/speed.py ;;
     sweep)
       bench=(bench --seconds 1.5 --device cpu)
