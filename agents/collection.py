@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
+from marionette_env import writing
 from marionette_env.agents.players import absolute_name, make_player, own_observations, play_out
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.isolation import isolated
+from marionette_env.progress import progress_bar
 from marionette_env.state import noise
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.world_state import NO_MOVE, WorldState
@@ -58,6 +60,7 @@ class _Batch:
     numbers: list[int]
 
 
+@isolated
 def record(
     folder: Path,
     settings: Settings,
@@ -88,14 +91,17 @@ def record(
     own = {name: replace(settings, **own_observations(name)) for name in names}
     for name in names:
         make_player(name, Simulation(1, replace(own[name], device="cpu")), first_seed)
-    number = Recording.create(folder, world, append).next_number
-
     episodes_left = math.inf if episodes is None else episodes
     frames_left = math.inf if hours is None else max(hours * FRAMES_PER_HOUR, longest)
     slack = longest if hours is None else max(longest, frames_left / 200)
     total, unit = (episodes, "episode") if hours is None else (int(frames_left), "frame")
     workers = workers or Workers()
-    with workers, tqdm(total=total, unit=unit, desc="record", leave=False, delay=1) as bar:
+    with (
+        writing.locked(folder),
+        workers,
+        progress_bar(None, "record", total=total, unit=unit) as bar,
+    ):
+        number = Recording.create(folder, world, append).next_number
         while episodes_left > 0 and frames_left >= slack:
             count = int(min(EPISODES_IN_A_ROUND, episodes_left, frames_left / longest))
             numbers, number = number + np.arange(count), number + count
@@ -139,7 +145,7 @@ def _play(batch: _Batch) -> list[int]:
     for outcome in play_out(simulation, player):
         for row in outcome.terminated.nonzero()[:, 0].tolist():
             episode = recorder.episode(row, described | {"success": bool(outcome.success[row])})
-            recording.add(batch.numbers[row], episode)
+            recording.append(episode, batch.numbers[row])
             lengths.append(len(episode))
     return lengths
 

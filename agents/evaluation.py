@@ -1,7 +1,9 @@
 """Scores a player on seeds that no training uses."""
 
 import math
+import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.isolation import isolated
+from marionette_env.progress import progress_bar
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import separation
-from marionette_env.workers import progress_bar
 
 ROWS_AT_ONCE = 1024
 
@@ -38,8 +41,30 @@ class Episodes:
     steps: int = 0
 
 
-def evaluate(player: str, settings: Settings, episodes: int = 200, seed: int = 0) -> Score:
-    played = play_episodes(player, settings, episodes, seed)
+@isolated
+def evaluate(
+    player: Any,
+    settings: Settings | None = None,
+    episodes: int = 200,
+    seed: int = 0,
+    vec_normalize: Any = None,
+    **arguments: Any,
+) -> Score:
+    """Score ``player``: an object with SB3's ``predict``, a player's name, or a policy's path.
+
+    The env is made with ``arguments``, which are those of ``gym.make``. ``vec_normalize`` is the
+    ``VecNormalize`` that a policy was trained under, or the path of its saved file.
+    """
+    given = Settings.from_arguments((vars(settings) if settings else {}) | arguments)
+    if isinstance(player, str | os.PathLike):
+        player = os.fspath(player)
+        if vec_normalize is not None:
+            from marionette_env.agents.runs import load_policy
+
+            player = load_policy(player)
+    elif not callable(getattr(player, "predict", None)):
+        raise ValueError(f"{player!r:.80} has no predict(). Give an SB3 model, a name or a path.")
+    played = play_episodes(player, given, episodes, seed, vec_normalize)
     return Score(
         episodes=episodes,
         success_rate=float(played.wins.mean()),
@@ -51,18 +76,22 @@ def evaluate(player: str, settings: Settings, episodes: int = 200, seed: int = 0
     )
 
 
-def play_episodes(player: str, settings: Settings, episodes: int, seed: int) -> Episodes:
+def play_episodes(
+    player: Any, settings: Settings, episodes: int, seed: int, vec_normalize: Any = None
+) -> Episodes:
     """Play ``episodes`` to their ends, one per row, so that short ones are not over-counted."""
     whole_number("episodes", episodes, 1, MAX_EPISODES)
     first = first_row_seed(Use.EVALUATION, seed)
     played = Episodes(np.zeros(episodes), np.zeros(episodes, bool))
-    shown = {"desc": f"{settings.dynamics!s:.40}", "unit": "episode", "leave": False, "delay": 1}
+    shown = {"desc": f"{settings.dynamics!s:.40}", "unit": "episode"}
     with progress_bar(total=episodes, **shown) as bar:
         for start in range(0, episodes, ROWS_AT_ONCE):
             simulation = Simulation(min(ROWS_AT_ONCE, episodes - start), settings)
             simulation.reset(range(first + start, first + start + simulation.rows))
             rows = slice(start, start + simulation.rows)
-            for outcome in play_out(simulation, make_player(player, simulation, first + start)):
+            for outcome in play_out(
+                simulation, _seated(player, simulation, first + start, vec_normalize)
+            ):
                 state = simulation.state
                 played.wins[rows] |= outcome.success.cpu().numpy()
                 played.returns[rows] += outcome.reward.cpu().numpy()
@@ -73,6 +102,17 @@ def play_episodes(player: str, settings: Settings, episodes: int, seed: int) -> 
                 bar.update(int(outcome.terminated.sum()))
             played.frames += int(simulation.state.frame.sum())
     return played
+
+
+def _seated(player: Any, simulation: Simulation, seed: int, vec_normalize: Any) -> Any:
+    if isinstance(player, str):
+        return make_player(player, simulation, seed)
+    from marionette_env.agents.preprocessing import fitted_to, load_statistics
+
+    if vec_normalize is None and hasattr(player, "get_vec_normalize_env"):
+        vec_normalize = player.get_vec_normalize_env()
+    statistics = None if vec_normalize is None else load_statistics(vec_normalize)
+    return fitted_to(player, type(player).__name__, simulation.observation_space.shape, statistics)
 
 
 def wilson_interval(wins: int, trials: int, z: float = 1.96) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """Builds stable-baselines3's PPO from a preset, for states or for images."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -91,11 +92,24 @@ def untrained_model(env: MarionetteVecEnv, config: PPOConfig, seed: int | None) 
 
 def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
     if not env.simulation.has_pixels:
+        _check_memory(env, config)
         return env
     stack_bytes = 3 * config.frame_stack * env.simulation.settings.image_size**2
     # SB3 holds a rollout twice while it reorders it.
     capacity.check_fits(env.num_envs, 2 * config.rollout_steps * stack_bytes, torch.device("cpu"))
     return VecFrameStack(VecTransposeImage(env), config.frame_stack, "first")
+
+
+def _check_memory(env: MarionetteVecEnv, config: PPOConfig) -> None:
+    """For states. SB3 holds a rollout twice while it reorders it, and has two networks."""
+    (size,), samples = env.observation_space.shape or (0,), env.num_envs * config.rollout_steps
+    cpu, remedy = torch.device("cpu"), "Lower rollout_steps or num_envs."
+    capacity.check_total(2 * 4 * size * samples, cpu, "A rollout", remedy)
+    weights = sum(a * b for a, b in pairwise((size, *config.hidden_sizes)))
+    activations = min(config.batch_size, samples) * sum(config.hidden_sizes)
+    # Each weight has a gradient and Adam's two moments.
+    remedy = "Lower hidden_sizes or batch_size."
+    capacity.check_total(2 * 4 * (4 * weights + activations), cpu, "Training the policy", remedy)
 
 
 def _image_network(config: PPOConfig) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Watcher
+from marionette_env.isolation import isolated
 from marionette_env.state.noise import MAX_SEED
 from marionette_env.state.rows import take_rows, where_rows
 from marionette_env.state.world_state import WorldState
@@ -43,6 +44,7 @@ class _Follower(Watcher):
         self.state = self.engine.follow(self.state, state)
 
 
+@isolated
 class Planner:
     """The cross-entropy method over sequences of commands, with SB3's ``predict``.
 

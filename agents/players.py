@@ -1,5 +1,6 @@
 """Players by name or path, and the loop that plays their episodes."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,16 @@ from marionette_env.agents.crest_runner import CrestRunner
 from marionette_env.agents.planner import Planner
 from marionette_env.checks import unknown_name
 from marionette_env.envs import inputs
+from marionette_env.envs.face import map_observation
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome
+from marionette_env.tasks import TASKS
 
 NAMES = (*BASELINES, "planner", "pretrained")
 
 
 def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
-    """One of ``NAMES``, "planner:GUIDE", or the policy in a run folder or an SB3 PPO zip."""
+    """One of ``NAMES``, "planner:GUIDE", a run folder, an SB3 PPO zip, or "ZIP+STATISTICS"."""
     if name in NAMES or is_planner(name):
         _require_states(name, simulation)
     if is_planner(name):
@@ -46,7 +49,7 @@ def absolute_name(name: str) -> str:
         return name
     if is_planner(name):
         return f"planner:{absolute_name(guide)}" if (guide := name.partition(":")[2]) else name
-    return str(Path(name).absolute())
+    return "+".join(str(Path(each).absolute()) for each in _split(name) if each)
 
 
 def is_planner(name: str) -> bool:
@@ -54,31 +57,46 @@ def is_planner(name: str) -> bool:
 
 
 def _trained(name: str, simulation: Simulation) -> Any:
+    name, statistics = _split(name)
     if name != "pretrained" and not Path(name).exists():
-        raise ValueError(f"{unknown_name('player', name, NAMES)} Or give a run folder's path.")
+        raise ValueError(
+            f"{unknown_name('player', name, NAMES)} Or give a run folder's path, POLICY.zip, or "
+            "POLICY.zip+STATISTICS.pkl."
+        )
     if name == "pretrained":
         require_arena(simulation.world)
-    from marionette_env.agents import pretrained, runs  # they load SB3, which baselines do without
+    # They load SB3, which baselines do without.
+    from marionette_env.agents import preprocessing, pretrained, runs
 
     policy = pretrained.load_pretrained() if name == "pretrained" else runs.load_policy(name)
-    seen, given = policy.observation_space.shape, simulation.observation_space.shape
-    if seen and given and len(seen) == len(given) == 3:
-        if seen[1:] == given[:2] and seen[0] % 3 == 0:
-            from marionette_env.agents.stacking import StackedFrames
+    if runs.is_run(Path(name)):
+        _warn_of_another_task(name, runs.read_run(Path(name)).env.task, simulation)
+    is_ours = type(policy.policy.features_extractor).__module__.startswith("marionette_env.")
+    if not (is_ours or statistics):
+        warnings.warn(
+            f"{name} is shown raw observations. If it was trained under VecNormalize, give its "
+            f"statistics too: {name}+vecnormalize.pkl",
+            stacklevel=2,
+        )
+    loaded = preprocessing.load_statistics(statistics) if statistics else None
+    return preprocessing.fitted_to(policy, name, simulation.observation_space.shape, loaded)
 
-            return StackedFrames(policy)
-        remedy = "Use the image size that it was trained on."
-    elif seen == given:
-        return policy
-    elif seen and given and len(seen) != len(given):
-        wanted = "rgb or control" if len(seen) == 3 else "state"
-        remedy = f"Give it the observation mode that it was trained on: --obs-mode {wanted}."
-    else:
-        remedy = "Use the world and task that it was trained in."
-    raise ValueError(
-        f"The policy in {name} reads observations of shape {seen}, but this env gives {given}. "
-        + remedy
-    )
+
+def _warn_of_another_task(name: str, trained_in: str | None, simulation: Simulation) -> None:
+    """Two tasks can add the same number of fields to the observation, with other meanings."""
+    kind = TASKS.get(trained_in or simulation.world.manifest.task)
+    if isinstance(kind, type):
+        differs = not isinstance(simulation.task, kind)
+    else:  # a user's, which is not imported just to look at it
+        differs = type(simulation.task).__module__.startswith("marionette_env.")
+    if differs:
+        warnings.warn(f"{name} was trained in another task than this one.", stacklevel=2)
+
+
+def _split(name: str) -> tuple[str, str | None]:
+    """A policy's path, and that of its statistics, from "POLICY.zip+STATISTICS"."""
+    policy, plus, statistics = name.partition(".zip+")
+    return (f"{policy}.zip", statistics) if plus and not Path(name).exists() else (name, None)
 
 
 def _require_states(name: str, simulation: Simulation) -> None:
@@ -88,8 +106,10 @@ def _require_states(name: str, simulation: Simulation) -> None:
 
 def play_out(simulation: Simulation, player: Policy) -> Iterator[Outcome]:
     """Step until every row has ended. A trained policy takes its most likely command."""
+    memory = None  # of a recurrent policy
     while not simulation.state.ended.all():
+        seen = map_observation(lambda part: part.cpu().numpy(), simulation.observe())
         with torch.no_grad():
-            actions, _ = player.predict(simulation.observe().cpu().numpy(), deterministic=True)
+            actions, memory = player.predict(seen, memory, deterministic=True)
         commands = inputs.commands(actions, (simulation.rows,), simulation.commands)
         yield simulation.step(commands.to(simulation.device))

@@ -11,18 +11,20 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
 from tqdm import tqdm
 
-from marionette_env import storage
+from marionette_env import writing
 from marionette_env.agents import learner, runs
 from marionette_env.agents.runs import CurvePoint, EnvConfig, PPOConfig, Run
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.envs.sb3 import make_sb3_env
+from marionette_env.isolation import isolated
 from marionette_env.plugins import names_code
-from marionette_env.workers import progress_bar
+from marionette_env.progress import progress_bar
 
 CHECKPOINT_SECONDS = 20
 CURVE_POINTS = 50
 
 
+@isolated
 def train(
     folder: Path,
     config: PPOConfig,
@@ -32,6 +34,18 @@ def train(
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Run:
     """Train into ``folder``, or go on with the run there, until it is done or ``should_stop()``."""
+    with writing.locked(folder):
+        return _train(folder, config, env_config, seed, device, should_stop)
+
+
+def _train(
+    folder: Path,
+    config: PPOConfig,
+    env_config: EnvConfig,
+    seed: int,
+    device: str,
+    should_stop: Callable[[], bool],
+) -> Run:
     first_seed = first_row_seed(Use.TRAINING, seed)
     env = make_sb3_env(config.num_envs, device=device, **env_config.model_dump())
     made_in: dict[str, Any] = {
@@ -59,10 +73,18 @@ def train(
     env.seed(first_seed + model.num_timesteps % (MAX_EPISODES - config.num_envs))
     model.set_logger(configure(str(folder / "tensorboard"), ["tensorboard"]))
 
-    shown = {"unit": "step", "mininterval": 1, "leave": None}
+    shown = {"unit": "step", "mininterval": 1, "leave": None, "delay": 0}
     with progress_bar(total=config.steps, initial=model.num_timesteps, **shown) as bar:
         keeper = _RunKeeper(folder, run, bar, should_stop)
-        model.learn(config.steps - model.num_timesteps, keeper, reset_num_timesteps=False)
+        try:
+            model.learn(config.steps - model.num_timesteps, keeper, reset_num_timesteps=False)
+        except ValueError as error:
+            if "Expected parameter logits" not in str(error):
+                raise
+            raise ValueError(
+                f"The policy became NaN at step {model.num_timesteps:,}. Train again into another "
+                "--out, with a lower learning_rate."
+            ) from None
     model.logger.dump(model.num_timesteps)
     model.logger.close()
     return keeper.run
@@ -71,7 +93,7 @@ def train(
 def resumed(folder: Path, wanted: Run) -> Run:
     """``wanted``, with the progress of the run in ``folder``. Only its length may differ."""
     if not runs.is_run(folder):
-        if storage.holds_files(folder):
+        if writing.holds_files(folder):
             raise ValueError(f"{folder} holds files that are not a run. Choose another --out.")
         return wanted
     stored = runs.read_run(folder)

@@ -16,8 +16,8 @@ from pydantic import (
 )
 from stable_baselines3 import PPO
 
-from marionette_env import storage
-from marionette_env.checks import Record
+from marionette_env import storage, writing
+from marionette_env.checks import LearningRate, Record
 from marionette_env.configs import load_preset, preset_names
 from marionette_env.engine.settings import MAX_ROWS
 from marionette_env.plugins import names_code
@@ -105,6 +105,7 @@ class EnvConfig(Record):
 class Preset(PPOConfig):
     """A file in ``configs/ppo``."""
 
+    learning_rate: LearningRate
     env: EnvConfig = EnvConfig()
 
     @property
@@ -174,7 +175,7 @@ def write_run(folder: Path, run: Run) -> None:
 
 
 def save_policy(folder: Path, model: PPO) -> None:
-    with storage.atomic_path(folder / POLICY_FILE) as partial, partial.open("wb") as file:
+    with writing.atomic_path(folder / POLICY_FILE) as partial, partial.open("wb") as file:
         model.save(file)
 
 

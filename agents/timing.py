@@ -37,7 +37,10 @@ def run_case(
         [sys.executable, "-c", _CHILD], input=json.dumps(case), stdout=subprocess.PIPE, text=True
     )
     if child.returncode:
-        raise OSError(f"The case {case} ended with status {child.returncode}. Try fewer rows.")
+        remedy = (
+            "It may lack memory: try fewer envs" if child.returncode < 0 else "See its error above"
+        )
+        raise OSError(f"The timed process ended with status {child.returncode}. {remedy}.")
     result = json.loads(child.stdout.splitlines()[-1])
     if "error" in result:
         raise ValueError(result["error"])

@@ -3,11 +3,14 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 
 MAX_SCRIPT_LENGTH = 1_000_000
+FLOAT32_RANGE = (1e-37, 1e37)  # of a number's size, unless it is zero
+
+LearningRate = Annotated[float, pydantic.Field(gt=0, le=10)]
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
@@ -40,10 +43,20 @@ def real_number(name: str, value: object, low: float, high: float) -> float:
     return float(value)
 
 
+def raise_if_interrupted(error: BaseException) -> None:
+    """Some libraries, zipfile among them, meet Ctrl-C with an error of their own."""
+    earlier: BaseException | None = error
+    while earlier := earlier and earlier.__context__:
+        if isinstance(earlier, KeyboardInterrupt):
+            raise earlier from None
+
+
 def prepared(owner: str, given: Any, world: Any, methods: Sequence[str]) -> Any:
     """A user's object, or the result of its ``prepare(world)``. It must have ``methods``."""
     if hasattr(given, "prepare"):
-        owner, given = f"What prepare() of {owner} returned", given.prepare(world)
+        if (given := given.prepare(world)) is None:
+            raise ValueError(f"prepare() of {owner} returned None. Return self, or a new object.")
+        owner = f"What prepare() of {owner} returned"
     if missing := [name for name in methods if not callable(getattr(given, name, None))]:
         raise ValueError(f"{owner} has no method {missing[0]}(). It needs: {', '.join(methods)}.")
     return given
@@ -75,6 +88,19 @@ class Record(pydantic.BaseModel):
         for key in data if isinstance(data, dict) else ():
             one_of("key", key, cls.model_fields)
         return data
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _check_numbers(cls, given: Any, validate: Any) -> Any:
+        value = validate(given)
+        is_list = isinstance(value, tuple) and isinstance(given, list | tuple)
+        for typed, read in zip(given, value, strict=True) if is_list else [(given, value)]:
+            if isinstance(typed, bool) and not isinstance(read, bool):
+                raise ValueError(f"Give a number, not {str(typed).lower()}.")
+            low, high = FLOAT32_RANGE
+            if isinstance(read, float) and read and not low < abs(read) < high:
+                raise ValueError(f"{read:g} does not fit in float32. Use {low:g} to {high:g}.")
+        return value
 
     @classmethod
     def parse(cls, data: object, source: object) -> Self:

@@ -6,9 +6,11 @@ import re
 import sys
 from importlib import import_module
 from operator import attrgetter
+from traceback import walk_tb
 from typing import Any
 
 REMEDY = "Write module:name, for a module that is installed or under the working directory."
+_named_packages: set[str] = set()
 
 
 def names_code(text: object) -> bool:
@@ -23,11 +25,21 @@ def find(kind: str, text: str) -> Any:
         raise ValueError(f"Cannot import the {kind} {text!r}: it looks like a path. {REMEDY}")
     if not {"", os.getcwd()} & set(sys.path):  # as under the `marionette` command
         sys.path.append(os.getcwd())
+    _named_packages.add(module.partition(".")[0])
     try:
         return attrgetter(name)(import_module(module))
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise ValueError(f"Cannot import the {kind} {text!r} ({cause}). {REMEDY}") from error
+        cause, remedy = f"{type(error).__name__}: {error}", "Correct that module."
+        remedy = remedy if isinstance(error, SyntaxError) or from_users_code(error) else REMEDY
+        raise ValueError(f"Cannot import the {kind} {text!r} ({cause}). {remedy}") from error
+
+
+def from_users_code(error: BaseException) -> BaseException | None:
+    """``error`` or its cause, if that was raised in or through a module that a user named."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    if any(module.partition(".")[0] in _named_packages for module in modules):
+        return error
+    return error.__cause__ and from_users_code(error.__cause__)
 
 
 def build(kind: str, text: str, found: Any) -> Any:

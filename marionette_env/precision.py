@@ -11,15 +11,11 @@ PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 @cache
 def processor_has(feature: str) -> bool:
     """Whether kernels may use an instruction set, named as LLVM does. It obeys Numba's settings."""
-    from llvmlite import binding
-    from numba.core import config
+    from numba.core import codegen, config
 
     features = config.CPU_FEATURES  # type: ignore[attr-defined]
     if features is None:
-        try:
-            features = binding.get_host_cpu_features().flatten()
-        except RuntimeError:  # LLVM cannot tell on this platform
-            return False
+        features = codegen.get_host_cpu_features()
     return f"+{feature}" in features.split(",")
 
 

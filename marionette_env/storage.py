@@ -1,9 +1,7 @@
 """Versioned files that are written atomically and read without unpickling."""
 
 import hashlib
-import itertools
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +10,8 @@ from typing import Any
 import safetensors
 import safetensors.torch
 from torch import Tensor
+
+from marionette_env.writing import atomic_path
 
 FORMAT_VERSIONS = {
     "world": 1,
@@ -28,44 +28,6 @@ FORMAT_VERSIONS = {
 }
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_TENSOR_BYTES = 8 * 2**30
-
-
-@contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that replaces ``path`` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def claim(folder: Path, pattern: str, first: int = 0) -> Iterator[Path]:
-    """Yield the first path ``pattern.format(number)`` that no file or other process has."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for number in itertools.count(first):
-        path = folder / pattern.format(number)
-        lock = path.with_name(f".{path.name}.claim")
-        try:
-            lock.touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        try:
-            if not path.exists():
-                yield path
-                return
-        finally:
-            lock.unlink(missing_ok=True)
-
-
-def holds_files(folder: Path) -> bool:
-    """Whether ``folder`` has visible content. A file in its place is an error."""
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file. Give the path of a folder.")
-    return folder.is_dir() and any(not item.name.startswith(".") for item in folder.iterdir())
 
 
 def check_size(path: Path, limit: int) -> None:

@@ -9,21 +9,19 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
 import torch
-from tqdm import tqdm
 
+from marionette_env import progress
 from marionette_env.checks import whole_number
 
 MAX_JOBS = 1024
 POLL_SECONDS = 1.0
 
 Submit = Callable[..., Future]
-_in_worker = ContextVar("in_worker", default=False)
 
 
 @dataclass
@@ -72,17 +70,12 @@ class Workers:
             yield from map(_result, done)
 
 
-def progress_bar(**options: Any) -> tqdm:
-    """A tqdm bar, which a worker hides, since its parent shows the progress of them all."""
-    return tqdm(**options | ({"disable": True} if _in_worker.get() else {}))
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _as_worker(threads: int, function: Callable[[Any], Any], item: Any) -> Any:
-    _in_worker.set(True)
+    progress.is_hidden.set(True)
     return _with_threads(threads, function, item)
 
 

@@ -79,3 +79,44 @@ def write_duets(folder, takes=3, frames=120):
 def joints_of(recording, index=0, body=-1):
     world = recording.world
     return world.skeleton.joints(recording[index].frames)[world.bodies[body].name].numpy()
+
+
+def random_capture(rng, count, habit, frames=6):
+    """BVH text in centimetres of a random rig in smooth motion, and its joints in metres."""
+    parents, path = [-1], [0]
+    for joint in range(1, count):  # depth first, as the file has them
+        path = path[: rng.integers(1, len(path) + 1)]
+        parents.append(path[-1])
+        path.append(joint)
+    bones = Rotation.random(count, rng=rng).apply([1, 0, 0]) * rng.uniform(15, 40, (count, 1))
+    time, lines, columns = np.arange(frames)[:, None], ["HIERARCHY"], []
+    points, turns, depths = {-1: 0}, {-1: Rotation.identity()}, {-1: -1}
+    for joint, parent in enumerate(parents):
+        slides, offset = joint == 0 or rng.random() < 0.4, bones[joint]
+        local = offset + slides * time * rng.uniform(-0.3, 0.3, 3)
+        order = "".join(rng.permutation(list("XYZ")))
+        angles = rng.uniform(-80, 80, 3) + time * rng.uniform(-2, 2, 3)
+        channels = {f"{axis}rotation": angles[:, at] for at, axis in enumerate(order)}
+        if slides:
+            values = local - offset * (habit == "changes")
+            places = {f"{'XYZ'[at]}position": values[:, at] for at in rng.permutation(3)}
+            channels = places | channels if rng.random() < 0.5 else channels | places
+            if habit == "zero offsets" or (habit == "leftover" and joint == 0):
+                offset = np.array([0, 90, -500]) * (habit == "leftover")
+            if habit == "leftover" and joint == 0:
+                local[:, 1] += 100
+                channels["Yposition"] = local[:, 1]
+        points[joint] = points[parent] + turns[parent].apply(local)
+        turns[joint] = turns[parent] * Rotation.from_euler(order, angles, degrees=True)
+        depths[joint] = depths[parent] + 1
+        lines += ["}"] * (depths[joint - 1] + 1 - depths[joint])
+        lines += [
+            f"{'JOINT' if joint else 'ROOT'} j{joint}",
+            "{",
+            "OFFSET {} {} {}".format(*offset),
+        ]
+        lines.append(f"CHANNELS {len(channels)} {' '.join(channels)}")
+        columns += channels.values()
+    lines += ["}"] * (depths[count - 1] + 1) + ["MOTION", f"Frames: {frames}", "Frame Time: 0.05"]
+    lines += [" ".join(map(str, row)) for row in np.column_stack(columns)]
+    return "\n".join(lines), np.stack([points[joint] for joint in range(count)], 1) / 100

@@ -28,10 +28,15 @@ mlp_width = 32
 """
 
 
+def pytest_addoption(parser):
+    parser.addoption("--default-threads", action="store_true", help="leave torch its threads")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def one_thread():
+def one_thread(request):
     # The batches here are small, and a second thread only waits when the machine is busy.
-    torch.set_num_threads(1)
+    if not request.config.getoption("--default-threads"):
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

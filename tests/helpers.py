@@ -1,4 +1,12 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from textwrap import dedent
 
 import gymnasium as gym
 import numpy as np
@@ -111,3 +119,43 @@ class Staggered(Hunt):
         verdict = super().judge(state, previous, world)
         over = state.frame >= 6 + 5 * ((state.seed + state.episode) % 4)
         return Verdict(verdict.reward + 1, over, state.seed % 2 == 0)
+
+
+def run_python(script, *arguments, cwd=None, limits=None, **variables):
+    """In a process of its own, with ``limits`` by their names in ``resource``. A hang fails."""
+    caps = "".join(
+        f"resource.setrlimit(resource.{name}, ({most}, {most}));"
+        for name, most in (limits or {}).items()
+    )
+    paths = os.pathsep.join(str(each) for each in Path(__file__).parents[:2])
+    process = subprocess.Popen(
+        [sys.executable, "-c", f"import resource;{caps}\n{dedent(script)}", *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {"PYTHONPATH": paths} | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        out, err = process.communicate(timeout=300)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def run_commands(*commands, **options):
+    """The exit status and the error output of each, from one process."""
+    script = """
+        import contextlib, io, json, sys
+        from marionette_env.cli.main import main
+        for words in json.loads(sys.argv[1]):
+            with contextlib.redirect_stderr(io.StringIO()) as said:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    status = main(words)
+            print(json.dumps([status, said.getvalue()]))
+    """
+    done = run_python(script, json.dumps([[*map(str, words)] for words in commands]), **options)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]

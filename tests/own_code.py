@@ -62,5 +62,10 @@ def tire(state, previous, world):
     return state
 
 
+class Careless(Glide):
+    def move(self, state, ledger, choice):
+        return int("a move")
+
+
 def needs_a_path(path):
     return Glide()

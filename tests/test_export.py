@@ -1,9 +1,11 @@
+import re
+
 import minari
 import numpy as np
 import pytest
 import torch
 from captures import joints_of
-from helpers import make
+from helpers import Staggered, make
 
 from marionette_env.data import Recording
 from marionette_env.data.importers.bvh_file import read_bvh
@@ -71,6 +73,9 @@ def test_a_given_task_works_out_the_rewards_anew(recording):
     report = export_minari(recording, episodes=[won], dataset_id="a-v0", task=Hunt(win_reward=105))
     gain = minari.load_dataset("a-v0")[0].rewards.sum() - float(recording[won].rewards.sum())
     assert gain == pytest.approx(100, abs=1e-3)
+    recovered = minari.load_dataset("a-v0").recover_environment()
+    assert (recovered.unwrapped.simulation.task.win_reward, report.warnings) == (105, [])
+    report = export_minari(recording, episodes=[won], dataset_id="b-v0", task=Staggered())
     assert "cannot recover its env" in report.warnings[0]
 
 
@@ -150,3 +155,11 @@ def test_actions_that_did_not_steer_get_a_warning(cli, duet_world, tmp_path, fla
     cli("rollout", *flags, *film, "--record", tmp_path / "rollout")
     report = cli("export", "arrays", tmp_path / "rollout", "--out", tmp_path / "out")
     assert sum("did not steer" in each for each in report["warnings"]) == warnings
+
+
+def test_joints_with_position_channels_have_no_offset_for_a_reader_to_add(cli, recording, tmp_path):
+    cli("export", "bvh", recording.folder, "--out", tmp_path, "--episodes", 0)
+    text = (tmp_path / "episode-00000/monster.bvh").read_text()
+    offsets = re.findall(r"OFFSET (.*)\n\s*CHANNELS 6", text)
+    assert len(offsets) > 1
+    assert set(offsets) == {"0.000000 0.000000 0.000000"}

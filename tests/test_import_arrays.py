@@ -148,3 +148,24 @@ def test_a_second_import_that_differs_gets_a_warning(tmp_path, changes, message)
     import_arrays(first | changes, tmp_path / "two")
     with pytest.warns(UserWarning, match=message):
         Recording(tmp_path / "two").seen_from(Recording(tmp_path / "one").world)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "names", "commands"),
+    [
+        ([0, 1, 2, 3, 4], None, [f"token_{at}" for at in range(5)]),
+        ([1, 3], None, [f"token_{at}" for at in range(4)]),
+        ([0, 2], ["walk", "idle", "run"], ["walk", "idle", "run"]),
+        ([-1, 5000], None, ["token_5000", "token_-1"]),
+    ],
+)
+def test_action_i_is_token_i_or_the_mapping_is_told(tmp_path, numbers, names, commands):
+    tokens = np.array([*numbers, *numbers[-1:] * (40 - len(numbers))])  # the last is the commonest
+    take = {"joints": positions(*dance(40)), "parents": PARENTS, "fps": 20, "tokens": tokens}
+    report = import_arrays(take | ({"token_names": names} if names else {}), tmp_path)
+    recording = Recording(tmp_path)
+    assert list(recording.world.commands) == commands
+    if min(numbers) < 0:
+        assert "0 = token_5000, 1 = token_-1" in report.warnings[0]
+    else:
+        assert (recording[0].tokens[:, 0].tolist(), report.warnings) == (tokens.tolist(), [])

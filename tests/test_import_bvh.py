@@ -4,12 +4,22 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from captures import NAMES, PARENTS, bvh_text, dance, joints_of, positions, write_duets
+from captures import (
+    NAMES,
+    PARENTS,
+    bvh_text,
+    dance,
+    joints_of,
+    positions,
+    random_capture,
+    write_duets,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from marionette_env.data import Recording
+from marionette_env.data.importers import ImportOptions, import_bvh
 from marionette_env.data.importers.bvh_file import read_bvh
 
 MOTION = dance()
@@ -197,3 +207,58 @@ def test_a_still_anchor_is_dropped_from_every_take(cli, tmp_path, helper):
     report = cli("import", "bvh", tmp_path, "--out", tmp_path / "out")
     assert (report["takes"], len(report["warnings"])) == (2, 1)
     np.testing.assert_allclose(joints_of(Recording(tmp_path / "out"), 1), TRUTH, atol=1e-3)
+
+
+@given(
+    st.integers(0, 2**32 - 1),
+    st.integers(4, 30),
+    st.sampled_from(["at the offset", "changes", "zero offsets", "leftover"]),
+)
+def test_a_generated_rig_imports_to_the_joints_that_made_it(tmp_path_factory, seed, count, habit):
+    text, truth = random_capture(np.random.default_rng(seed), count, habit)
+    (path := tmp_path_factory.mktemp("bvh") / "clip.bvh").write_text(text)
+    import_bvh(path, path.parent / "out", ImportOptions(scale=0.01, up="y", tokens=2))
+    found = joints_of(Recording(path.parent / "out"))
+    found[..., 1] += truth[0, 0, 1] - found[0, 0, 1]  # it is set on the floor
+    np.testing.assert_allclose(found, truth, atol=1e-3)
+
+
+@pytest.mark.parametrize("hips_at", [0, 400])
+def test_a_leftover_offset_is_not_added_to_the_true_place(imported, hips_at):
+    root, rotations = dance(12)
+    root = np.tile([hips_at / 100, 1, 0], (12, 1))
+    hierarchy, motion = bvh_text(root, rotations).split("MOTION")
+    hierarchy = hierarchy.replace("0.000000 0.000000 0.000000", "30 95 -520", 1)
+    stage = "ROOT Stage\n{\nOFFSET 0 0 0\nCHANNELS 0\nJOINT Hips"
+    report = imported(hierarchy.replace("ROOT Hips", stage) + "}\nMOTION" + motion)
+    assert report["inferred"]["unit"] == "centimetres"
+    joints = joints_of(imported.recording)
+    np.testing.assert_allclose(joints[:, -9:], positions(root, rotations), atol=1e-3)
+    assert np.linalg.norm(joints - joints[:, :1], axis=-1).max() < 2
+
+
+def test_a_stooping_adult_has_the_unit_of_an_upright_one(imported):
+    root, rotations = dance()
+    rotations[0] = Rotation.identity(len(root))
+    rotations[1] = Rotation.from_euler("x", np.full((len(root), 1), 60), degrees=True)
+    report = imported(bvh_text(root * 0.82, rotations, unit=0.01 / 0.82))
+    assert report["inferred"]["unit"] == "centimetres"
+    assert report["bodies"][0]["height_m"] == pytest.approx(0.82 * 1.65, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1252", ["Hüfte", "Rücken"]),
+        ("cp1252", ["Hips", "Rücken"]),
+        ("shift_jis", ["センター", "上半身"]),
+        ("gbk", ["身体的中心", "上半身"]),
+        ("cp1251", ["Таз", "Позвоночник"]),
+        ("utf-8", ["Hips", "Rücken"]),
+        ("utf-8", ["골반", "ظهر"]),
+        ("utf-16", ["Hüfte", "上半身"]),
+    ],
+)
+def test_names_in_any_script_survive(imported, encoding, names):
+    imported(PLAIN.replace("Hips", names[0]).replace("Spine", names[1]).encode(encoding))
+    assert list(imported.recording.world.bodies[0].joints[:2]) == names

@@ -6,12 +6,13 @@ import json
 import numpy as np
 import pytest
 import torch
-from captures import PARENTS, dance, joints_of, positions
+from captures import NAMES, PARENTS, dance, joints_of, positions
 from helpers import make
 from scipy.spatial.transform import Rotation
 
 from marionette_env.bridge.camera import Camera
 from marionette_env.data import Recording
+from marionette_env.data.importers.wildworld_table import read_table
 from marionette_env.viewing.video import open_video
 
 FRAMES, WIDTH, HEIGHT, FOCAL = 91, 160, 90, 90.0
@@ -85,10 +86,11 @@ def test_rigs_tokens_and_vitals_are_read_and_bad_frames_counted(cli, corpus, tmp
     recording = Recording(tmp_path / "out")
     (monster, hunter), frames = recording.world.bodies, recording[0].frames
     assert recording.frame_counts() == [61, 27, 27]
-    assert (hunter.parents, monster.parents) == (tuple(PARENTS), tuple(PARENTS[:5]))
+    assert (len(hunter.joints), monster.parents) == (10, (-1, *(p + 1 for p in PARENTS[:5])))
     assert set(monster.move_names) == {"none", "bank2_motion0", "bank2_motion1", "bank2_motion2"}
     assert hunter.move_names[frames.ledger.move[0, 1]] == "bank0_motion0"
-    np.testing.assert_allclose(joints_of(recording)[::2], HUNTER[::3] - (0, 7, 0), atol=1e-3)
+    order = [hunter.joints.index(f"joint_{joint}") for joint in range(9)]
+    np.testing.assert_allclose(joints_of(recording)[::2, order], HUNTER[::3] - (0, 7, 0), atol=1e-3)
     np.testing.assert_allclose(frames.headings[:, 1], np.arange(61) / 40, atol=1e-4)
     assert frames.ledger.health[-1].tolist() == [100, 55]
     assert frames.ledger.stamina[-1, 1] == 50
@@ -133,7 +135,8 @@ def test_pictures_line_up_with_the_joints_and_train_a_painter(cli, corpus, tmp_p
     footage = Recording(out).read(0, footage=True).footage
     position, yaw, shift = footage["camera"].split([3, 1, 1], 1)
     camera, brightness = Camera(position, yaw[:, 0], shift[:, 0]), footage["picture"].float().sum(3)
-    x, y, depth = camera.to_view(torch.from_numpy(joints_of(Recording(out))[:, [2]]))[:, 0].T
+    head = Recording(out).world.bodies[1].joints.index("joint_2")
+    x, y, depth = camera.to_view(torch.from_numpy(joints_of(Recording(out))[:, [head]]))[:, 0].T
     across, up = camera.ray_slopes(32, 32)
     weights = brightness / brightness.sum((1, 2), keepdim=True)
     pixel = float(across[1] - across[0])
@@ -150,3 +153,57 @@ def test_pictures_line_up_with_the_joints_and_train_a_painter(cli, corpus, tmp_p
         "report", "--world", world, "--recordings", out, "--baselines-from", out, "--quick"
     )
     assert report["pictures"]["mean_image_psnr"] > report["pictures"]["psnr"] > 0
+
+
+def test_the_root_is_pos_in_any_order_of_the_joints(cli, corpus, tmp_path):
+    write_take(corpus / "a")
+    order = np.argsort(NAMES)  # so that joint 0 is the head
+    skeletons, place = dict(np.load(corpus / "a/skeleton.npz")), np.argsort(order).tolist()
+    np.savez(corpus / "a/skeleton.npz", **skeletons | {"n2_0": skeletons["n2_0"][:, order]})
+    edges = json.loads((corpus / "skeleton_edges.json").read_text())
+    edges["npc"] = [[place[a], place[b]] for a, b in edges["npc"]]
+    (corpus / "skeleton_edges.json").write_text(json.dumps(edges))
+    cli("import", "wildworld", corpus, "--out", tmp_path / "out")
+    recording, pos = Recording(tmp_path / "out"), HUNTER[:, :1] * (1, 0, 1)
+    np.testing.assert_allclose(joints_of(recording)[::2, :1], pos[::3], atol=1e-3)
+    nearest = np.linalg.norm(HUNTER - (0, 7, 0) - pos, axis=-1).mean(0).argmin()
+    assert recording.world.bodies[1].joints[:2] == ("root", f"joint_{place[nearest]}")
+
+
+def rewrite_table(path, edit=lambda rows: rows, before="", **dialect):
+    with path.open(newline="") as file:
+        rows = edit(list(csv.reader(file)))
+    with path.open("w", newline="") as file:
+        file.write(before)
+        csv.writer(file, **dialect).writerows(rows)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"delimiter": ";"},
+        {"delimiter": "\t"},
+        {"delimiter": ";", "before": "sep=;\n"},
+        {"before": "Take 12, by day\n\n"},
+        {"edit": lambda rows: [[name.upper() for name in rows[0]], *rows[1:]]},
+        {"edit": lambda rows: [*rows, [""] * len(rows[0])]},
+    ],
+    ids=["semicolons", "tabs", "sep line", "title", "capitals", "empty row"],
+)
+def test_a_table_that_a_spreadsheet_saved_reads_the_same(tmp_path, variant):
+    write_take(tmp_path / "a")
+    expected = read_table(path := tmp_path / "a/state.csv", 21, True)
+    rewrite_table(path, **variant)
+    np.testing.assert_equal(read_table(path, 21, True), expected)
+
+
+def test_a_rotation_of_zeros_is_cut_out_and_counted(cli, corpus, tmp_path):
+    def spoil(rows):
+        rows[40][rows[0].index("npc.list.2.rot")] = cell(0, 0, 0, 0)
+        return rows
+
+    write_take(corpus / "a")
+    rewrite_table(corpus / "a/state.csv", spoil)
+    assert cli("import", "wildworld", corpus, "--out", tmp_path / "out")["cut"] == {
+        "absent or NaN": 1
+    }

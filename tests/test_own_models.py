@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import frames_of, make, make_vec, play, random_actions
-from own_code import Glide, Inverter, glide_with
+from own_code import Brief, Glide, Inverter, glide_with
 
 from marionette_env import Snapshot, check_dynamics, make_sb3_env
 from marionette_env.agents.planner import Planner
+from marionette_env.dynamics import Choice, sample_moves
 from marionette_env.fitting import TrainingClips
+from marionette_env.tasks import Field
 
 SHORT_RUN = ["--steps", 64, "--num-envs", 4, "--episodes", 2]
 
@@ -87,7 +89,7 @@ def spoil(tensor):
         ({"turns": lambda m: m.turns.numpy()}, "turns as"),
         ({"altitude": lambda m: spoil(m.altitude)}, "NaN or infinity in altitude, in row 1"),
         ({"memory": lambda m: {"speed": spoil(m.turns)}}, r"NaN .* memory\['speed'\]"),
-        ({"memory": lambda m: {}}, "a memory without"),
+        ({"memory": lambda m: {}}, r"a memory with the keys \[\]"),
     ],
 )
 def test_a_wrong_result_names_the_class_and_takes_no_step(changes, message, fused):
@@ -102,6 +104,12 @@ class UnknownMove(Glide):
     def choose(self, state, draws, temperature):
         choice = super().choose(state, draws, temperature)
         return replace(choice, moves=choice.moves + 99)
+
+
+class BlownUp(Glide):
+    def choose(self, state, draws, temperature):
+        logits = [spoil(torch.zeros(state.rows, len(body.moves))) for body in self.world.bodies]
+        return Choice(sample_moves(logits, draws, temperature, self.world), notes=0.8)
 
 
 class KeepsACount(Glide):
@@ -120,13 +128,14 @@ def test_the_checker_passes_a_sound_model():
     ("model", "message"),
     [
         (UnknownMove(), "a move that the body lacks"),
+        (BlownUp(), "NaN logits, in row 1"),
         (KeepsACount(), "does not replay from a snapshot"),
         (glide_with(turns=lambda m: torch.rand_like(m.turns)), "global generator"),
         (glide_with(travel=lambda m: m.travel - m.travel.mean(0)), "depend on the others"),
         (glide_with(turns=lambda m: m.turns + 0.01 * len(m.turns)), "depend on the others"),
         (glide_with(offsets=lambda m: 100 * m.offsets), "metres and radians"),
     ],
-    ids=["move", "hidden state", "noise", "batch mean", "batch size", "units"],
+    ids=["move", "logits", "hidden state", "noise", "batch mean", "batch size", "units"],
 )
 def test_the_checker_finds_a_broken_contract(model, message):
     with pytest.raises(ValueError, match=f"'{type(model).__name__}' .*{message}"):
@@ -146,6 +155,8 @@ def test_the_checker_finds_a_broken_contract(model, message):
         ({"painter": Inverter(), "obs_mode": "rgb"}, "paints 32 pixels"),
         ({"task": "own_code:Glide"}, "of type Glide"),
         ({"rules": ["own_code:NOT_CODE"]}, "of type int"),
+        ({"rules": ["own_code:tire:rate=2"]}, "name a function that makes the rule"),
+        ({"rules": [{"rule": "own_code:tire"}]}, "module:name alone"),
     ],
 )
 def test_what_cannot_be_used_is_named(settings, message):
@@ -204,6 +215,35 @@ def test_a_stored_run_imports_nothing_unasked(cli, tmp_path, monkeypatch, key):
     assert not (tmp_path / "imported").exists()
     cli("evaluate", run, "--allow-import", "--obs-mode", "rgb" if key == "painter" else "state")
     assert sys.modules.pop("stranger")
+
+
+def test_a_command_shows_where_a_users_code_failed(cli, tmp_path, monkeypatch):
+    said = cli("evaluate", "idle", "--episodes", 1, "--dynamics", "own_code:Careless")
+    assert 'return int("a move")' in said
+    (tmp_path / "unfinished.py").write_text("\nmissing_name")
+    monkeypatch.syspath_prepend(tmp_path)
+    said = cli("evaluate", "idle", "--task", "unfinished:Task")
+    assert ('unfinished.py", line 2' in said, "Correct that module" in said) == (True, True)
+    assert "Traceback" not in cli("evaluate", "idle", "--task", "own_code:Missing")
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_nan_that_a_task_observes_is_named(fused):
+    class Ratio(Brief):
+        def observe(self, state, world):
+            return {"ratio": Field(0 / (state.frame[:, None] - 4), 0, 1)}
+
+    env = make(task=Ratio(), fused=fused)
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="'Ratio' observed NaN in 'ratio'"):
+        env.step(0)
+
+
+def test_a_run_that_is_played_in_another_task_gets_a_warning(cli, tmp_path):
+    cli("train", "--out", tmp_path, *SHORT_RUN)
+    assert "another task" not in cli.stderr
+    cli("evaluate", tmp_path, "--episodes", 1, "--task", "keep_near")
+    assert "trained in another task" in cli.stderr
 
 
 def test_training_clips_are_runs_of_recorded_frames(recording):

@@ -63,6 +63,7 @@ def test_train_works_with_the_bundled_weights(installed, tmp_path):
         "docs/environment.md",
         "docs/rules.md",
         "docs/control.md",
+        "docs/crests.md",
         "docs/planning.md",
         "docs/pixels.md",
         "docs/importing.md",

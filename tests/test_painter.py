@@ -1,10 +1,12 @@
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from diffusers import EDMEulerScheduler
-from helpers import make, make_vec, play, random_actions
+from helpers import make, make_vec, play, random_actions, same_tensors
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from marionette_env.configs import load_preset
@@ -15,7 +17,7 @@ from marionette_env.fitting.painter import PainterConfig, fit_painter
 from marionette_env.metrics import frechet, painting, report, targets
 from marionette_env.painter.network import PainterNetwork
 from marionette_env.state import noise
-from marionette_env.worlds.folder import BUNDLED
+from marionette_env.worlds.folder import BUNDLED, load_world
 
 TINY = {"image_size": 16, "block_out_channels": [8, 8], "pixel_channels": 8, "head_channels": 8}
 
@@ -180,3 +182,20 @@ def test_the_report_measures_a_painter_with_any_frame_encoder(simulation, record
     assert figures["frechet"]["shuffled"] > 0
     verdicts = {check.measure: check.met for check in targets.painter_checks(figures)}
     assert verdicts["painter: flicker over the game's"]
+
+
+def test_a_resumed_fit_equals_an_unbroken_one_to_the_bit(recording, tmp_path):
+    config = load_preset("painter", None, PainterConfig, network=TINY, clips=2, clip_frames=3)
+    fit = partial(fit_painter, [recording], config=config, budget=Budget(steps=14))
+    fit(tmp_path / "first", budget=Budget(steps=1), seed=1)
+    start, calls = {"start_from": tmp_path / "first"}, iter(range(99))
+    fit(tmp_path / "whole", **start)
+    assert fit(tmp_path / "resumed", should_stop=lambda: next(calls) == 6, **start).steps == 6
+    fit(tmp_path / "resumed", **start)
+    paths = (
+        tmp_path / name / "fit-painter/checkpoint.safetensors" for name in ("whole", "resumed")
+    )
+    assert same_tensors(*map(load_file, paths))
+    assert (
+        load_world(tmp_path / "whole").painter_hash == load_world(tmp_path / "resumed").painter_hash
+    )

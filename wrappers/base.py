@@ -8,6 +8,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from marionette_env.envs.face import Face
 from marionette_env.envs.simulation import Simulation
+from marionette_env.isolation import isolated
 
 
 class _Attachment(ExitStack):
@@ -17,6 +18,7 @@ class _Attachment(ExitStack):
         return _Attachment, ()
 
 
+@isolated
 class VectorEngineWrapper(VectorWrapper):
     """What each of the wrappers is when it is given a vector env."""
 
@@ -39,6 +41,7 @@ class _WrapperType(type):
         return issubclass(kind or type(instance), cls)
 
 
+@isolated
 class EngineWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs, metaclass=_WrapperType):
     """A subclass's constructor names its arguments, and ``attach`` does its work."""
 

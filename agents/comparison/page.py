@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from marionette_env import storage
+from marionette_env import writing
 from marionette_env.agents.bootstrap import interquartile_mean
 from marionette_env.agents.comparison.summary import PLACES, table_rows
 from marionette_env.agents.comparison.trial import CLIP_FILE
@@ -35,7 +35,8 @@ held-out episodes in each world.</p>
 <table>{table}</table>
 <p>Figures are interquartile means over seeds; with fewer than four seeds, that is the mean. The 95%
 intervals come from a bootstrap over seeds and their episodes, and with few seeds they are too
-narrow. A gain is the return in the game, less that of random play. The ceiling is the arm
+narrow. None is shown for one seed, or where all scores are equal.
+A gain is the return in the game, less that of random play. The ceiling is the arm
 <b>{ceiling}</b>; shares are left out unless it clearly beat random play. {diverged}</p>
 <img alt="Win rates and returns" src="{scores}">
 <h2>Learning curves</h2>
@@ -82,7 +83,7 @@ def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Pat
         clips=clips,
         settings=settings,
     )
-    with storage.atomic_path(folder / PAGE_FILE) as partial:
+    with writing.atomic_path(folder / PAGE_FILE) as partial:
         partial.write_text(page, encoding="utf-8")
 
 
@@ -103,7 +104,8 @@ def _scores(arms: dict[str, Any]) -> Figure:
             }
             if found:
                 intervals = scale * np.array([each["interval"] for each in found.values()])
-                axis.hlines(list(found), *intervals.T, **style)
+                if all(len(arm["runs"]) > 1 for arm in arms.values()):
+                    axis.hlines(list(found), *intervals.T, **style)
                 values = [scale * each["value"] for each in found.values()]
                 axis.plot(values, list(found), "o", label=f"in the {place}", **style)
         axis.set_yticks(range(len(arms)), list(arms))

@@ -4,27 +4,34 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
-from marionette_env import storage
+from marionette_env import storage, writing
 from marionette_env.agents import learner, ppo, runs
 from marionette_env.agents.comparison.config import ComparisonConfig, read_config, write_config
 from marionette_env.agents.comparison.page import write_page
 from marionette_env.agents.comparison.summary import summarise
 from marionette_env.agents.comparison.trial import Trial, complete
 from marionette_env.envs.sb3 import make_sb3_env
+from marionette_env.isolation import isolated
+from marionette_env.progress import progress_bar
 from marionette_env.workers import Workers
 
 RESULTS_FILE = "results.json"
 SLOWEST_FIRST = ("painted", "game", "control")
 
 
+@isolated
 def compare(
     folder: Path, config: ComparisonConfig, device: str = "auto", workers: Workers | None = None
 ) -> dict[str, Any]:
     """Run the comparison in ``folder``, or go on with it. Returns what ``results.json`` holds."""
-    workers = workers or Workers(threads=1)
-    if read_config(folder) is None and storage.holds_files(folder):
+    with writing.locked(folder):
+        return _compare(folder, config, device, workers or Workers(threads=1))
+
+
+def _compare(
+    folder: Path, config: ComparisonConfig, device: str, workers: Workers
+) -> dict[str, Any]:
+    if read_config(folder) is None and writing.holds_files(folder):
         raise ValueError(f"{folder} holds files that are not a comparison. Choose another --out.")
     trials = []
     for arm in config.arms:
@@ -36,7 +43,7 @@ def compare(
 
     queue = sorted(trials, key=_rank)
     total, done = config.steps * len(trials), sum(each.steps_done() for each in trials)
-    with workers, tqdm(total=total, initial=done, desc="all runs", unit="step") as bar:
+    with workers, progress_bar(total=total, initial=done, desc="all runs", unit="step") as bar:
 
         def show_progress() -> None:
             bar.update(sum(each.steps_done() for each in trials) - bar.n)

@@ -62,7 +62,10 @@ def table_rows(results: dict[str, Any]) -> list[list[str]]:
     def text(figure: dict[str, Any] | None, form: str) -> str:
         if figure is None:
             return "-"
-        return "{:{f}} ({:{f}} to {:{f}})".format(figure["value"], *figure["interval"], f=form)
+        low, high = (format(end, form) for end in figure["interval"])
+        # Neither one seed nor equal scores show how much a result can vary.
+        has_interval = results["seeds"] > 1 and low != high
+        return format(figure["value"], form) + f" ({low} to {high})" * has_interval
 
     places = [each for each in PLACES if any(each in a["worlds"] for a in results["arms"].values())]
     columns = [("Wins", "success_rate", ".0%"), ("Return", "return", ".1f")]

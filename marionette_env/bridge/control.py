@@ -15,6 +15,7 @@ from marionette_env.bridge.pixel_math import kernel, per_pixel, run_over_rows, s
 from marionette_env.bridge.props import PropShapes
 from marionette_env.bridge.raster import rasterise
 from marionette_env.kernels.formulas import Value, where
+from marionette_env.kernels.jit import runs_on
 from marionette_env.state.bodies import Body
 from marionette_env.state.props import Props
 from marionette_env.state.world_state import WorldState
@@ -58,7 +59,7 @@ class Bridge:
         cones, ids = self.scene(state, camera, props)
         surface = rasterise(self.world.terrain, state.terrain, camera, cones, size, use_kernel)
         seen = (camera.ray_slopes(*size)[1], ids, surface.depth, surface.cone)
-        if not use_kernel or state.device.type != "cpu":
+        if not (use_kernel and runs_on(state.device)):
             return _encode_in_torch(*seen)
         images = torch.empty(state.rows, *size, 3, dtype=torch.uint8)
         run_over_rows(_encode_rows, (), (*seen, images))

@@ -4,18 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numba
 from numba.extending import register_jitable
 from torch import Tensor
 
+from marionette_env.kernels import jit
 from marionette_env.kernels.formulas import Triple, Value, plus, where
-from marionette_env.kernels.jit import cached
 from marionette_env.kernels.threads import over_rows
 
 # NaN and infinity keep their meaning: a ray that misses is told by them.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
 per_pixel = register_jitable(forceinline=True, **_OPTIONS)
-kernel: Any = partial(cached, numba.njit, nogil=True, **_OPTIONS)
+kernel: Any = partial(jit.kernel, options=_OPTIONS)
 
 
 @per_pixel

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from marionette_env.bridge import raster_numba, raster_torch
 from marionette_env.bridge.camera import Camera
+from marionette_env.kernels.jit import runs_on
 from marionette_env.terrain.bank import TerrainBank
 
 
@@ -27,5 +27,5 @@ def rasterise(
     use_kernel: bool = True,
 ) -> Surface:
     """``cones`` is ``(rows, K, 8)`` and ``size`` (height, width). The kernel is for the CPU."""
-    backend = raster_numba if use_kernel and cones.device == torch.device("cpu") else raster_torch
+    backend = raster_numba if use_kernel and runs_on(cones.device) else raster_torch
     return Surface(*backend.cast(bank, terrain, camera, cones, *camera.ray_slopes(*size)))

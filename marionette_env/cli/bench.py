@@ -61,10 +61,9 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
     from marionette_env.agents.timing import LOADS, run_case
     from marionette_env.engine.settings import OBS_MODES, Settings
+    from marionette_env.progress import progress_bar
 
     settings = {name: getattr(arguments, name) for name in ("dynamics", "world", "precision")}
     settings |= {"device": common.device_name(arguments), "fused": not arguments.plain}
@@ -83,7 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     cases = []
     try:
-        for case in tqdm(plan, "bench", unit="case", leave=False, delay=1):
+        for case in progress_bar(plan, "bench", unit="case"):
             cases.append(run_case(arguments.seconds, face=arguments.face, **case, **settings))
     finally:  # what has been measured is shown, even if a later case fails
         if cases:

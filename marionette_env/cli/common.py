@@ -3,7 +3,10 @@
 import argparse
 import json
 import math
+import re
 import signal
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -145,7 +148,13 @@ def workers(arguments: argparse.Namespace, jobs: int, threads: int | None) -> "W
 
     if arguments.ray and arguments.jobs:
         raise ValueError("A Ray cluster runs as many jobs as it has room for. Leave out --jobs.")
-    gpus = arguments.device.startswith("cuda")
+    if arguments.ray and arguments.device not in ("auto", "cpu", "cuda"):
+        raise ValueError(
+            f"Ray chooses each job's GPU, so it cannot use {arguments.device!r}. Use --device cuda."
+        )
+    if arguments.ray and arguments.device == "auto":
+        print("The jobs ask Ray for no GPU. With --device cuda, each gets one.", file=sys.stderr)
+    gpus = arguments.device == "cuda"
     return Workers(arguments.jobs or jobs, arguments.threads or threads, arguments.ray, int(gpus))
 
 
@@ -211,6 +220,18 @@ def device_name(arguments: argparse.Namespace) -> str:
 
 def show(arguments: argparse.Namespace, figures: dict[str, Any], text: str) -> None:
     print(json.dumps(figures, indent=2) if arguments.json else text)
+
+
+def without_repeats(messages: Sequence[str]) -> list[str]:
+    """Of messages like "FILE: what is wrong", one for all that differ only in file and numbers."""
+    alike = defaultdict(list)
+    for message in messages:
+        _, named, rest = message.partition(": ")
+        alike[re.sub(r"\d[\d,.]*", "", rest) if named else message].append(message)
+    return [
+        first + (f" The same goes for {len(others):,} more." if others else "")
+        for first, *others in alike.values()
+    ]
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

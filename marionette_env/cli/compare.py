@@ -68,5 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
             results = compare(folder, config, device, workers)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"{folder} is saved. Run the same command to resume.") from None
-    text = f"{common.table(table_rows(results))}\nReport: {folder / PAGE_FILE}"
+    text = common.table(table_rows(results))
+    text += "\nOne seed gives no intervals. Raise --seeds for them." * (config.seeds == 1)
+    text += f"\nReport: {folder / PAGE_FILE}"
     common.show(arguments, results, text)

@@ -21,8 +21,8 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "player",
         metavar="PLAYER",
-        help="a run folder, a PPO zip, pretrained, planner, planner:GUIDE, scripted, noisy, "
-        "attack_only, random or idle",
+        help="a run folder, a PPO zip, ZIP+VECNORMALIZE_FILE, pretrained, planner, planner:GUIDE, "
+        "scripted, noisy, attack_only, random or idle",
     )
     common.add_dynamics(parser, "the model, then the game")
     common.add_painter(parser)

@@ -117,7 +117,7 @@ def run(arguments: argparse.Namespace) -> int:
             report = importers.import_wildworld(*job, arguments.monster, arguments.edges)
         else:
             report = importers.import_arrays(*job)
-    for warning in report.warnings:
+    for warning in common.without_repeats(report.warnings):
         print(f"Warning: {warning}", file=sys.stderr)
     for problem in report.problems:
         print(f"Left out: {problem}", file=sys.stderr)

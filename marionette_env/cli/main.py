@@ -1,10 +1,13 @@
 """Parses the command line and reports errors. Commands load torch only once they run."""
 
 import argparse
+import re
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
+from marionette_env import plugins
 from marionette_env.cli import (
     bench,
     compare,
@@ -41,10 +44,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
-            return arguments.run(arguments) or 0
+            return _run(arguments)
     except (ValueError, OSError) as error:
+        if theirs := plugins.from_users_code(error):
+            traceback.print_exception(theirs)
         print(f"marionette: error: {error}", file=sys.stderr)
         return EXIT_BAD_INPUT
     except KeyboardInterrupt as interrupt:
         print(f"\nInterrupted. {interrupt}", file=sys.stderr)
         return EXIT_INTERRUPTED
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    try:
+        return arguments.run(arguments) or 0
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch has no class of error for it.
+        if isinstance(error, MemoryError) or re.search("allocate memory|out of memory", str(error)):
+            raise ValueError(
+                "There is not enough memory. Use fewer envs, a smaller batch or network, or a "
+                "shorter file."
+            ) from None
+        raise

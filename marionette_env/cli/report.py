@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marionette_env import storage
+    from marionette_env import writing
     from marionette_env.engine.parts import make_world
     from marionette_env.engine.settings import Settings
 
@@ -61,25 +62,25 @@ def run(arguments: argparse.Namespace) -> None:
     settings = Settings(**{name: getattr(arguments, name) for name in names}, device="cpu")
     fitted, out = make_world(settings), arguments.out
     settings = replace(settings, world=fitted, device=common.device_name(arguments))
-    if out and storage.holds_files(out):
-        raise ValueError(f"{out} is not empty. Choose another --out, or delete it first.")
     if arguments.baselines_from and not arguments.recordings:
         raise ValueError("--baselines-from needs --recordings to score the baselines on.")
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
     on_game = fitted.manifest.game and not arguments.recordings
-    figures, text = (_against_game if on_game else _against_recordings)(arguments, settings)
-    figures = {"world_hash": fitted.hash, "seed": arguments.seed} | figures
-    figures["model"] = arguments.dynamics
-    common.show(arguments, figures, text)
-    if out:
-        for name, content in (("report.txt", text), ("report.json", json.dumps(figures, indent=1))):
-            with storage.atomic_path(out / name) as partial:
-                partial.write_text(f"{content}\n", encoding="utf-8")
-        if "experiments" in figures:
-            from marionette_env.metrics.plots import save_plots
+    with writing.new_folder(out) if out else nullcontext() as folder:
+        figures, text = (_against_game if on_game else _against_recordings)(arguments, settings)
+        figures = {"world_hash": fitted.hash, "seed": arguments.seed} | figures
+        figures["model"] = arguments.dynamics
+        common.show(arguments, figures, text)
+        if folder:
+            _save(figures, text, [body.name for body in fitted.bodies], folder)
 
-            save_plots(figures["experiments"], [body.name for body in fitted.bodies], out)
+
+def _save(figures: dict[str, Any], text: str, bodies: list[str], folder: Path) -> None:
+    for name, content in (("report.txt", text), ("report.json", json.dumps(figures, indent=1))):
+        (folder / name).write_text(f"{content}\n", encoding="utf-8")
+    if "experiments" in figures:
+        from marionette_env.metrics.plots import save_plots
+
+        save_plots(figures["experiments"], bodies, folder)
 
 
 def _against_recordings(arguments: argparse.Namespace, settings: Any) -> tuple[dict[str, Any], str]:
@@ -144,6 +145,7 @@ def _title(settings: Any, figures: dict[str, Any]) -> str:
 
 
 def _measure(arguments: argparse.Namespace, settings: Any, parts: list[str]) -> dict[str, Any]:
+    from marionette_env import writing
     from marionette_env.agents.collection import record
     from marionette_env.agents.seeds import Use, first_row_seed
     from marionette_env.engine.skeleton import SkeletonEngine
@@ -155,7 +157,7 @@ def _measure(arguments: argparse.Namespace, settings: Any, parts: list[str]) -> 
     seed = first_row_seed(Use.REPORT, arguments.seed)
     settings = replace(settings, world=on_new_terrain(settings.world, seed))
     figures: dict[str, Any] = {"precision": SkeletonEngine(settings).precision}
-    with tempfile.TemporaryDirectory() as scratch:
+    with writing.scratch(Path(tempfile.gettempdir())) as scratch:
 
         def from_game(name: str, episodes: int, *rules: Any) -> Any:
             in_game = replace(settings, dynamics="game", rules=(*rules, *settings.rules))

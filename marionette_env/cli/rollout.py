@@ -50,13 +50,12 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
     from marionette_env.agents.baselines import CommandSequence
     from marionette_env.agents.players import make_player, play_out
     from marionette_env.agents.seeds import Use, first_row_seed
     from marionette_env.envs.episode_writer import EpisodeWriter
     from marionette_env.envs.watcher import Watcher
+    from marionette_env.progress import progress_bar
     from marionette_env.state.bodies import FRAMES_PER_SECOND
     from marionette_env.viewing.panels import Panels
     from marionette_env.viewing.video import check_video_path, open_video
@@ -81,7 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
         simulation.watched_by(recorder),
         common.deferred_interrupt(f"{out} holds the frames so far.") as stopped,
         open_video(out, shape, FRAMES_PER_SECOND) as write,
-        tqdm(total=most, unit="frame", leave=False, delay=1) as bar,
+        progress_bar(total=most, unit="frame") as bar,
     ):
         relay, frames, won = photographic and photographic[1](write), 1, False
         show = relay.add if relay else lambda state: write(panels.draw(state))

@@ -1,16 +1,24 @@
 """One recorded episode, and its layout in a file."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from marionette_env.state.rows import named_tensors, pop_branch
 from marionette_env.state.skeleton import Skeleton
 from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
 
 NO_COMMAND = -1
 FOOTAGE = "footage."
+TYPE_NAMES = {
+    torch.float32: "F32",
+    torch.int64: "I64",
+    torch.bool: "BOOL",
+}  # as safetensors has them
 
 
 @dataclass
@@ -49,3 +57,19 @@ class Episode:
         commands, rewards = rest.pop("commands"), rest.pop("rewards")
         rest["pose"], rest["headings"] = skeleton.split_explicit_state(rest.pop("state"))
         return cls(WorldState.from_tensors(rest), commands, rewards, labels, info, footage)
+
+
+@lru_cache(maxsize=4)
+def frame_layout(world: World) -> dict[str, tuple]:
+    """The type and shape in one frame of each tensor that every episode's file has."""
+    bodies, points = len(world.bodies), world.skeleton.point_count
+    ledger = named_tensors(world.moves.fresh_ledger(1), "ledger.")
+    return {
+        **{name: (TYPE_NAMES[each.dtype], *each.shape[1:]) for name, each in ledger.items()},
+        **dict.fromkeys(("commands", "terrain", "look", "seed", "episode", "frame"), ("I64",)),
+        **dict.fromkeys(("rewards", "camera_yaw"), ("F32",)),
+        **dict.fromkeys(("roots", "repair"), ("F32", bodies, 3)),
+        "turns": ("F32", bodies),
+        "state": ("F32", 3 * points + 6 * bodies),
+        "ended": ("BOOL",),
+    }

@@ -8,19 +8,22 @@ from pathlib import Path
 
 import torch
 
-from marionette_env import storage
-from marionette_env.data.episode import FOOTAGE, Episode
+from marionette_env import storage, writing
+from marionette_env.data.episode import FOOTAGE, NO_COMMAND, Episode, frame_layout
 from marionette_env.data.labels import label_frames
 from marionette_env.data.matching import check_match
 from marionette_env.data.tokens import retokenised
+from marionette_env.isolation import isolated
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import NO_MOVE
 from marionette_env.worlds.folder import MANIFEST_FILE, load_world, save_world
 from marionette_env.worlds.world import PLAYER, World
 
 RECORDING_FILE = "recording.json"
+REMEDY = "Delete that episode, or record again."
 
 
+@isolated
 class Recording:
     """A sequence of episodes that are read only when asked for, so it may exceed memory."""
 
@@ -40,7 +43,7 @@ class Recording:
     def create(cls, folder: Path, world: World, append: bool = False) -> "Recording":
         """A new recording of ``world``, or with ``append``, the one already in ``folder``."""
         world = world.without_model()
-        if not storage.holds_files(folder):
+        if not writing.holds_files(folder):
             storage.write_json(folder / RECORDING_FILE, "recording", {})
         elif not append:
             raise ValueError(
@@ -83,10 +86,11 @@ class Recording:
         )
         self.paths.append(path)
 
-    def append(self, episode: Episode) -> None:
-        """Write one episode under a free number. Other processes may be appending too."""
-        first = int(self.paths[-1].stem) + 1 if self.paths else 0
-        with storage.claim(self.folder / "episodes", "{:08d}.safetensors", first) as path:
+    def append(self, episode: Episode, first: int | None = None) -> None:
+        """Write one episode under a free number, from ``first`` on. Others may be appending too."""
+        if first is None:
+            first = int(self.paths[-1].stem) + 1 if self.paths else 0
+        with writing.claim(self.folder / "episodes", "{:08d}.safetensors", first) as path:
             self.add(int(path.stem), episode)
 
     def __len__(self) -> int:
@@ -100,11 +104,7 @@ class Recording:
 
     def frame_counts(self) -> list[int]:
         """Each episode's length, from the files' headers alone."""
-        counts = []
-        for path in self.paths:
-            with storage.open_tensors(path, "episode") as (file, _):
-                counts.append(file.get_slice("commands").get_shape()[0])
-        return counts
+        return [self._checked_length(path) for path in self.paths]
 
     def has_footage(self, index: int) -> bool:
         with storage.open_tensors(self.paths[index], "episode") as (file, _):
@@ -124,28 +124,52 @@ class Recording:
             part, frames=frames, commands=commands, labels=label_frames(frames, self.world)
         )
 
+    def _checked_length(self, path: Path) -> int:
+        with storage.open_tensors(path, "episode") as (file, _):
+            parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            found = {name: (part.get_dtype(), *part.get_shape()) for name, part in parts.items()}
+        frames = found.get("commands", ())[1:2]
+        if frames in ((), (0,)):
+            raise ValueError(f"{path} has no frames. {REMEDY}")
+        layout = frame_layout(self._stored_world)
+        for name in sorted(found.keys() | layout.keys()):
+            have = found.get(name, ("missing",))
+            kind, *shape = layout.get(name, (have[0], *have[2:]))
+            if have != (need := (kind, *frames, *shape)):
+                raise ValueError(
+                    f"{path} does not fit the recording's world: {name} is {have}, and must be "
+                    f"{need}, with no missing frames. {REMEDY}"
+                )
+        return frames[0]
+
     def _read(
         self, index: int, start: int = 0, stop: int | None = None, footage: bool = False
     ) -> Episode:
         path, world = self.paths[index], self._stored_world
+        self._checked_length(path)
         with storage.open_tensors(path, "episode") as (file, info):
             stored = file.keys()
             names = [name for name in stored if footage or not name.startswith(FOOTAGE)]
             tensors = {name: file.get_slice(name)[start:stop].clone() for name in names}
-        remedy = "Delete that episode, or record again."
         try:
             episode = Episode.from_tensors(tensors, info, world.skeleton)
         except (KeyError, TypeError, RuntimeError) as error:
             raise ValueError(
-                f"{path} does not fit the recording's world ({error}). {remedy}"
+                f"{path} does not fit the recording's world ({error}). {REMEDY}"
             ) from None
         for name, tensor in tensors.items():
-            if len(tensor) != len(episode) or not tensor.isfinite().all():
-                raise ValueError(f"{path}: {name} has missing frames or NaN. {remedy}")
+            if not tensor.isfinite().all():
+                raise ValueError(f"{path}: {name} has NaN. {REMEDY}")
         tokens, terrain = episode.tokens, episode.frames.terrain
         ledger, counts = episode.frames.ledger, world.moves.move_count
         unknown = (tokens < 0) | (tokens >= counts) | (ledger.phase < 0)
         unknown |= (ledger.interrupt < NO_MOVE) | (ledger.interrupt >= counts)
-        if unknown.any() or ((terrain < 0) | (terrain >= len(world.heights))).any():
-            raise ValueError(f"{path} names a move or terrain that its world lacks. {remedy}")
+        look, commands = episode.frames.look, episode.commands
+        others = (terrain < 0) | (terrain >= len(world.heights))
+        others |= (look < 0) | (look >= len(world.manifest.looks))
+        others |= (commands < NO_COMMAND) | (commands >= len(world.commands))
+        if unknown.any() or others.any():
+            raise ValueError(
+                f"{path} names a move, command, terrain or look that its world lacks. {REMEDY}"
+            )
         return episode

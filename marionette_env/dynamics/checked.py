@@ -9,7 +9,7 @@ from torch import Tensor
 from marionette_env.checks import prepared
 from marionette_env.dynamics.protocol import Choice, Motion
 from marionette_env.rules import checked
-from marionette_env.state.layout import describe
+from marionette_env.state.layout import describe, in_words
 from marionette_env.state.rows import clone, named_tensors
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.worlds.world import World
@@ -43,7 +43,7 @@ class CheckedDynamics:
             self._refuse("choose", f"{type(choice).__name__}, and not a Choice")
         self._check("choose", "moves", choice.moves, state.ledger.move, state)
         known = (choice.moves >= 0) & (choice.moves < self.world.moves.move_count)
-        self._require("choose", known, state, "a move that the body lacks")
+        self._require("choose", known, state, "a move that the body lacks, or NaN logits")
         return replace(choice, moves=choice.moves * known)
 
     def move(self, state: WorldState, ledger: Ledger, choice: Choice) -> Motion:
@@ -51,7 +51,8 @@ class CheckedDynamics:
         if not isinstance(motion, Motion):
             self._refuse("move", f"{type(motion).__name__}, and not a Motion")
         if not isinstance(motion.memory, dict) or motion.memory.keys() != state.memory.keys():
-            self._refuse("move", f"a memory without just the entries {sorted(state.memory)}")
+            keys = list(motion.memory) if isinstance(motion.memory, dict) else "none"
+            self._refuse("move", f"a memory with the keys {keys}, and not {list(state.memory)}")
         likes = {"offsets": state.pose, "travel": state.roots[..., :2]}
         for name, like in (likes | dict.fromkeys(("altitude", "turns"), state.headings)).items():
             self._check("move", name, getattr(motion, name), like, state)
@@ -69,7 +70,7 @@ class CheckedDynamics:
     def _check(self, method: str, name: str, value: Any, like: Tensor, state: WorldState) -> None:
         found, needed = describe(value), describe(like)
         if found != needed:
-            self._refuse(method, f"{name} as {found}, which must be {needed}")
+            self._refuse(method, f"{name} as {in_words(found)}, which must be {in_words(needed)}")
         if value.is_floating_point() and value.is_cpu and not value.sum().isfinite():
             self._require(method, value.isfinite(), state, f"NaN or infinity in {name}")
 

@@ -78,7 +78,13 @@ class Encoder:
 
     def decode(self, motion: Tensor, state: WorldState) -> dict[str, Tensor]:
         """The fields of ``Motion`` for ``motion`` ``(rows, size)``, setting out from ``state``."""
-        bodies = motion.split(motion_sizes(self.world), 1)
+        sizes = motion_sizes(self.world)
+        if motion.shape[1:] != (sum(sizes),):
+            raise ValueError(
+                f"decode takes motion of shape (rows, {sum(sizes)}), laid out as Features.motion; "
+                f"got {tuple(motion.shape)}."
+            )
+        bodies = motion.split(sizes, 1)
         offsets = torch.cat([body[:, :-1] for body in bodies], 1).unflatten(1, (-1, 3))
         roots = self.world.skeleton.root_steps(offsets)
         return {

@@ -10,7 +10,7 @@ from marionette_env.dynamics import vitals
 from marionette_env.dynamics.features import Encoder, context_sizes
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.dynamics.packing import PackedModel, kernel_obstacle
-from marionette_env.dynamics.protocol import Choice, Motion, sample_moves
+from marionette_env.dynamics.protocol import Choice, Motion, draw_moves
 from marionette_env.precision import in_bfloat16
 from marionette_env.state import noise
 from marionette_env.state.stage import Offer
@@ -82,7 +82,7 @@ class LearnedDynamics:
         with in_bfloat16(state.device, self.precision == "bfloat16"):
             logits = model.token_logits(inputs, beats, (memory["action_cache"], seen))
         notes = features, inputs, memory, self._pose_noise(state, temperature)
-        return Choice(sample_moves(logits, draws, temperature, self.world), notes)
+        return Choice(draw_moves(logits, draws, temperature, self.world), notes)
 
     def move(self, state: WorldState, ledger: Ledger, choice: Choice) -> Motion:
         model, moves, (features, inputs, memory, draws) = self.model, self.world.moves, choice.notes

@@ -54,8 +54,21 @@ def sample_moves(
 ) -> Tensor:
     """Moves ``(rows, bodies)`` from each body's ``logits`` ``(rows, moves)``.
 
-    Staggers and deaths are never drawn, since only the ledger starts those.
+    Staggers and deaths are never drawn, since only the ledger starts those. Logits with a NaN give
+    the move -1, which the env refuses.
     """
+    found, needed = (
+        [tuple(own.shape) for own in logits],
+        [(len(draws), len(b.moves)) for b in world.bodies],
+    )
+    if found != needed:
+        raise ValueError(f"sample_moves needs logits of shapes {needed}, by body; got {found}.")
+    faulty = torch.stack([~(own < torch.inf).all(1) for own in logits], 1)
+    return draw_moves(logits, draws, temperature, world).masked_fill(faulty, -1)
+
+
+def draw_moves(logits: Sequence[Tensor], draws: Tensor, temperature: float, world: World) -> Tensor:
+    """``sample_moves``, with no checks."""
     barred = world.moves.is_reaction.split([len(body.moves) for body in world.bodies])
     chances = [
         noise.tempered(own.masked_fill(mask, -torch.inf), temperature)

@@ -73,7 +73,7 @@ class Observer:
         passes = np.array([addresses([*given, seen])])
         refuse_out_of_range(self.program.run(slice(None), passes, state.rows, NO_COPIES), GIVEN)
         if isinstance(self.task_kernels, str):
-            for name, field in self.task.observe(state, self.world).items():
+            for name, field in self._tasks_fields(state).items():
                 seen.numpy()[:, self.fields[name]] = as_numpy(field.values.float())
         return seen
 
@@ -98,7 +98,23 @@ class Observer:
         return calls
 
     def _read(self, state: WorldState) -> dict[str, Field]:
-        return self._own_fields(state) | self.task.observe(state, self.world)
+        return self._own_fields(state) | self._tasks_fields(state)
+
+    def _tasks_fields(self, state: WorldState) -> dict[str, Field]:
+        """Values are checked only on the CPU, since a GPU would have to wait."""
+        fields = self.task.observe(state, self.world)
+        for name, field in () if torch.compiler.is_compiling() else fields.items():
+            values = getattr(field, "values", None)
+            if (
+                isinstance(values, Tensor)
+                and values.is_cpu
+                and np.isnan(as_numpy(values.float())).any()
+            ):
+                raise ValueError(
+                    f"Task {type(self.task).__name__!r} observed NaN in {name!r}. Look in its "
+                    "observe() for a division by zero or the like."
+                )
+        return fields
 
     def _own_fields(self, state: WorldState) -> dict[str, Field]:
         explicit = self.world.skeleton.explicit_state(state.pose, state.headings)

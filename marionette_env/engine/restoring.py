@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from marionette_env.engine.step import in_bounds
-from marionette_env.rules.checked import indices_in_range
+from marionette_env.rules import with_facts
+from marionette_env.rules.checked import sound_rows
 from marionette_env.state.rows import named_tensors
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -33,9 +34,10 @@ def layout(tree: object, rows: int | None = None) -> dict[str, tuple]:
     }
 
 
-def check_ranges(state: WorldState, world: World) -> None:
+def check_ranges(state: WorldState, world: World, finite_facts: Iterable[str]) -> None:
     """Refuse a snapshot's state if it indexes what ``world`` lacks, or is out of bounds."""
-    valid = indices_in_range(state, world) & in_bounds(state, world)
+    facts = {name: state.ledger.facts[name] for name in state.ledger.facts.keys() & finite_facts}
+    valid = sound_rows(with_facts(state.without_facts(), facts), world) & in_bounds(state, world)
     if not valid.all():
         raise ValueError(
             f"Row {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, vital, "

@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
 
-from marionette_env.checks import one_of, real_number, whole_number
+from marionette_env.checks import one_of, real_number, unknown_name, whole_number
 from marionette_env.dynamics.protocol import Dynamics
+from marionette_env.isolation import is_forked
+from marionette_env.kernels import jit
 from marionette_env.painter.protocol import MAX_IMAGE_SIZE, Painter
 from marionette_env.plugins import names_code
 from marionette_env.precision import PRECISIONS
@@ -19,10 +21,15 @@ from marionette_env.worlds.world import World
 
 DYNAMICS = ("learned", "game")
 OBS_MODES = ("state", "rgb", "control", "state+rgb")
+VIEWS = ("control", "painted", "game")
 MAX_DENOISING_STEPS = 32
 MAX_FRAME_SKIP = 1200
 MAX_ROWS = 2**24
 MAX_TEMPERATURE = 1000
+
+
+class UnknownArgument(TypeError, ValueError):
+    """Other libraries try arguments, and look for Python's own TypeError and its words."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,9 @@ class Settings:
     obs_mode: str = "state"
     dynamics: str | Dynamics = "learned"
     world: str | os.PathLike[str] | World = "arena"
-    task: str | Task | None = None  # None is the world's own: in the arena, the hunt
+    task: str | Mapping[str, Any] | Task | None = (
+        None  # None is the world's own: in the arena, the hunt
+    )
     rules: Iterable[RuleSpec] = DEFAULT_RULES
     frame_skip: int = 4
     device: str | torch.device = "auto"
@@ -41,11 +50,14 @@ class Settings:
     precision: str = "auto"
     fused: bool = True  # on the CPU, kernels stand in for torch
     painter: str | os.PathLike[str] | Painter | None = None  # None is the world's own
+    render_view: str | None = None  # what render() shows; None is the env's own picture
 
     def __post_init__(self) -> None:
         one_of("obs_mode", self.obs_mode, OBS_MODES)
         if isinstance(self.dynamics, str) and not names_code(self.dynamics):
             one_of("dynamics", self.dynamics, (*DYNAMICS, "module:name"))
+        if self.render_view is not None:
+            one_of("render_view", self.render_view, VIEWS)
         one_of("precision", self.precision, PRECISIONS)
         if not isinstance(self.fused, bool):
             raise ValueError(f"fused must be True or False, got {self.fused!r:.80}.")
@@ -65,19 +77,24 @@ class Settings:
         """The reason why nothing runs in a kernel, if there is one."""
         if world.device.type != "cpu":
             return f"kernels are for the CPU, and the device is {world.device}"
-        return None if self.fused else "fused=False"
+        return jit.obstacle() if self.fused else "fused=False"
 
     @classmethod
     def from_arguments(cls, arguments: dict[str, Any]) -> "Settings":
+        known = [field.name for field in fields(cls)]
         for name in arguments:
-            one_of("argument", name, [field.name for field in fields(cls)])
+            if name not in known:
+                raise UnknownArgument(
+                    f"Marionette-v0 got an unexpected keyword argument {name!r}. "
+                    + unknown_name("argument", name, known)
+                )
         return cls(**arguments)
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
     name = str(device)
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() and _can_start_cuda() else "cpu"
     if name == "cpu":
         return torch.device("cpu")
     if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
@@ -88,4 +105,19 @@ def resolve_device(device: str | torch.device) -> torch.device:
             f"{torch.cuda.device_count()} CUDA GPUs. Use device='cpu', or install a CUDA build of "
             "torch on a machine with a GPU."
         )
+    if not _can_start_cuda():
+        raise ValueError(
+            "This process was forked from one that uses CUDA, so it cannot. Use device='cpu', "
+            "start it with the 'spawn' method, or use one batch: gym.make_vec with no "
+            "vectorization_mode."
+        )
     return torch.device("cuda", int(match[1]) if match[1] else torch.cuda.current_device())
+
+
+def _can_start_cuda() -> bool:
+    try:
+        if is_forked():
+            torch.cuda.init()
+    except RuntimeError:
+        return False
+    return True

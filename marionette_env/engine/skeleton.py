@@ -162,7 +162,10 @@ class SkeletonEngine:
             state, self.example, self.chain.initial_facts(self.example, optional)
         )
         state = trees.map_tensors(lambda tensor: tensor.detach().to(self.device), state)
-        restoring.check_ranges(state, self.world)
+        # A user's task may have a use for NaN or infinity.
+        is_users = not type(self.task).__module__.startswith("marionette_env.")
+        free = self.task.initial_facts(self.example, self.world) if is_users else {}
+        restoring.check_ranges(state, self.world, self.example.ledger.facts.keys() - free.keys())
         state = self.with_own_facts(state)
         # A snapshot from another observation mode has another canvas, or none.
         fits = restoring.layout(state.canvas) == restoring.layout(self.example.canvas, state.rows)

@@ -11,8 +11,11 @@ from torch import Tensor
 from marionette_env.bridge.bars import draw_bars
 from marionette_env.bridge.control import Bridge
 from marionette_env.engine import parts
+from marionette_env.engine.guards import GIVEN, refuse_out_of_range
 from marionette_env.engine.runner import PlanEntry, plan_entry
-from marionette_env.engine.settings import Settings
+from marionette_env.engine.settings import VIEWS, Settings
+from marionette_env.kernels.jit import runs_on
+from marionette_env.rules.checked import indices_in_range
 from marionette_env.state.props import Props, check_props
 from marionette_env.state.rows import named_tensors, take_rows, where_rows
 from marionette_env.state.world_state import WorldState
@@ -22,7 +25,6 @@ from marionette_env.worlds.world import World
 if TYPE_CHECKING:
     from marionette_env.game.renderer import GameRenderer
 
-VIEWS = ("control", "painted", "game")
 MAX_PIXELS = 2**29
 MAX_PAINTED_GAP = 4  # frames back that the painter was trained to look
 # Rows are drawn in chunks of about this many pixels, which bounds memory.
@@ -56,8 +58,8 @@ class Vision:
         return parts.make_painter(self.world, self.settings)
 
     def plan(self, view: str) -> list[PlanEntry]:
-        is_cpu = self.world.device.type == "cpu"
-        drawing = () if is_cpu else self.settings.without_kernels(self.world) or ()
+        in_kernels = runs_on(self.world.device)
+        drawing = () if in_kernels else self.settings.without_kernels(self.world) or ()
         plan = [plan_entry("game's picture" if view == "game" else "bridge", drawing)]
         return plan + (
             [plan_entry("painter", self._painting[1] or ())] if view == "painted" else []
@@ -90,6 +92,8 @@ class Vision:
         """
         blank = self.blank_canvas(state, view, size) if f"{view}.image" not in state.canvas else {}
         canvas, props = state.canvas | blank, self.props(state)
+        if may_wait and not (known := indices_in_range(state, self.world)).all():
+            refuse_out_of_range(int((~known).nonzero()[0]), GIVEN)
         image, drawn_at = canvas[f"{view}.image"], canvas[f"{view}.frame"]
         subject = self._subject(state, props)
         stale = (drawn_at != state.frame) | (subject != canvas[f"{view}.shows"]).any(1)

@@ -2,12 +2,14 @@
 
 import atexit
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,8 +59,10 @@ class Batch(Generic[SomeEngine, State]):
         else:
             seed, episode = self._state.seed, self._state.episode + 1
         if seeds is not None:
-            asked = torch.tensor([-1 if s is None else s for s in seeds], device=self.device)
-            seed, episode = torch.where(asked < 0, seed, asked), episode * (asked < 0)
+            bits = np.array([each or 0 for each in seeds], np.uint64).view(np.int64)
+            keeps = torch.tensor([each is None for each in seeds], device=self.device)
+            seed = torch.where(keeps, seed, torch.from_numpy(bits).to(self.device))
+            episode = episode * keeps
         given |= {"seed": seed, "episode": episode}
         if mask is None or self._state is None:
             fresh = self.engine.start(**given)
@@ -94,6 +98,22 @@ class Batch(Generic[SomeEngine, State]):
     def info(self, outcome: Outcome) -> dict[str, Tensor]:
         """The info of the step that gave ``outcome``, each ``(rows,)``."""
         return self.engine.info(self.state, outcome)
+
+    def first_info(self) -> dict[str, Tensor]:
+        """The same keys, before any step."""
+        zeros, flags = torch.zeros(self.rows, device=self.device), self.state.ended & False
+        return self.info(Outcome(zeros, flags, flags, flags, flags, defaultdict(lambda: zeros)))
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """For a step and what follows it. What a watcher has seen cannot be taken back."""
+        before = self._state
+        try:
+            yield
+        except BaseException:
+            if not self.watchers:
+                self._state = before
+            raise
 
     def watch(self, watcher: Watcher) -> None:
         if self._state is not None:

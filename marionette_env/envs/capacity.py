@@ -15,6 +15,7 @@ from marionette_env.state.rows import named_tensors
 STATE_COPIES = {"kernels": 3, "torch": 7}
 OBSERVATION_COPIES = 4  # the last one, the new one, a final one, and the picture before its bars
 TRIFLE_BYTES = 2**24  # not worth asking the system about
+ADDRESS_LIMITS = (("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data"))
 CGROUP_FILES = (
     ("memory.max", "memory.stat", "anon"),
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
@@ -38,6 +39,14 @@ def check_fits(rows: int, row_bytes: int, device: torch.device, kind: str = "row
         )
 
 
+def check_total(size: float, device: torch.device, subject: str, remedy: str) -> None:
+    if size > TRIFLE_BYTES and size > (free := free_bytes(device)):
+        raise ValueError(
+            f"{subject} needs at least {size / 1e9:.1f} GB on {device}, and {free / 1e9:.1f} GB "
+            f"are free. {remedy}"
+        )
+
+
 def free_bytes(device: torch.device, cgroup: Path = Path("/sys/fs/cgroup")) -> float:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -47,4 +56,8 @@ def free_bytes(device: torch.device, cgroup: Path = Path("/sys/fs/cgroup")) -> f
         with suppress(OSError, ValueError, KeyError):
             used = dict(map(str.split, (cgroup / statistics).read_text().splitlines()))[key]
             free = min(free, max(int((cgroup / limit).read_text()) - int(used), 0))
+    process = psutil.Process()
+    for limit, usage in ADDRESS_LIMITS if psutil.LINUX else ():  # as `ulimit` and schedulers set
+        if (most := process.rlimit(getattr(psutil, limit))[0]) != psutil.RLIM_INFINITY:
+            free = min(free, max(most - getattr(process.memory_info(), usage), 0))
     return free

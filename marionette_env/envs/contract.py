@@ -10,11 +10,13 @@ from marionette_env import plugins
 from marionette_env.checks import real_number, whole_number
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.isolation import isolated
 from marionette_env.state.rows import map_tensors, named_tensors, take_rows
 
 ROWS = 5  # no axis of a state has this length, so a mixed-up axis fails
 
 
+@isolated
 def check_dynamics(dynamics: Any, steps: int = 8, tolerance: float = 1e-3, **settings: Any) -> None:
     """Raise ValueError unless ``dynamics``, an object or "module:name", keeps the contract.
 

@@ -1,16 +1,20 @@
 """What the unwrapped env of every face offers beside stepping."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
+from gymnasium.envs.registration import EnvSpec
 from torch import Tensor
 
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.envs import inputs
+from marionette_env.envs.arguments import plain_arguments
 from marionette_env.envs.rollouts import Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.snapshot import Snapshot
+from marionette_env.isolation import isolated
 from marionette_env.rules import ForceMovesRule, ScriptPathRule
 from marionette_env.state.rows import map_tensors
 from marionette_env.worlds.world import World
@@ -28,8 +32,15 @@ def row_of(observations: Any, row: int) -> Any:
     return map_observation(lambda part: part[row].copy(), observations)
 
 
+@isolated
 class Face:
     simulation: Simulation
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Gymnasium writes a spec to JSON without its objects' classes, so it gets plain data.
+        if name == "spec" and isinstance(value, EnvSpec):
+            value = replace(value, kwargs=plain_arguments(value.kwargs))
+        super().__setattr__(name, value)
 
     @property
     def commands(self) -> tuple[str, ...]:

@@ -9,9 +9,10 @@ from gymnasium.error import ResetNeeded
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
-from marionette_env.state.noise import MAX_SEED
 
 MAX_PLANNED_STEPS = 2**26
+MAX_SEED = 2**64 - 1  # a state holds those from 2**63 on as negative numbers, with the same bits
+OTHERS_OPTIONS = ("minari_autoseed",)  # wrappers pass them on
 
 
 def not_started() -> ResetNeeded:
@@ -51,7 +52,7 @@ def seed_table(seeds: Any, shape: Sequence[int]) -> Tensor:
     """int64 of ``shape``, from seeds that broadcast to it."""
     array = _array(seeds)
     try:
-        if array.dtype.kind in "iu" and ((array >= 0) & (array <= MAX_SEED)).all():
+        if array.dtype.kind in "iu" and (array >= 0).all():
             return torch.tensor(np.broadcast_to(array, shape).astype(np.int64))
     except ValueError:
         pass
@@ -77,7 +78,7 @@ def seeds(seed: Any, rows: int) -> list[int | None] | None:
     """One seed per row. An integer ``s`` gives row ``i`` the seed ``s + i``."""
     if seed is None:
         return None
-    if np.ndim(seed) == 0:
+    if not isinstance(seed, list | tuple) and np.ndim(seed) == 0:
         first = whole_number("seed", seed, 0, MAX_SEED - rows + 1)
         return list(range(first, first + rows))
     if len(seed) != rows:
@@ -89,7 +90,8 @@ def check_options(options: Any, known: Sequence[str]) -> Mapping[str, Any]:
     if options is not None and not isinstance(options, Mapping):
         raise ValueError(f"Reset options must be a dict, got {options!r:.80}.")
     for name in options or ():
-        one_of("reset option", name, known)
+        if name not in OTHERS_OPTIONS:
+            one_of("reset option", name, known)
     return options or {}
 
 

@@ -1,19 +1,24 @@
 """The stable-baselines3 face: the native batch as a monitored ``VecEnv``."""
 
+import inspect
 import time
+import traceback
 from collections.abc import Callable, Iterable
-from operator import itemgetter
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from marionette_env.envs import inputs
-from marionette_env.envs.face import Face, map_observation, row_of
+from marionette_env.envs import inputs, per_env
+from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.vector import MarionetteEnv
+from marionette_env.rules.base import function_name
+
+CANNOT_RESET_SOME = (NormalizeObservation, NormalizeReward)
 
 
 def make_sb3_env(
@@ -34,12 +39,37 @@ def make_sb3_env(
         raise ValueError(f"SB3 needs same-step resets and NumPy arrays. Leave out {fixed.pop()}=.")
     native = MarionetteEnv(num_envs, autoreset_mode=AutoresetMode.DISABLED, **settings)
     wrapped: VectorEnv = native
+    if callable(wrappers):
+        raise ValueError(f"wrappers takes a list. Write wrappers=[{function_name(wrappers)}].")
     for wrapper in wrappers:
-        wrapped = wrapper(wrapped)
+        wrapped = _wrap(wrapper, wrapped)
     venv = MarionetteVecEnv(native, wrapped, full_info)
     if seed is not None:
         venv.seed(seed)
     return venv
+
+
+def _wrap(wrapper: Callable[[VectorEnv], VectorEnv], env: VectorEnv) -> VectorEnv:
+    """SB3 resets each env as it ends, so a wrapper must go on after ``reset_mask``."""
+    try:
+        wrapped = wrapper(env)
+        fits = not any(isinstance(each, CANNOT_RESET_SOME) for each in _layers(wrapped))
+    except (ValueError, AssertionError) as error:
+        made_in = traceback.extract_tb(error.__traceback__)[-1].filename
+        if made_in != inspect.getfile(NormalizeObservation):
+            raise
+        fits = False
+    if not fits:
+        raise ValueError(
+            "Gymnasium's NormalizeObservation and NormalizeReward cannot reset single envs, as SB3 "
+            "does. Leave them out, and use SB3's VecNormalize(make_sb3_env(...))."
+        )
+    return wrapped
+
+
+def _layers(env: VectorEnv) -> list[VectorEnv]:
+    """The wrappers, outermost first."""
+    return [env, *_layers(env.env)] if isinstance(env, VectorWrapper) else []
 
 
 class MarionetteVecEnv(Face, VecEnv):
@@ -74,9 +104,9 @@ class MarionetteVecEnv(Face, VecEnv):
         self._actions = actions
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        self.envs.unwrapped.returns = self._returns  # type: ignore[attr-defined]
         observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
         dones = terminated | truncated
-        self._returns += rewards
         self._lengths += 1
         infos: list[dict[str, Any]] = [
             _row_info(info, row) if self.full_info else {} for row in range(self.num_envs)
@@ -103,36 +133,42 @@ class MarionetteVecEnv(Face, VecEnv):
         self.envs.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """All rows share one env, so they give the same value."""
-        value = getattr(self, attr_name)
-        return [value for _ in self._get_indices(indices)]
+        """From the outermost wrapper that has it, or else from the env."""
+        return per_env.read(self._owner(attr_name), attr_name, self._rows(indices))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        if set(self._get_indices(indices)) != set(range(self.num_envs)):
-            raise ValueError(f"All rows share one env, so set {attr_name!r} with indices=None.")
-        setattr(self, attr_name, value)
+        values = dict.fromkeys(self._rows(indices), value)
+        per_env.write(self._owner(attr_name), attr_name, values, self.num_envs)
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
         """Call a method once for the batch, and give each chosen row its part of the result."""
-        rows = list(self._get_indices(indices))
-        if method_name in ("reset", "step"):
-            raise ValueError(f"Rows are stepped together. Call {method_name}() on the VecEnv.")
-        if method_name in ("set_state", "edit"):
-            kwargs.setdefault("rows", rows)
-        is_subset = set(rows) != set(range(self.num_envs))
-        if is_subset and method_name in ("force_moves", "script_path", "set_temperature"):
-            raise ValueError(f"{method_name}() acts on the whole batch. Call it with indices=None.")
-        result = getattr(self, method_name)(*args, **kwargs)
-        if method_name in ("action_masks", "get_state", "set_state", "edit", "ground_height"):
-            return [map_observation(itemgetter(row), result) for row in rows]
-        return [result for _ in rows]
+        rows = self._rows(indices)
+        if method_name == "get_wrapper_attr":
+            return self.get_attr(args[0], rows)
+        if method_name == "has_wrapper_attr":
+            return [self.has_attr(args[0]) for _ in rows]
+        if method_name == "set_wrapper_attr":
+            self.set_attr(args[0], args[1], rows)
+            return [True for _ in rows]
+        owner = self.envs if method_name == "render" else self._owner(method_name)
+        return per_env.call(owner, method_name, rows, self.num_envs, *args, **kwargs)
 
     def env_is_wrapped(
         self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None
     ) -> list[bool]:
-        return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+        is_there = any(isinstance(each, wrapper_class) for each in _layers(self.envs))
+        return [is_there or wrapper_class is Monitor for _ in self._rows(indices)]
+
+    def _rows(self, indices: VecEnvIndices) -> list[int]:
+        return [range(self.num_envs)[row] for row in self._get_indices(indices)]
+
+    def _owner(self, name: str) -> Any:
+        """What every wrapper has, such as its spaces, is of the batch, and so is passed over."""
+        own = [] if hasattr(VectorWrapper, name) else _layers(self.envs)
+        candidates = [*own, self, self.envs.unwrapped]
+        return next((each for each in candidates if hasattr(each, name)), self.envs)
 
 
 def _row_info(info: dict[str, Any], row: int) -> dict[str, Any]:

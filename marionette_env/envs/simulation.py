@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
-from marionette_env.engine.settings import Settings
+from marionette_env.engine.settings import VIEWS, Settings
 from marionette_env.engine.skeleton import SkeletonEngine
-from marionette_env.engine.vision import VIEWS
 from marionette_env.envs import inputs
+from marionette_env.envs.arguments import plain_arguments
 from marionette_env.envs.batch import Batch
+from marionette_env.isolation import isolated
+from marionette_env.kernels import jit
 from marionette_env.painter.protocol import MAX_IMAGE_SIZE
 from marionette_env.rules import RuleSpec, quantities, resolve_rules
 from marionette_env.rules.gate import Gate
@@ -21,6 +23,13 @@ from marionette_env.rules.registry import make_rule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import WorldState
+
+MAX_ARGUMENTS_BYTES = 2**16  # every episode's file repeats them
+
+
+def _resized(pictures: Tensor, size: int) -> Tensor:
+    nearest = ((torch.arange(size, device=pictures.device) + 0.5) * pictures.shape[1] / size).long()
+    return pictures[:, nearest][:, :, nearest]
 
 
 def _of_engine(path: str) -> Any:
@@ -37,8 +46,13 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
     commands = _of_engine("world.commands")
 
     def __init__(self, rows: int, settings: Settings, max_episode_steps: int | None = None) -> None:
-        engine = SkeletonEngine(settings, rows, max_episode_steps)
-        super().__init__(engine.rows, engine)
+        try:
+            engine = SkeletonEngine(settings, rows, max_episode_steps)
+            super().__init__(engine.rows, engine)
+        except jit.CannotCompile as error:
+            jit.give_up(f"this version of Numba cannot compile the kernels ({error})")
+            engine = SkeletonEngine(settings, rows, max_episode_steps)
+            super().__init__(engine.rows, engine)
         self._gate = Gate(engine.world)
 
     @property
@@ -59,15 +73,27 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             "task": type(self.task).__name__,
             "frame_skip": self.settings.frame_skip,
             "rules": [rule.name for rule in self.engine.chain.rules],
-        }
+        } | self._plain_arguments()
+
+    def _plain_arguments(self) -> dict[str, Any]:
+        """The task and the rules with their settings, if all are built in and brief."""
+        plain = plain_arguments({"task": self.task, "rules": list(self.settings.rules)})
+        is_plain = all(isinstance(each, dict) for each in (plain["task"], *plain["rules"]))
+        return {"arguments": plain} if is_plain and len(repr(plain)) < MAX_ARGUMENTS_BYTES else {}
 
     def render(self, rows: Any = None, view: str | None = None, size: int | None = None) -> Tensor:
         """Pictures of ``rows``, uint8 ``(K, size, size, 3)``. Nothing in the env changes."""
         if view is None:
-            view = self.settings.view if self.settings.view in self.vision.views else "control"
+            own = self.settings.view if self.settings.view in self.vision.views else "control"
+            view = self.settings.render_view or own
         one_of("view", view, VIEWS)
-        if size is None:
-            size = self.vision.painter.size if view == "painted" else self.settings.image_size
+        if size is None and view == "painted":
+            pictures, wanted = (
+                self.render(rows, view, self.vision.painter.size),
+                self.settings.image_size,
+            )
+            return pictures if wanted == Settings.image_size else _resized(pictures, wanted)
+        size = self.settings.image_size if size is None else size
         chosen = inputs.row_indices(rows, self.rows, self.device)
         self.vision.check(view, whole_number("size", size, 8, MAX_IMAGE_SIZE), len(chosen))
         canvas = self.state.canvas if size == self.settings.image_size else {}
@@ -120,6 +146,7 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             "snapshot": None if self._state is None else self.get_state(),
         }
 
+    @isolated
     def __setstate__(self, saved: dict[str, Any]) -> None:
         Simulation.__init__(self, saved["rows"], saved["settings"], saved["max_episode_steps"])
         self.may_wait = saved["may_wait"]

@@ -5,18 +5,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.error import ResetNeeded
+from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
 from marionette_env.engine.settings import Settings
 from marionette_env.envs import inputs
 from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.simulation import Simulation
+from marionette_env.isolation import isolated
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.noise import MAX_SEED
 
 NO_RENDER_MODE = "render() gives nothing unless the env is made with render_mode='rgb_array'."
 
 
+@isolated
 class SingleMarionetteEnv(Face, gym.Env):
     """One hunter against one monster. ``settings`` are the fields of ``Settings``."""
 
@@ -42,18 +44,19 @@ class SingleMarionetteEnv(Face, gym.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         look = inputs.check_options(options, ("look",)).get("look")
-        seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
+        seed = None if seed is None else whole_number("seed", seed, 0, inputs.MAX_SEED)
         self.simulation.reset([seed], look=look)
         super().reset(seed=seed)
-        return self._observation(), {}
+        return self._observation(), _numbers(self.simulation.first_info())
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         commands = inputs.commands(action, (), self.commands)
         if self.simulation.state.ended:
             raise ResetNeeded("The episode has ended. Call reset() before the next step().")
-        outcome = self.simulation.step(commands.to(self.device))
-        info = {name: value.item() for name, value in self.simulation.info(outcome).items()}
-        return self._observation(), float(outcome.reward), bool(outcome.terminated), False, info
+        with self.simulation.all_or_nothing():
+            outcome = self.simulation.step(commands.to(self.device))
+            info = _numbers(self.simulation.info(outcome))
+            return self._observation(), float(outcome.reward), bool(outcome.terminated), False, info
 
     def action_masks(self) -> np.ndarray:
         """Bool ``(commands,)``: which commands the next step would obey. Idle always is."""
@@ -67,3 +70,7 @@ class SingleMarionetteEnv(Face, gym.Env):
 
     def _observation(self) -> Any:
         return row_of(super()._observation(), 0)
+
+
+def _numbers(info: dict[str, Tensor]) -> dict[str, Any]:
+    return {name: value.item() for name, value in info.items()}

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from marionette_env.checks import one_of
 from marionette_env.engine.settings import Settings
-from marionette_env.envs import inputs
+from marionette_env.envs import inputs, per_env
 from marionette_env.envs.cuda_graph import GraphedStep
 from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import NO_RENDER_MODE, SingleMarionetteEnv
+from marionette_env.isolation import isolated
 from marionette_env.state.rows import may_be_set
 
 _AUTORESET_MODES = {
@@ -24,6 +25,7 @@ _AUTORESET_MODES = {
 }
 
 
+@isolated
 class MarionetteEnv(Face, VectorEnv):
     """``num_envs`` episodes stepped as one batch. ``settings`` are the fields of ``Settings``.
 
@@ -32,6 +34,7 @@ class MarionetteEnv(Face, VectorEnv):
     """
 
     metadata = SingleMarionetteEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    returns: Any = None  # an array (rows,) that the rewards are added to, before any wrapper
 
     def __init__(
         self,
@@ -79,14 +82,16 @@ class MarionetteEnv(Face, VectorEnv):
         self.simulation.reset(seeds, mask, look=given.get("look"))
         if seeds is not None:
             super().reset(seed=seeds[0])
-        return self._observation(), {}
+        restarted = ~self.simulation.state.ended if mask is None else mask
+        return self._observation(), self._info(self.simulation.first_info(), restarted)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         simulation = self.simulation
         if not (isinstance(actions, Tensor) and actions.device.type == self.device.type != "cpu"):
             commands = inputs.commands(actions, (self.num_envs,), self.commands).to(self.device)
             if simulation.may_wait:
-                return self._step(commands, None)
+                with simulation.all_or_nothing():
+                    return self._step(commands, None)
             actions = commands
         inputs.check_action_shape(tuple(actions.shape), (self.num_envs,))
         # What looks on does so from the host, which a graph would leave out.
@@ -100,6 +105,26 @@ class MarionetteEnv(Face, VectorEnv):
             logger.warn(NO_RENDER_MODE)
             return None
         return tuple(self.simulation.render().cpu().numpy())
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """A method's result or an attribute for each row, as Gymnasium's own vector envs give."""
+        rows = range(self.num_envs)
+        name = f"single_{name}" if name in ("observation_space", "action_space") else name
+        if callable(getattr(self, name)):
+            return tuple(per_env.call(self, name, rows, self.num_envs, *args, **kwargs))
+        return tuple(per_env.read(self, name, rows))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """``values`` is one for all rows, or a list or tuple with one for each."""
+        values = values if isinstance(values, list | tuple) else [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise ValueError(
+                f"Got {len(values)} values for {self.num_envs} rows. Give one per row."
+            )
+        per_env.write(self, name, dict(enumerate(values)), self.num_envs)
 
     def _step_on_device(self, actions: Tensor) -> dict[str, Any]:
         results = self._step(*inputs.flagged_commands(actions, len(self.commands)))
@@ -122,21 +147,26 @@ class MarionetteEnv(Face, VectorEnv):
             )
         outcome = simulation.step(commands)
         done = outcome.terminated | outcome.truncated
-        facts = simulation.info(outcome)
-
+        info, facts = {}, None
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
-            info = self._info(facts, ~done & ~waiting)
+            facts, restart = simulation.info(outcome), done | waiting
             if self.output == "torch" or done.any():
-                info |= self._final_info(facts, done)
-            restart = done | waiting
+                info = self._final_info(facts, done)
         else:
-            info = self._info(facts, ~waiting)
             restart = waiting
-        if self.autoreset_mode is not AutoresetMode.DISABLED and may_be_set(restart):
+        resets = self.autoreset_mode is not AutoresetMode.DISABLED
+        if resets and may_be_set(restart):
             simulation.reset(mask=restart)
+            if facts is not None:
+                first = simulation.first_info()
+                facts = {name: first[name].where(restart, own) for name, own in facts.items()}
+        # A row that only waited has an outcome of zeros, so it too gets a reset's info.
+        info = self._info(facts or simulation.info(outcome), ~waiting | resets) | info
         if flags is not None:
             info |= self._info({"invalid_action": flags}, ~waiting)
         reward = outcome.reward if self.output == "torch" else outcome.reward.double()
+        if self.returns is not None:
+            self.returns += self._output(reward)
         terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
         return self._observation(), self._output(reward), terminated, truncated, info
 

@@ -9,16 +9,19 @@ import numpy as np
 
 from marionette_env.data import Episode
 from marionette_env.exporters import common
+from marionette_env.isolation import isolated
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.worlds.world import World
+from marionette_env.writing import new_folder
 
 
+@isolated
 def export_arrays(
     source: common.Source, out: str | PathLike[str], episodes: Sequence[int] | None = None
 ) -> common.ExportReport:
     """One file for each of ``episodes``, or for all."""
     recording, report = common.open_recording(source), common.ExportReport(str(out))
-    with common.new_folder(Path(out)) as folder:
+    with new_folder(Path(out)) as folder:
         for index, episode in common.chosen_episodes(recording, episodes):
             common.warn_if_overruled(episode, recording.world, report)
             np.savez(folder / f"episode-{index:05d}.npz", **_arrays(episode, recording.world))

@@ -12,11 +12,14 @@ from scipy.spatial.transform import Rotation
 from marionette_env.data.importers.rigs import distinct_names
 from marionette_env.exporters import common
 from marionette_env.exporters.joint_rotations import Animation, solve_rotations
+from marionette_env.isolation import isolated
 from marionette_env.state.bodies import FRAMES_PER_SECOND, Body
+from marionette_env.writing import new_folder
 
 ORDER = "ZXY"
 
 
+@isolated
 def export_bvh(
     source: common.Source,
     out: str | PathLike[str],
@@ -28,7 +31,7 @@ def export_bvh(
     world, skeleton = recording.world, recording.world.skeleton
     rest = skeleton.offsets(world.starts.pose[0]).double().numpy()
     file_names = distinct_names(re.sub(r"\W", "_", body.name) for body in world.bodies)
-    with common.new_folder(Path(out)) as folder:
+    with new_folder(Path(out)) as folder:
         for index, episode in common.chosen_episodes(recording, episodes):
             (take := folder / f"episode-{index:05d}").mkdir()
             points = skeleton.world_points(episode.frames).double().numpy()
@@ -90,11 +93,13 @@ def _write(path: Path, names: Sequence[str], parents: list[int], animation: Anim
         if joint in animation.positions:
             channels = [f"{axis}position" for axis in "XYZ"] + channels
             columns.append(animation.positions[joint])
+        # Some readers add the offset to position channels, and others replace it.
+        offset = np.zeros(3) if joint in animation.positions else animation.offsets[joint]
         columns.append(_angles(animation.rotations[:, joint]))
         lines += [
             f"{indent}{'JOINT' if joint else 'ROOT'} {names[joint]}",
             f"{indent}{{",
-            f"{indent}\tOFFSET {' '.join(f'{each:.6f}' for each in animation.offsets[joint])}",
+            f"{indent}\tOFFSET {' '.join(f'{each:.6f}' for each in offset)}",
             f"{indent}\tCHANNELS {len(channels)} {' '.join(channels)}",
         ]
         children = [child for child, parent in enumerate(parents) if parent == joint]

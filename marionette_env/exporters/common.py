@@ -1,18 +1,12 @@
-"""What all exporters share: the choice of episodes, and a folder that appears only when whole."""
+"""What all exporters share: their report, and the choice of episodes."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
 
-from tqdm import tqdm
-
-from marionette_env import storage
 from marionette_env.checks import whole_number
 from marionette_env.data import Episode, Recording
+from marionette_env.progress import progress_bar
 from marionette_env.worlds.world import PLAYER, World
 
 Source = Recording | str | PathLike[str]
@@ -43,7 +37,7 @@ def chosen_episodes(
     checked = {whole_number("An episode", index, 0, len(recording) - 1): 0 for index in wanted}
     if not checked:
         raise ValueError("The list of episodes is empty. Name some, or leave it out for all.")
-    for index in tqdm(checked, "export", unit="episode", leave=False, delay=1):
+    for index in progress_bar(checked, "export", unit="episode"):
         yield index, recording[index]
 
 
@@ -56,17 +50,3 @@ def warn_if_overruled(episode: Episode, world: World, report: ExportReport) -> N
     )
     if takeovers & set(episode.info.get("rules") or ()) and warning not in report.warnings:
         report.warnings.append(warning)
-
-
-@contextmanager
-def new_folder(out: Path) -> Iterator[Path]:
-    """Yield a scratch folder, whose content moves to ``out`` if the block finishes."""
-    if storage.holds_files(out):
-        raise ValueError(f"{out} is not empty. Choose another place, or delete it first.")
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
-        yield Path(scratch)
-        out.mkdir(exist_ok=True)
-        for path in Path(scratch).iterdir():
-            shutil.move(path, out)

@@ -17,18 +17,22 @@ from marionette_env.data import Episode, Recording
 from marionette_env.engine.observation import Observer
 from marionette_env.engine.settings import DYNAMICS, MAX_FRAME_SKIP, Settings
 from marionette_env.engine.vision import Vision
+from marionette_env.envs.arguments import plain_arguments
 from marionette_env.exporters import common, transitions
+from marionette_env.isolation import isolated
 from marionette_env.rules import resolve_rules
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import TASKS, Task, resolve_task
 from marionette_env.worlds.folder import lasting_name, load_world
+from marionette_env.writing import atomic_path, check_growth, new_folder
 
 OBS_MODES = ("state", "rgb", "control")
-DATASET_ID = re.compile(r"(\w[-\w]*/)*\w[-\w]*-v\d+", re.ASCII)
+HDF5_SPARE_BYTES = 2**21  # for its indices, and chunks that are partly filled
 MANNER = ("dynamics", "task", "frame_skip", "rules")  # what all episodes of a dataset share
 
 
+@isolated
 @torch.no_grad()
 def export_minari(
     source: common.Source,
@@ -48,24 +52,25 @@ def export_minari(
         import h5py  # noqa: F401 (Minari would ask for it only halfway through)
         import minari
         from minari.dataset.minari_storage import MinariStorage
+        from minari.namespace import NAMESPACE_METADATA_FILENAME
         from minari.storage import get_dataset_path
     except ImportError:
         raise ValueError('Minari is missing. Run: pip install "marionette-env[minari]"') from None
     recording = common.open_recording(source)
     name = re.sub(r"[^-\w]|^-", "_", recording.folder.resolve().name, flags=re.ASCII)
-    if not DATASET_ID.fullmatch(dataset_id := dataset_id or f"marionette/{name}-v0"):
-        raise ValueError(f"{dataset_id!r:.80} is no Minari id. Write it like marionette/mine-v0.")
+    namespaces = _namespaces(dataset_id := dataset_id or f"marionette/{name}-v0")
     if world is not None:
         recording = recording.seen_from(load_world(world))
     path = Path(out) / dataset_id if out else get_dataset_path(dataset_id)
     report = common.ExportReport(str(path), dataset_id=dataset_id)
     replayer = stored = None
-    with common.new_folder(path) as folder:
+    with new_folder(path, flag="--id") as folder:
         for index, episode in common.chosen_episodes(recording, episodes):
             common.warn_if_overruled(episode, recording.world, report)
             replayer = replayer or _Replayer(recording, episode, obs_mode, task, world)
             for steps in replayer.steps(index, episode):
                 seen = replayer.observe(steps.states)
+                check_growth(folder, seen.nbytes + HDF5_SPARE_BYTES)
                 if stored is None:
                     spaces = replayer.observation_space(steps.states), replayer.action_space
                     stored = MinariStorage.new(
@@ -86,7 +91,30 @@ def export_minari(
                 report.frames += int(steps.states.frame[-1] - steps.states.frame[0]) + 1
         if stored is None:
             raise ValueError("These episodes hold no step with all bodies alive. Choose others.")
+    for folder in list(path.parents)[: len(namespaces)]:
+        if not (described := folder / NAMESPACE_METADATA_FILENAME).exists():
+            with atomic_path(described) as partial:
+                partial.write_text("{}")
     return report
+
+
+def _namespaces(dataset_id: str) -> list[str]:
+    """Minari lists no dataset at all while one has an id or a namespace that it cannot read."""
+    from minari.dataset.minari_dataset import parse_dataset_id
+    from minari.namespace import namespace_hierarchy, validate_namespace
+
+    try:
+        namespaces = list(namespace_hierarchy(parse_dataset_id(dataset_id)[0]))
+        for each in namespaces:
+            validate_namespace(each)
+        if "//" not in dataset_id:
+            return namespaces
+    except (ValueError, TypeError):
+        pass
+    raise ValueError(
+        f"{dataset_id!r:.80} is no Minari id. Write it like marionette/mine-v0, with two or more "
+        "characters in the namespace."
+    )
 
 
 class _Replayer:
@@ -103,8 +131,10 @@ class _Replayer:
         self.world, self.given_task = recording.world, task
         self.manner = self._manner(first)
         self.relabels = task is not None or "task" not in first.info
-        self.task_name = task or _task_name(first) or self.world.manifest.task
-        self.task = resolve_task(task or _task_name(first), self.world)
+        self.played_with = first.info.get("arguments", {})
+        self.task = resolve_task(
+            task or self.played_with.get("task") or _task_name(first), self.world
+        )
         self.task.check(self.world)
         self.settings = Settings(
             one_of("obs_mode", obs_mode, OBS_MODES),
@@ -129,7 +159,7 @@ class _Replayer:
 
     def steps(self, index: int, episode: Episode) -> list[transitions.Steps]:
         for name, value in self._manner(episode).items():
-            if value != self.manner[name]:
+            if value != self.manner.get(name, value):
                 raise ValueError(
                     f"Episode {index} has {name} {value!r}, and the first has "
                     f"{self.manner[name]!r}. A dataset has one env: choose some with --episodes."
@@ -160,23 +190,28 @@ class _Replayer:
         needed = [rule.name for rule in self.task.rules(self.world)]
         rules = [name for name in self.manner.get("rules") or () if name not in needed]
         has_usual_rules = self.manner["rules"] is None or rules == usual
+        task = plain_arguments({"task": self.task})["task"]
         if self.fitted is None:
             obstacle = "its fitted world is unknown; give it with --world"
         elif self.manner["dynamics"] not in (None, *DYNAMICS):
             obstacle = "it was played in dynamics that are not built in"
-        elif self.task_name not in list(TASKS) or (rules and not has_usual_rules):
-            obstacle = "a recording does not keep the settings of other rules and tasks"
+        elif task is self.task or (rules and not has_usual_rules and not self.played_with):
+            obstacle = "the recording does not have the settings of its rules and task"
         else:
             names = ("obs_mode", "dynamics", "frame_skip", "image_size")
             arguments = {name: getattr(self.settings, name) for name in names}
-            arguments |= {"world": self.fitted, "task": self.task_name}
-            arguments |= {} if has_usual_rules else {"rules": []}
+            arguments |= {"world": self.fitted, "task": task}
+            if self.played_with or not has_usual_rules:
+                arguments["rules"] = self.played_with.get("rules", [])
             return replace(gym.spec(ENV_ID), kwargs=arguments)
         report.warnings.append(f"The dataset cannot recover its env, since {obstacle}.")
         return None
 
     def _manner(self, episode: Episode) -> dict[str, Any]:
-        return {n: episode.info.get(n) for n in MANNER if n != "task" or self.given_task is None}
+        manner = {name: episode.info.get(name) for name in MANNER}
+        manner |= {f"the {n}": each for n, each in episode.info.get("arguments", {}).items()}
+        is_own = self.given_task is None
+        return {name: value for name, value in manner.items() if is_own or "task" not in name}
 
 
 def _task_name(episode: Episode) -> str | None:

@@ -1,22 +1,25 @@
 """Training batches from recordings, for a model of your own."""
 
 import os
-import shutil
 import tempfile
 import weakref
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
+from marionette_env import writing
 from marionette_env.checks import one_of, whole_number
 from marionette_env.data import Recording
 from marionette_env.dynamics import Encoder
 from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.team import Team
+from marionette_env.isolation import isolated
 
 MAX_BATCH_FRAMES = 2**21
 
 
+@isolated
 class TrainingClips:
     """Draws clips of consecutive frames, none of which spans two episodes.
 
@@ -31,8 +34,9 @@ class TrainingClips:
             raise ValueError("Give TrainingClips one or more recordings: TrainingClips(a, b).")
         first, *others = (r if isinstance(r, Recording) else Recording(r) for r in recordings)
         self.world, self._rng = first.world, np.random.default_rng(seed)
-        scratch = Path(tempfile.mkdtemp(prefix="marionette-clips-"))
-        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        closing = ExitStack()
+        weakref.finalize(self, _close_in, os.getpid(), closing)
+        scratch = closing.enter_context(writing.scratch(Path(tempfile.gettempdir())))
         matched = [first, *(each.seen_from(self.world) for each in others)]
         self._dataset = ClipDataset(matched, scratch, sees_other=True, varied=False, team=Team())
         self.encoder = Encoder(self.world, self._dataset.reaches)
@@ -45,3 +49,9 @@ class TrainingClips:
         return self._dataset.sample(
             self._rng, clips, frames, one_of("split", split, ("train", "validation"))
         )
+
+
+def _close_in(process: int, closing: ExitStack) -> None:
+    """A forked child, such as a data loader's, must leave its parent's files alone."""
+    if os.getpid() == process:
+        closing.close()

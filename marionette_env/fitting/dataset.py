@@ -1,19 +1,21 @@
 """Recordings as clips of features, kept on disk so that they may exceed memory."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
+from marionette_env import writing
 from marionette_env.data import Recording
 from marionette_env.dynamics import vitals
 from marionette_env.dynamics.features import Encoder, Features, body_reaches
 from marionette_env.fitting.team import Team
 from marionette_env.fitting.variants import AS_RECORDED, Variant, variants_of
+from marionette_env.progress import progress_bar
 from marionette_env.state.world_state import NO_MOVE
 
 VALIDATION_STRIDE = 25  # one episode in so many is held out
@@ -71,26 +73,31 @@ class ClipDataset:
         ]
         example = self._encode(*episodes[0])
 
-        def shard(rank: int, mode: str) -> dict[str, np.memmap]:
+        def shard(rank: int) -> dict[str, np.memmap]:
             return {
                 name: np.memmap(
                     scratch / f"{name}-{rank}",
                     each.dtype,
-                    mode,
+                    "r",
                     shape=(sizes[rank], *each.shape[1:]),
-                )  # type: ignore[call-overload]
+                )
                 for name, each in example.items()
             }
 
-        if own := list(zip(self.starts, episodes, strict=True))[team.rows]:
-            arrays = shard(team.rank, "w+")
-            for start, episode in tqdm(own, "encode", unit="episode", leave=False, delay=1):
-                for name, column in self._encode(*episode).items():
-                    arrays[name][start : start + len(column)] = column
-            for array in arrays.values() if team.size > 1 else ():
-                array.flush()
+        size = sum(sizes) * sum(each[0].nbytes for each in example.values())
+        writing.check_room(scratch, size, "The encoded recordings")
         team.agree()
-        self.shards = [shard(rank, "r") for rank in range(len(sizes))]
+        # Written as plain files: on a full disk, writing into a mapped one kills the process.
+        with ExitStack() as closing:
+            files = {
+                name: closing.enter_context((scratch / f"{name}-{team.rank}").open("wb"))
+                for name in example
+            }
+            for episode in progress_bar(episodes[team.rows], "encode", unit="episode"):
+                for name, column in self._encode(*episode).items():
+                    files[name].write(column.tobytes())
+        team.agree()
+        self.shards = [shard(rank) for rank in range(len(sizes))]
 
         numbers, transitions = np.arange(len(self.lengths)), (self.lengths - 1).clip(0)
         held_out = numbers % len(counts) % VALIDATION_STRIDE == 1

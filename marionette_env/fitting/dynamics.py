@@ -13,14 +13,16 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from marionette_env import storage
-from marionette_env.checks import whole_number
+from marionette_env import writing
+from marionette_env.checks import LearningRate, whole_number
 from marionette_env.data import Recording
+from marionette_env.envs import capacity
 from marionette_env.fitting import loop, losses
 from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.initialise import ModelChoices, new_model
 from marionette_env.fitting.optimisers import make_optimisers
 from marionette_env.fitting.team import ALONE, Team
+from marionette_env.isolation import isolated
 from marionette_env.precision import has_fast_bfloat16
 from marionette_env.state.rows import take_rows, to_device
 from marionette_env.worlds.folder import save_world
@@ -36,7 +38,7 @@ class FitConfig(ModelChoices):
     max_passes: PositiveFloat  # over the frames, after which a budget in minutes ends early
     clips: Annotated[int, Field(ge=2, le=16384)]  # per batch
     clip_frames: Annotated[int, Field(ge=2, le=4096)]
-    learning_rate: PositiveFloat
+    learning_rate: LearningRate
     weight_decay: NonNegativeFloat
     input_noise: NonNegativeFloat  # the most that is added to the motion, in standard deviations
     own_outputs_from: Annotated[float, Field(ge=0, le=1)]  # share of the budget
@@ -46,6 +48,7 @@ class FitConfig(ModelChoices):
     action_ground_dropout: Annotated[float, Field(ge=0, le=1)]
 
 
+@isolated
 def fit_dynamics(
     recordings: Sequence[Recording],
     out: Path,
@@ -62,28 +65,45 @@ def fit_dynamics(
     whole_number("seed", seed, 0, 2**32 - 1)
     world, folder = recordings[0].world, out / FIT_FOLDER
     recordings = [recording.seen_from(world) for recording in recordings]
-    if storage.holds_files(out) and not folder.is_dir():
-        raise ValueError(f"{out} holds files that are not a fit in progress. Choose another --out.")
-    team.check_batch(
-        config.clips, math.ceil(1 / min(config.action_share, 0.5)) if team.size > 1 else 1
-    )
-    identity = loop.identify(folder, config, seed, recordings)
-    # One fixed place, so that a killed fit's scratch files are reused and then removed.
-    scratch = folder / "scratch"
-    team.agree()
-    scratch.mkdir(parents=True, exist_ok=True)
-    try:
-        dataset = ClipDataset(
-            recordings, scratch, config.sees_other, config.variants_until > 0, team
+    _check_memory(config, world, team)
+    with team.writing(out):
+        if writing.holds_files(out) and not folder.is_dir():
+            raise ValueError(
+                f"{out} holds files that are not a fit in progress. Choose another --out."
+            )
+        team.check_batch(
+            config.clips, math.ceil(1 / min(config.action_share, 0.5)) if team.size > 1 else 1
         )
-        if budget.steps is None:
-            frames = config.max_passes * dataset.recorded_frames
-            budget = replace(budget, steps=math.ceil(frames / config.clips / config.clip_frames))
-        job = _DynamicsJob(dataset, world, out, config, seed, team)
-        return loop.run(job, folder, identity, budget, should_stop)
-    finally:
+        identity = loop.identify(folder, config, seed, recordings)
+        # One fixed place, so that a killed fit's scratch files are removed by the next.
+        scratch = folder / "scratch"
         if team.leads:
             shutil.rmtree(scratch, ignore_errors=True)
+        team.agree()
+        scratch.mkdir(parents=True, exist_ok=True)
+        try:
+            dataset = ClipDataset(
+                recordings, scratch, config.sees_other, config.variants_until > 0, team
+            )
+            if budget.steps is None:
+                frames = config.max_passes * dataset.recorded_frames
+                budget = replace(
+                    budget, steps=math.ceil(frames / config.clips / config.clip_frames)
+                )
+            job = _DynamicsJob(dataset, world, out, config, seed, team)
+            return loop.run(job, folder, identity, budget, should_stop)
+        finally:
+            if team.leads:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _check_memory(config: FitConfig, world: World, team: Team) -> None:
+    """A lower bound: PoseGPT's weights with their optimiser, and what a backward pass keeps."""
+    shape, frames = config.pose, config.clips * config.clip_frames / team.size
+    weights = shape.layers * shape.width * 2 * (shape.width + shape.mlp_width)
+    kept = shape.layers * (6 * shape.width + shape.mlp_width) + 24 * world.skeleton.point_count
+    remedy = "Lower clips, clip_frames or the networks' sizes with --set."
+    capacity.check_total(4 * (3 * weights + frames * kept), team.device, "This fit", remedy)
 
 
 class _DynamicsJob:
@@ -150,6 +170,12 @@ class _DynamicsJob:
         for name, values in found.items():
             for body, value in zip(self.world.bodies, values, strict=True):
                 writer.add_scalar(f"validation/{body.name}_{name}", float(value), step)
+
+    def carried(self) -> dict[str, Tensor]:
+        return {}
+
+    def take_up(self, carried: dict[str, Tensor]) -> None:
+        """Each step draws its batch afresh, so there is nothing to take up."""
 
     def export(self) -> None:
         if self.config.noise_rank:

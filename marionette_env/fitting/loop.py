@@ -10,14 +10,16 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
 from marionette_env import storage
 from marionette_env.checks import Record
 from marionette_env.data import Recording
 from marionette_env.fitting.team import Team
+from marionette_env.progress import progress_bar
+from marionette_env.state.rows import named_tensors, pop_branch
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+CARRIED = "carried/"
 LOG_STEPS = 50
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.7  # of the budget, at its end, over which the learning rate falls to zero
@@ -62,6 +64,12 @@ class Job(Protocol):
     def loss(self, step: int, spent: float) -> Tensor:
         """The loss of one batch, whose gradients add up over the team. Its randomness depends on
         ``step`` and the seed alone."""
+
+    def carried(self) -> dict[str, Tensor]:
+        """All else that later steps depend on. Every process of the team calls it."""
+
+    def take_up(self, carried: dict[str, Tensor]) -> None:
+        """The reverse. A checkpoint from an earlier release carries nothing."""
 
     def validate(self, writer: SummaryWriter, step: int) -> None: ...
 
@@ -108,8 +116,9 @@ def run(
     spent = budget.spent(progress.steps, progress.seconds)
 
     def save() -> None:
+        carried = job.carried()
         if writer:
-            _save(job, path, progress, identity)
+            _save(job, path, progress, identity, carried)
             job.validate(writer, progress.steps)
             job.export()
             writer.flush()
@@ -121,7 +130,7 @@ def run(
             writer = closing.enter_context(curves)
         else:
             shown["disable"] = True
-        bar = closing.enter_context(tqdm(total=1000, initial=int(1000 * spent), **shown))
+        bar = closing.enter_context(progress_bar(total=1000, initial=int(1000 * spent), **shown))
         started, (stops,) = time.monotonic() - progress.seconds, job.team.agree(should_stop())
         while spent < 1 and not stops:
             share = min((progress.steps + 1) / WARM_UP_STEPS, (1 - spent) / DECAY_SHARE, 1.0)
@@ -158,8 +167,11 @@ def _descend(job: Job, step: int, spent: float) -> float:
     return loss.item()
 
 
-def _save(job: Job, path: Path, progress: Progress, identity: dict[str, Any]) -> None:
+def _save(
+    job: Job, path: Path, progress: Progress, identity: dict[str, Any], carried: dict[str, Tensor]
+) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in job.model.state_dict().items()}
+    tensors |= named_tensors(carried, CARRIED)
     for index, optimiser in enumerate(job.optimisers):
         for parameter, moments in optimiser.state_dict()["state"].items():
             tensors |= {f"{index}/{parameter}/{name}": value for name, value in moments.items()}
@@ -168,6 +180,7 @@ def _save(job: Job, path: Path, progress: Progress, identity: dict[str, Any]) ->
 
 def _restore(job: Job, path: Path) -> Progress:
     tensors, header = storage.read_tensors(path, "fit")
+    job.take_up(pop_branch(tensors, CARRIED))
     weights, states = {}, [optimiser.state_dict() for optimiser in job.optimisers]
     for key, tensor in tensors.items():
         owner, _, name = key.partition("/")
@@ -179,4 +192,9 @@ def _restore(job: Job, path: Path) -> Progress:
     job.model.load_state_dict(weights)
     for optimiser, state in zip(job.optimisers, states, strict=True):
         optimiser.load_state_dict(state)
+        # A fused optimiser pairs numbers by their place in memory, and files keep no such order.
+        for weight, moments in optimiser.state.items():
+            for name, moment in moments.items():
+                if moment.shape == weight.shape and moment.dim():
+                    moments[name] = torch.empty_like(weight).copy_(moment)
     return Progress(**header["progress"])

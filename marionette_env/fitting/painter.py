@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -12,13 +12,15 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from marionette_env import storage
-from marionette_env.checks import Record, whole_number
+from marionette_env import writing
+from marionette_env.checks import LearningRate, Record, whole_number
 from marionette_env.data import Recording
+from marionette_env.envs import capacity
 from marionette_env.fitting import loop
 from marionette_env.fitting.footage import Footage, Shot
 from marionette_env.fitting.optimisers import make_optimisers
 from marionette_env.fitting.team import ALONE, Team
+from marionette_env.isolation import isolated
 from marionette_env.painter import sampler
 from marionette_env.painter.folder import PainterParts, load_painter, save_painter
 from marionette_env.painter.network import (
@@ -54,12 +56,15 @@ class NetworkConfig(Record):
         return self
 
 
+ACTIVATION_BYTES, SHOT_BYTES = 1000, 16  # at least, for each pixel
+
+
 class PainterConfig(Record):
     network: NetworkConfig
     clips: Annotated[int, Field(ge=1, le=4096)]  # per batch
     clip_frames: Annotated[int, Field(ge=2, le=64)]
     showings: Annotated[int, Field(ge=1)]  # times that a drawn clip is trained on
-    learning_rate: PositiveFloat
+    learning_rate: LearningRate
     weight_decay: NonNegativeFloat
     body_weight: PositiveFloat  # of a body's pixel in the loss, against 1 for others
     later_step_share: Share  # of frames that train the steps after the first
@@ -68,6 +73,7 @@ class PainterConfig(Record):
     pose_jitter: NonNegativeFloat  # the most that is added, in metres per metre from the root
 
 
+@isolated
 def fit_painter(
     recordings: Sequence[Recording],
     out: Path,
@@ -84,7 +90,20 @@ def fit_painter(
     ``start_from`` names a world whose painter gives the first weights and the anchors.
     """
     whole_number("seed", seed, 0, 2**32 - 1)
-    folder, is_new = out / FIT_FOLDER, not storage.holds_files(out)
+    with team.writing(out):
+        job, identity = _set_up(recordings, out, config, seed, team, start_from)
+        return loop.run(job, out / FIT_FOLDER, identity, budget, should_stop)
+
+
+def _set_up(
+    recordings: Sequence[Recording],
+    out: Path,
+    config: PainterConfig,
+    seed: int,
+    team: Team,
+    start_from: str | Path | None,
+) -> tuple["_PainterJob", dict[str, Any]]:
+    folder, is_new = out / FIT_FOLDER, not writing.holds_files(out)
     world = load_world("arena" if is_new else out.resolve())
     if is_new and any(each.world.manifest.game is None for each in recordings):
         raise ValueError(f"{out} holds no world yet. Run `marionette fit dynamics` into it first.")
@@ -99,6 +118,9 @@ def fit_painter(
             f"{out} already has a painter. Move {out / PAINTER_FOLDER} away, or use another --out."
         )
     team.check_batch(config.clips, 1)
+    pixels = config.clips / team.size * config.network.image_size**2
+    size = pixels * (ACTIVATION_BYTES + STREAMS * config.clip_frames * SHOT_BYTES)
+    capacity.check_total(size, team.device, "This fit", "Lower clips or clip_frames with --set.")
     identity = loop.identify(folder, config, seed, recordings)
     footage = Footage(recordings, config.network.image_size, team.device)
     job = _PainterJob(footage, out, config, seed, team)
@@ -107,7 +129,7 @@ def fit_painter(
     team.agree()
     if is_new and team.leads:
         save_world(world, out)
-    return loop.run(job, folder, identity, budget, should_stop)
+    return job, identity
 
 
 @dataclass
@@ -183,7 +205,7 @@ class _PainterJob:
         painted = self._denoise(
             target + sigma * normal(*target.shape[1:]), sigma, shot, previous, level, anchored
         )
-        self.streams[stream].painted = painted.detach().clamp(-1, 1)
+        self.streams[stream].painted = painted.detach().clamp(-1, 1).contiguous()
         weights = 1 + (config.body_weight - 1) * shot.on_body[..., None]
         # As a root, so that the gradient keeps its size while the error shrinks.
         own = (weights * (painted - target).square()).mean() * (len(target) / config.clips)
@@ -212,6 +234,22 @@ class _PainterJob:
         )
         grid = torch.cat([torch.cat(list(panel[:GRID_COLUMNS]), 1) for panel in panels])
         writer.add_image("control, painted, true", grid.cpu(), step, dataformats="HWC")
+
+    def carried(self) -> dict[str, Tensor]:
+        carried = {"anchors": self.anchors}
+        for number, stream in sorted(self.streams.items()):
+            assert stream.painted is not None
+            whole = stream.painted.new_zeros(self.config.clips, *stream.painted.shape[1:])
+            whole[self.team.rows] = stream.painted
+            carried[f"{number}/{stream.cycle}"] = self.team.total(whole)
+        return carried
+
+    def take_up(self, carried: dict[str, Tensor]) -> None:
+        self.anchors = carried.pop("anchors", self.anchors).to(self.anchors.device)
+        for name, whole in carried.items():
+            number, cycle = map(int, name.split("/"))
+            painted = whole[self.team.rows].to(self.anchors.device)
+            self.streams[number] = _Stream(cycle, self._film(number, cycle), painted)
 
     def export(self) -> None:
         save_painter(

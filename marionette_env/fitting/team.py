@@ -6,12 +6,15 @@ process, up to rounding.
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
+
+from marionette_env.writing import locked
 
 CPU = torch.device("cpu")
 
@@ -31,6 +34,10 @@ class Team:
     def rows(self) -> slice:
         """This process's share of a batch."""
         return slice(self.rank, None, self.size)
+
+    def writing(self, folder: Path) -> AbstractContextManager:
+        """The leader keeps other commands from writing ``folder``."""
+        return locked(folder) if self.leads else nullcontext()
 
     def check_batch(self, clips: int, least_each: int) -> None:
         if clips < least_each * self.size:
@@ -76,6 +83,12 @@ def launched_team(device: torch.device) -> Iterator[Team]:
         return
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        here = int(os.environ.get("LOCAL_WORLD_SIZE", device.index + 1))
+        if here > (gpus := torch.cuda.device_count()):
+            raise ValueError(
+                f"The launcher started {here} processes on a machine with {gpus} CUDA GPUs, and "
+                f"each needs its own. Use --nproc-per-node {gpus}, or --device cpu."
+            )
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:

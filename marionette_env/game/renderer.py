@@ -16,6 +16,7 @@ from marionette_env.game.dynamics import check_is_arena
 from marionette_env.game.flesh import FLESH, Anchor, Flesh
 from marionette_env.game.looks import LOOKS, SIGNALS, Look, rgb
 from marionette_env.game.shading_passes import SAMPLES, Frames, Scenery
+from marionette_env.kernels.jit import runs_on
 from marionette_env.state.props import Props
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import OPPONENT, World
@@ -125,7 +126,7 @@ class GameRenderer:
 
 
 def _shade(scenery: Scenery, frames: Frames, use_kernel: bool) -> Tensor:
-    if use_kernel and frames.depth.device.type == "cpu":
+    if use_kernel and runs_on(frames.depth.device):
         return shading_passes.shade_in_kernel(scenery, frames)
     return shading_passes.shade_in_torch(scenery, frames)
 

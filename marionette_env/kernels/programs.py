@@ -2,16 +2,24 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 
-from marionette_env.kernels.jit import OPTIONS, cached, helper, inlined, intrinsic, kernel
+from marionette_env.kernels.jit import (
+    OPTIONS,
+    CannotCompile,
+    cached,
+    helper,
+    inlined,
+    intrinsic,
+    kernel,
+)
 from marionette_env.kernels.structs import ADDRESS, LINE_WORDS, ROW_BYTES, WORD, Slot, Struct
 from marionette_env.kernels.threads import LEAST_ROWS, on_threads, span_count, thread_count
 
@@ -83,7 +91,13 @@ class Program:
 def compiled(loop: Callable, function: Callable, *kinds: Any) -> Any:
     looping, signature = loop(function), types.intp(*kinds, types.intp)
     looping.__qualname__ = f"{loop.__name__}.{function.__module__}.{function.__name__}"
-    return cached(partial(numba.cfunc, signature), looping, **OPTIONS)
+    try:
+        # Not numba.cfunc, which compiles before it can be given a cache.
+        native = cached(CFunc(looping, (signature.args, types.intp), {}, dict(OPTIONS)), looping)
+        native.compile()
+    except Exception as error:
+        raise CannotCompile(f"{type(error).__name__}: {error!s:.200}") from error
+    return native
 
 
 @kernel

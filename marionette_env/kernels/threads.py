@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 
+from marionette_env.isolation import usable_threads
+
 LEAST_ROWS = 12  # fewer envs are not worth waking a thread for
 
 
 def thread_count(rows: int, least: int) -> int:
     """As many as torch has, if each gets ``least`` rows."""
-    return max(min(torch.get_num_threads(), rows // least), 1)
+    return max(min(usable_threads(), rows // least), 1)
 
 
 def span_count(rows: int, threads: int, most: int) -> int:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from marionette_env.data import Recording
 from marionette_env.engine.parts import make_world
@@ -16,6 +15,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.prediction import free_frames
 from marionette_env.metrics.stability import NobodyDies
+from marionette_env.progress import progress_bar
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import horizontal, separation
@@ -97,7 +97,7 @@ def measure_drift(settings: Settings, recording: Recording, frames: int) -> dict
     recorded = to_device(map_tensors(lambda *parts: torch.stack(parts, 1), *episodes), world.device)
     gauge = Gauge(world)
     figures = {"recorded": gauge(take_rows(recorded, frame) for frame in range(frames + 1))}
-    for name, rules in tqdm(CONDITIONS.items(), "rollouts", leave=False, delay=1):
+    for name, rules in progress_bar(CONDITIONS.items(), "rollouts"):
         if len(world.bodies) == 2 or "separation_cap" not in rules:
             ruled = replace(settings, rules=(NobodyDies(), AutopilotRule(), *rules))
             figures[name] = gauge(_roll_out(SkeletonEngine(ruled), take_rows(recorded, 0), frames))

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from tqdm import tqdm
 
 from marionette_env.bridge.bars import bar_mask
 from marionette_env.data import Recording
@@ -16,6 +15,7 @@ from marionette_env.engine.vision import Vision
 from marionette_env.metrics.painting import Film
 from marionette_env.metrics.replay import Segments, draw_moments, replay
 from marionette_env.precision import has_fast_bfloat16
+from marionette_env.progress import progress_bar
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import WorldState
 
@@ -73,9 +73,7 @@ def measure_frechet(
 
     def encode(states: list[WorldState], painted: bool) -> Tensor:
         chunks = []
-        for rows in tqdm(
-            torch.arange(states[0].rows).split(CHUNK), "clip features", leave=False, delay=1
-        ):
+        for rows in progress_bar(torch.arange(states[0].rows).split(CHUNK), "clip features"):
             film, clip = Film(vision), [take_rows(state, rows) for state in states]
             pictures = [
                 film.paint(state) if painted else vision.renderer.draw(state, size)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from marionette_env.data import Recording
 from marionette_env.engine.settings import Settings
@@ -19,6 +18,7 @@ from marionette_env.metrics.drift import PENETRATION_DEPTH
 from marionette_env.metrics.prediction import free_frames
 from marionette_env.metrics.replay import some_of
 from marionette_env.metrics.stability import Endless, NobodyDies
+from marionette_env.progress import progress_bar
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import horizontal, separation
@@ -46,7 +46,7 @@ def measure_free_play(
         figures["recorded"] = _gauge(
             (recording[at].frames for at in chosen), recording.world, world
         )
-    for name, rules in tqdm(conditions.items(), "rollouts", leave=False, delay=1):
+    for name, rules in progress_bar(conditions.items(), "rollouts"):
         ruled = replace(settings, task=Endless(), rules=(NobodyDies(), AutopilotRule(), *rules))
         simulation = Simulation(rows, ruled)
         simulation.reset(range(first_seed, first_seed + rows))

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from marionette_env.bridge.bars import bar_mask
 from marionette_env.data import Recording
@@ -16,6 +15,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.engine.vision import Vision
 from marionette_env.metrics.replay import Segments, draw_moments
 from marionette_env.metrics.stability import endless_play
+from marionette_env.progress import progress_bar
 from marionette_env.state.world_state import WorldState
 
 CLIP_STEPS, STEP_FRAMES = 16, 4
@@ -93,7 +93,7 @@ def measure_fidelity(
     )
 
     figures = {}
-    for variant in tqdm((*VARIANTS, "mean_image"), "painting", leave=False, delay=1):
+    for variant in progress_bar((*VARIANTS, "mean_image"), "painting"):
         film, fidelity = Film(vision, variant), Fidelity()
         for state, shot in zip(states, shots, strict=True):
             fidelity.add(mean_images if variant == "mean_image" else film.paint(state), *shot)
@@ -117,9 +117,7 @@ def measure_long_run(
     # Played unpainted, so that both ends of the film are from the thick of the fight.
     for _ in range(OPENING_FRAMES):
         simulation.step(torch.zeros_like(looks))
-    for frame in tqdm(
-        range(frames + WINDOW), "painting long runs", unit="frame", leave=False, delay=1
-    ):
+    for frame in progress_bar(range(frames + WINDOW), "painting long runs", unit="frame"):
         if frame % STEP_FRAMES == 0:
             commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
         simulation.step(commands.to(simulation.device))

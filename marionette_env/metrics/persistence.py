@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Watcher
+from marionette_env.progress import progress_bar
 from marionette_env.rules import Rule, horizontal, random_draws
 from marionette_env.state.rows import where_rows
 from marionette_env.state.world_state import NO_MOVE, WorldState
@@ -99,7 +99,7 @@ def measure_persistence(
     auditor, generator = Auditor(simulation.world), torch.Generator().manual_seed(first_seed)
     with (
         simulation.watched_by(auditor),
-        tqdm(total=frames, desc="persistence", unit="frame", leave=False, delay=1) as bar,
+        progress_bar(total=frames, desc="persistence", unit="frame") as bar,
     ):
         while auditor.frames < frames:
             before = auditor.frames

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from marionette_env import storage
+from marionette_env import writing
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 
 PLOTS = ("controllability", "separation", "ground", "horizon", "latency")
@@ -19,7 +19,7 @@ def save_plots(figures: dict[str, Any], bodies: list[str], folder: Path) -> None
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    with storage.atomic_path(path) as partial:
+    with writing.atomic_path(path) as partial:
         figure.savefig(partial, format="png", dpi=90)
 
 

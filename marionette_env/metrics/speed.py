@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from marionette_env.engine.parts import can_paint, make_world
-from marionette_env.engine.settings import OBS_MODES, Settings
-from marionette_env.engine.vision import VIEWS
+from marionette_env.engine.settings import OBS_MODES, VIEWS, Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import SingleMarionetteEnv
 

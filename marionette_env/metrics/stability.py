@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.progress import progress_bar
 from marionette_env.rules import DEFAULT_RULES, Rule
 from marionette_env.state.geometry import separation
 from marionette_env.state.world_state import WorldState
@@ -89,9 +89,7 @@ def roll_out(settings: Settings, rows: int, frames: int, first_seed: int) -> Sta
     simulation.frame_hooks.append(tally)
     generator = torch.Generator().manual_seed(first_seed)
     steps = range(-(-frames // settings.frame_skip))
-    for _ in tqdm(
-        steps, f"rollouts, {simulation.engine.identity[1]}", unit="step", leave=False, delay=1
-    ):
+    for _ in progress_bar(steps, f"rollouts, {simulation.engine.identity[1]}", unit="step"):
         commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
         simulation.step(commands.to(simulation.device))
     played = max(tally.frames, 1)

@@ -1,7 +1,7 @@
 """A world's ``painter/`` folder: network and scheduler in diffusers' format, and the anchors."""
 
 import copy
-import tempfile
+import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +10,7 @@ import torch
 from diffusers import EDMEulerScheduler
 from torch import Tensor
 
-from marionette_env import storage
+from marionette_env import storage, writing
 from marionette_env.painter.network import PainterNetwork
 
 ANCHORS_FILE = "anchors.safetensors"
@@ -26,17 +26,13 @@ class PainterParts:
 
 def save_painter(parts: PainterParts, folder: Path) -> None:
     """The anchors go last and hold the others' checksums, so a half-written folder is refused."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".painter") as scratch:
-        staged = Path(scratch)
+    with writing.staged(folder, ANCHORS_FILE) as staged:
         copy.deepcopy(parts.network).cpu().half().save_pretrained(staged)
         parts.scheduler.save_pretrained(staged)
         sums = {name: storage.file_hash(staged / name) for name in DIFFUSERS_FILES}
         storage.write_tensors(
             staged / ANCHORS_FILE, "painter", {"anchors": parts.anchors}, {"sha256": sums}
         )
-        for name in (*DIFFUSERS_FILES, ANCHORS_FILE):
-            (staged / name).replace(folder / name)
 
 
 def load_painter(folder: Path) -> PainterParts:
@@ -45,13 +41,21 @@ def load_painter(folder: Path) -> PainterParts:
     sums = []
     for name in DIFFUSERS_FILES:
         storage.check_size(folder / name, storage.MAX_TENSOR_BYTES)
-        sums.append(storage.file_hash(folder / name))
-        if sums[-1] != header.get("sha256", {}).get(name):
+        sums.append(header.get("sha256", {}).get(name))
+        if sums[-1] not in _checksums(folder / name):
             raise ValueError(
                 f"{folder / name} is damaged: its checksum is not the one in {ANCHORS_FILE}. "
                 "Restore the folder from a copy, or run `marionette fit painter` again."
             )
     return PainterParts(*copy.deepcopy(_read(folder, tuple(sums))), tensors["anchors"])
+
+
+def _checksums(path: Path) -> set[str]:
+    """Of a text file, with either kind of line end, since git may have changed them."""
+    if path.suffix != ".json":
+        return {storage.file_hash(path)}
+    text = path.read_bytes().replace(b"\r\n", b"\n")
+    return {hashlib.sha256(each).hexdigest() for each in (text, text.replace(b"\n", b"\r\n"))}
 
 
 @lru_cache(maxsize=2)

@@ -9,7 +9,7 @@ from marionette_env.bridge.camera import Camera
 from marionette_env.bridge.control import Bridge
 from marionette_env.checks import prepared, whole_number
 from marionette_env.rules.checked import editable_copy
-from marionette_env.state.layout import describe
+from marionette_env.state.layout import describe, in_words
 from marionette_env.state.props import Props
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -53,7 +53,7 @@ class CheckedPainter:
         picture = self.painter.paint(control, shown, has_previous.clone(), editable_copy(state))
         if describe(picture) != describe(previous):
             raise ValueError(
-                f"{self.author} gave {describe(picture)}, which must be {describe(previous)}. "
-                "Correct its paint()."
+                f"{self.author} gave {in_words(describe(picture))}, which must be "
+                f"{in_words(describe(previous))}. Correct its paint()."
             )
         return picture.clone()

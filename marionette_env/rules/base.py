@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from marionette_env.checks import whole_number
 from marionette_env.state import noise
 from marionette_env.state.geometry import horizontal, with_height
 from marionette_env.state.stage import Offer
@@ -104,6 +105,11 @@ def check_arguments(function: Callable, names: tuple[str, ...], role: str) -> No
 def shift_roots(state: WorldState, shift: Tensor, world: World) -> WorldState:
     """Move bodies by xz ``shift`` ``(rows, bodies, 2)``, keeping their height above the ground."""
     xz = horizontal(state.roots)
+    if not isinstance(shift, Tensor) or shift.shape != xz.shape:
+        raise ValueError(
+            f"shift_roots takes a tensor (rows, bodies, 2) of x and z, here {tuple(xz.shape)}; "
+            f"got {type(shift).__name__} {tuple(getattr(shift, 'shape', ()))}."
+        )
     before, after = world.terrain.height(state.terrain, torch.cat([xz, xz + shift], 1)).chunk(2, 1)
     return replace(state, roots=state.roots + with_height(shift, after - before))
 
@@ -118,5 +124,8 @@ def random_draws(state: WorldState, stream: int, count: int = 1) -> Tensor:
 
     ``stream`` is any number below 2**31 that no other rule or task uses.
     """
+    if not isinstance(stream, Tensor):
+        stream = whole_number("The stream of random_draws", stream, -(2**31), 2**31 - 1)
+    count = whole_number("The count of random_draws", count, 0, 2**16)
     seed = state.seed ^ (stream << 32)
     return noise.uniform(seed, state.episode, state.frame, noise.Purpose.RULES, count)

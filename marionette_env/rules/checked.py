@@ -10,7 +10,7 @@ from torch import Tensor
 from marionette_env.kernels.formulas import Value, formula
 from marionette_env.kernels.jit import helper
 from marionette_env.state.bodies import FOREVER
-from marionette_env.state.layout import describe, paths, refuse_layout, tensors
+from marionette_env.state.layout import describe, in_words, paths, refuse_layout, tensors
 from marionette_env.state.rows import clone, named_tensors
 from marionette_env.state.world_state import NO_MOVE, Ledger, WorldState
 from marionette_env.worlds.world import World
@@ -83,16 +83,15 @@ def sound_rows(state: WorldState, world: World) -> Tensor:
 
 
 def check_named_tensors(source: str, named: object, rows: int, world: World) -> dict[str, Tensor]:
-    if not isinstance(named, dict) or not all(
-        isinstance(key, str)
-        and isinstance(each, Tensor)
-        and (each.shape[:1], each.device) == ((rows,), world.device)
-        for key, each in named.items()
-    ):
-        raise ValueError(
-            f"{source} must give a dict from names to tensors of shape (rows, ...) on the world's "
-            "device."
-        )
+    rule = (
+        f"{source} must give a dict from names to tensors of shape ({rows}, ...) on {world.device}"
+    )
+    if not isinstance(named, dict):
+        raise ValueError(f"{rule}, got {type(named).__name__}.")
+    for key, each in named.items():
+        fits = isinstance(each, Tensor) and (each.shape[:1], each.device) == ((rows,), world.device)
+        if not (fits and isinstance(key, str)):
+            raise ValueError(f"{rule}; its {key!r} is {in_words(describe(each))}.")
     return named
 
 

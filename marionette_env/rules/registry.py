@@ -32,6 +32,7 @@ RULES: dict[str, Callable[..., Rule]] = {
 }
 DEFAULT_RULES = ("body_collision", "terrain_collider")
 MAX_RULES = 256
+NO_ARGUMENTS = "Write module:name alone. For arguments, name a function that makes the rule."
 
 
 def register_rule(name: str, make: Callable[..., Rule]) -> None:
@@ -76,6 +77,8 @@ def make_rule(spec: RuleSpec) -> Rule:
     arguments = dict(spec) if isinstance(spec, Mapping) else _from_text(spec)
     if "rule" not in arguments:
         raise ValueError(f"{spec!r:.80} names no rule. Add a key like rule = 'separation_cap'.")
+    if imports_code(arguments["rule"]):
+        raise ValueError(f"Cannot make the rule {spec!r:.80}. {NO_ARGUMENTS}")
     name = one_of("rule", arguments.pop("rule"), RULES)
     signature = inspect.signature(RULES[name])
     try:
@@ -106,6 +109,8 @@ def _from_text(text: object) -> dict[str, Any]:
     if not isinstance(text, str) or ":" not in text:
         return {"rule": text}
     name, _, arguments = text.partition(":")
+    if name not in RULES and imports_code(text.rpartition(":")[0]):
+        raise ValueError(f"Cannot make the rule {text!r:.80}. {NO_ARGUMENTS}")
     try:
         return tomllib.loads(f"arguments = {{{arguments}}}")["arguments"] | {"rule": name}
     except (tomllib.TOMLDecodeError, RecursionError):

@@ -42,6 +42,7 @@ class TriggerRule(Rule):
             raise ValueError(f"fact must be a name and once a bool, got {fact!r} and {once!r}.")
         if fact in quantities.GENERAL:
             raise ValueError(f"{fact!r} is a built-in quantity. Give the fact another name.")
+        self.given = {"when": when, "fact": fact, "effect": effect, "once": once}
         self.is_nameless = fact is None and (callable(when) or callable(effect))
         self.when = _parsed(when, quantities.condition)
         self.effect = _parsed([] if effect is None else effect, quantities.assignment)

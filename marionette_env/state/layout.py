@@ -108,8 +108,18 @@ def describe(value: object) -> str | tuple:
     return "nothing" if value is None else type(value).__name__
 
 
-def refuse_layout(author: str, name: str, found: object, needed: object) -> NoReturn:
-    raise ValueError(f"{author} returned {name} as {found}. It must stay {needed}.")
+def in_words(described: str | tuple) -> str:
+    """For example "float32 (4, 2)". A device is named unless it is the CPU."""
+    if isinstance(described, str):
+        return described
+    shape, dtype, device = described
+    return f"{str(dtype).removeprefix('torch.')} {shape}" + f" on {device}" * (device.type != "cpu")
+
+
+def refuse_layout(author: str, name: str, found: str | tuple, needed: str | tuple) -> NoReturn:
+    raise ValueError(
+        f"{author} returned {name} as {in_words(found)}. It must stay {in_words(needed)}."
+    )
 
 
 def addresses(tensors: Sequence[Tensor]) -> list[int]:

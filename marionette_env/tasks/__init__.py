@@ -1,6 +1,8 @@
 """Tasks: reward and ending, from the ledger."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from marionette_env import plugins
 from marionette_env.checks import one_of
@@ -26,7 +28,7 @@ __all__ = [
     "resolve_task",
 ]
 
-TASKS: dict[str, Callable[[], Task]] = {
+TASKS: dict[str, Callable[..., Task]] = {
     "hunt": Hunt,
     "crests": Crests,
     "reach": Reach,
@@ -34,10 +36,21 @@ TASKS: dict[str, Callable[[], Task]] = {
 }
 
 
-def resolve_task(task: str | Task | None, world: World) -> Task:
-    """``None`` is the world's own task."""
+def resolve_task(task: str | Mapping[str, Any] | Task | None, world: World) -> Task:
+    """``None`` is the world's own task. A mapping is like ``{"task": "hunt", key: value}``."""
     if task is None:  # a world's file never names code to import
         return TASKS[one_of("task", world.manifest.task, TASKS)]()
+    if isinstance(task, Mapping):
+        arguments = dict(task)
+        if "task" not in arguments:
+            raise ValueError(
+                f"{task!r:.80} names no built-in task. Add a key like task='hunt', or name a task "
+                "of your own as 'module:name'."
+            )
+        make = TASKS[one_of("task", arguments.pop("task"), TASKS)]
+        for name in arguments:
+            one_of("argument of the task", name, inspect.signature(make).parameters)
+        return make(**arguments)
     if isinstance(task, str) and not plugins.names_code(task):
         return TASKS[one_of("task", task, [*TASKS, "module:name"])]()
     if not isinstance(found := plugins.resolve("task", task), Task):

@@ -12,6 +12,7 @@ from torch import Tensor
 from marionette_env.kernels.formulas import Pair, Value, at_least, formula, single
 from marionette_env.kernels.jit import helper
 from marionette_env.rules import Rule
+from marionette_env.state.layout import describe, in_words
 from marionette_env.state.props import Props
 from marionette_env.state.stage import Frame, Kernel, Offer, Stage, each_env, offer
 from marionette_env.state.world_state import WorldState
@@ -125,11 +126,16 @@ def health_gain(state: Any, previous: Any, world: Any, body: int) -> Value:
 
 
 def check_verdict(task: Task, verdict: object, rows: int) -> None:
+    if not hasattr(verdict, "reward"):
+        raise ValueError(
+            f"Task {type(task).__name__!r} must return a Verdict(reward, terminated, success) "
+            f"from judge(), got {type(verdict).__name__}."
+        )
     for name, is_flag in (("reward", False), ("terminated", True), ("success", True)):
         values = getattr(verdict, name, None)
         fits = isinstance(values, Tensor) and values.shape == (rows,)
         if not fits or (is_flag and getattr(values, "dtype", None) != torch.bool):
             raise ValueError(
                 f"Task {type(task).__name__!r} must return a Verdict whose {name} is a "
-                f"{'bool ' * is_flag}tensor of shape ({rows},), got {values!r:.80}."
+                f"{'bool ' * is_flag}tensor of shape ({rows},), got {in_words(describe(values))}."
             )

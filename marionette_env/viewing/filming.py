@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from marionette_env import storage
+from marionette_env import writing
 from marionette_env.checks import one_of
 from marionette_env.envs import inputs
 from marionette_env.envs.simulation import Simulation
@@ -54,7 +54,7 @@ class VideoWriter(Watcher):
         if not (episode_trigger is None or callable(episode_trigger)):
             raise ValueError("episode_trigger must be a function, like lambda n: n % 10 == 0.")
         self.folder, self.episode_trigger = Path(folder).absolute(), episode_trigger
-        storage.holds_files(self.folder)
+        writing.holds_files(self.folder)
         self.films: dict[int, _Film] = {}
         self.episodes: Counter[int] = Counter()
         self.played: set[int] = set()
@@ -75,7 +75,7 @@ class VideoWriter(Watcher):
             if film.write is None:
                 name = f"row-{row}-episode-{{}}.{self.suffix}"
                 path = film.closing.enter_context(
-                    storage.claim(self.folder, name, self.episodes[row])
+                    writing.claim(self.folder, name, self.episodes[row])
                 )
                 video = open_video(path, film.first_frame.shape, FRAMES_PER_SECOND)
                 film.write = film.closing.enter_context(video)

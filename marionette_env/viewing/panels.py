@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
-from marionette_env.engine.vision import VIEWS
+from marionette_env.engine.settings import VIEWS
 from marionette_env.envs.simulation import Simulation
 from marionette_env.state.world_state import WorldState
 

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marionette_env import storage
+from marionette_env import storage, writing
 from marionette_env.checks import Record
+from marionette_env.isolation import isolated
 from marionette_env.state.rows import named_tensors, pop_branch
 from marionette_env.worlds.world import CODEBOOKS, Manifest, Starts, World
 
@@ -28,21 +29,22 @@ class _Index(Record):
 
 def save_world(world: World, folder: str | os.PathLike[str]) -> None:
     """Write all but the painter. The manifest goes last, so a folder that has one is whole."""
-    folder = Path(folder)
     stage = {"heights": world.heights, **named_tensors(world.starts)}
     files = {STAGE_FILE: stage | named_tensors(world.codebooks, CODEBOOKS)}
     if world.model_config is not None:
         files[WEIGHTS_FILE] = world.weights
-    for name, tensors in files.items():
-        storage.write_tensors(folder / name, "world", tensors)
-    index = {
-        "sha256": {name: storage.file_hash(folder / name) for name in files},
-        "model": world.model_config,
-        "manifest": world.manifest.model_dump(mode="json", exclude_defaults=True),
-    }
-    storage.write_json(folder / MANIFEST_FILE, "world", index)
+    with writing.staged(Path(folder), MANIFEST_FILE) as staged:
+        for name, tensors in files.items():
+            storage.write_tensors(staged / name, "world", tensors)
+        index = {
+            "sha256": {name: storage.file_hash(staged / name) for name in files},
+            "model": world.model_config,
+            "manifest": world.manifest.model_dump(mode="json", exclude_defaults=True),
+        }
+        storage.write_json(staged / MANIFEST_FILE, "world", index)
 
 
+@isolated
 def load_world(source: "str | os.PathLike[str] | World") -> World:
     """A bundled world by name, or the world in a folder. Envs share it, so treat it as constant."""
     if isinstance(source, World):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from marionette_env import storage
 from marionette_env.checks import Record, one_of
+from marionette_env.isolation import isolated
 from marionette_env.state.bodies import Body
 from marionette_env.state.move_table import MoveTable
 from marionette_env.state.rows import named_tensors, to_device
@@ -34,7 +35,11 @@ class Manifest(Record):
     learned_vitals: bool = False  # there is no move table, so a network predicts health and stamina
 
     @model_validator(mode="after")
-    def _check_commands(self) -> Self:
+    def _check_names(self) -> Self:
+        names = [body.name for body in self.bodies]
+        names += [body.attachment.name for body in self.bodies if body.attachment]
+        if len(set(names)) < len(names):
+            raise ValueError(f"Bodies and attachments need different names, and have {names}.")
         for move in self.commands.values():
             one_of("move", move, self.bodies[PLAYER].move_names)
         return self
@@ -80,18 +85,22 @@ class World:
         return self.heights.device
 
     @cached_property
+    @isolated
     def skeleton(self) -> Skeleton:
         return Skeleton(self.bodies, self.device)
 
     @cached_property
+    @isolated
     def moves(self) -> MoveTable:
         return MoveTable(self.bodies, self.device)
 
     @cached_property
+    @isolated
     def terrain(self) -> TerrainBank:
         return TerrainBank(self.heights, self.manifest.terrain_cell_size)
 
     @cached_property
+    @isolated
     def rest_lengths(self) -> dict[str, Tensor]:
         """Each body's bone lengths ``(bones,)`` in metres: their mean over the starts."""
         lengths = self.skeleton.bone_lengths

@@ -20,6 +20,7 @@ from marionette_env.data.importers.take import (
     Take,
     Track,
 )
+from marionette_env.data.importers.vocabulary import NUMBER_PREFIX
 
 VITALS = ("health", "stamina")
 PER_FRAME = ("joints", "tokens", "headings", "weapon", "vitals", *VITALS)
@@ -142,7 +143,13 @@ class _Reader:
             wanted = ", ".join("any" if size is None else str(size) for size in shape)
             raise ValueError(f"key {key!r} must have the shape ({wanted}), got {values.shape}")
         if values.dtype.kind not in kinds:
-            wanted = "numbers" if "f" in kinds else "text" if kinds == "US" else "whole numbers"
+            wanted = (
+                "numbers"
+                if "f" in kinds
+                else "text"
+                if kinds == "US"
+                else "whole numbers, as from .astype(int)"
+            )
             raise ValueError(f"key {key!r} must hold {wanted}, got {values.dtype}")
         return values
 
@@ -179,7 +186,7 @@ class _Reader:
         if f"{prefix}weapon" in self.arrays:
             track.columns["weapon"] = self._points(f"{prefix}weapon", self.frames, None)
         if f"{prefix}tokens" in self.arrays:
-            track.columns["tokens"] = self._labels(prefix)
+            track.columns["tokens"], track.numbered = self._labels(prefix)
         if f"{prefix}vitals" in self.arrays:
             both = self._get(f"{prefix}vitals", (self.frames, 2)).astype(float)
             track.columns |= dict(zip(VITALS, both.T, strict=True))
@@ -204,19 +211,19 @@ class _Reader:
         if can_guess and conventions.guess_up(whole, names) == "z":
             raise ValueError(f"key {key!r} looks Z-up; give --up z, or --up y if it is not")
 
-    def _labels(self, prefix: str) -> np.ndarray:
+    def _labels(self, prefix: str) -> tuple[np.ndarray, tuple[str, ...] | None]:
         tokens = self._get(f"{prefix}tokens", (self.frames,), "iuUS")
         if tokens.dtype.kind in "US":
-            return tokens.astype(str)
+            return tokens.astype(str), None
         if f"{prefix}token_names" not in self.arrays:
-            return np.char.add("token_", tokens.astype(str))
+            return np.char.add(NUMBER_PREFIX, tokens.astype(str)), ()
         names = self._get(f"{prefix}token_names", (None,), "US").astype(str)
         if not 0 <= tokens.min() <= tokens.max() < len(names):
             raise ValueError(
                 f"key {prefix + 'tokens'!r} must be from 0 to {len(names) - 1}, "
                 "to match 'token_names'"
             )
-        return names[tokens]
+        return names[tokens], tuple(names.tolist())
 
     def _lens(self, width: int, height: int) -> Lens | None:
         if not self.arrays.keys() & CAMERA_KEYS:

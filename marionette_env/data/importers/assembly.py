@@ -43,6 +43,7 @@ class Assembler:
         sample = [fitted[at] for at in sorted(self.rng.permutation(len(fitted))[:SAMPLE_PIECES])]
         self.terrains = list(dict.fromkeys(piece.terrain for piece in everything))
         self.compasses: list[rigs.Compass | None] = []
+        self.renumbered: set[int] = set()  # the bodies whose tokens lost the source's numbers
         self.sizes: list[float] = []  # each body's height in metres
         bodies = [self._body(index, takes, everything, sample) for index in range(len(self.tracks))]
         has_health = ["health" in track.columns for track in self.tracks]
@@ -90,7 +91,9 @@ class Assembler:
 
         moves: tuple[Move, ...] = (Move(name="motion_0"),)
         if "tokens" in track.columns:
-            moves = moves_from_labels(piece.read(f"{index}.tokens")[0] for piece in everything)
+            labels = (piece.read(f"{index}.tokens")[0] for piece in everything)
+            moves, is_new = moves_from_labels(labels, {t.tracks[index].numbered for t in takes})
+            self.renumbered |= {index} if is_new else set()
         full = {
             name: max(take.tracks[index].full[name] for take in takes)
             for name in VITALS

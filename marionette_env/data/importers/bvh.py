@@ -10,12 +10,12 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from marionette_env.data.importers import bvh_bodies, conventions, rigs
 from marionette_env.data.importers.bvh_file import read_bvh
 from marionette_env.data.importers.pipeline import check_destination, import_takes
 from marionette_env.data.importers.take import FPS_RANGE, ImportOptions, ImportReport, Take, Track
+from marionette_env.progress import progress_bar
 
 OTHER_SIZE = 2.5  # times the usual size of a body, or so many times smaller: another unit
 
@@ -46,7 +46,7 @@ def import_bvh(
     options, takes, report = options or ImportOptions(), _find_takes(Path(source)), ImportReport()
     check_destination(Path(out), takes, options)
     surveys, anchors = {}, set[str]()
-    for name, files in tqdm(takes.items(), "survey", unit="take", leave=False, delay=1):
+    for name, files in progress_bar(takes.items(), "survey", unit="take"):
         with suppress(ValueError, OSError):  # it is reported when the take is loaded
             surveys[name] = _survey(files, anchors)
     settled = _settle(options, list(surveys.values()), ask, report) if surveys else options

@@ -6,6 +6,7 @@ from marionette_env.data.importers import conventions
 from marionette_env.data.importers.bvh_file import Capture
 
 ROAMING = (0.02, 0.1)  # of the body's size, from an anchor with one child and from one with several
+APART = 0.8  # of the body's size: a still root that far from it is not on the ground below it
 UPRIGHT = (0.75, 0.87)  # a standing height, least and usual, over the bones from head to foot
 REST_POSE_JUMP = 4.0  # times the usual change between frames
 LEAST_REST_POSE_JUMP = 0.01  # of the body's size
@@ -13,8 +14,8 @@ MAX_BLEND = 8  # frames
 
 
 def find_bodies(capture: Capture, anchors: set[str]) -> list[list[int]]:
-    """The points of each ROOT. A still root that only anchors a roaming child is left out, with
-    its other children. Its name joins ``anchors``, so that a take that stays put loses it too."""
+    """The points of each ROOT. A still root that only anchors a roaming or distant child is left
+    out, with its other children. Its name joins ``anchors``, so that every take loses it."""
     joints, whole = capture.joints, capture.whole_frames
     below = [[index] for index in range(len(joints))]
     for index in reversed(range(len(joints))):
@@ -28,7 +29,9 @@ def find_bodies(capture: Capture, anchors: set[str]) -> list[list[int]]:
             reach = np.linalg.norm(whole[:, child] - whole[:, root], axis=-1)
             size = np.ptp(whole[0, below[child]], axis=0).max()
             is_still = np.ptp(whole[:, root], axis=0).max() < 1e-6
-            if is_still and np.ptp(reach) > ROAMING[len(children) > 1] * size:
+            roams = np.ptp(reach) > ROAMING[len(children) > 1] * size
+            is_placed = any("pos" in name for name in joints[child].channels)
+            if is_still and (roams or (is_placed and reach.min() > APART * size)):
                 anchors.add(joints[root].name)
             if joints[root].name not in anchors:
                 break
@@ -38,8 +41,11 @@ def find_bodies(capture: Capture, anchors: set[str]) -> list[list[int]]:
 
 
 def height(capture: Capture, points: list[int], up: str) -> float:
-    """Standing, in file units. Of a body that sits or crouches, it is told from the bones."""
+    """Standing, in file units. If it stoops, by its rest pose or its bones."""
     posed = conventions.standing_height(capture.points[:, points] @ conventions.to_y_up(up).T)
+    if rest_axis(capture, points) == up:
+        at_rest = _rest_pose(capture, points) @ conventions.to_y_up(up).T
+        posed = max(posed, conventions.standing_height(at_rest))
     heads, feet = conventions.heads_and_feet([capture.joints[point].name for point in points])
     if not (heads and feet):
         return posed
@@ -63,12 +69,17 @@ def height(capture: Capture, points: list[int], up: str) -> float:
 
 def rest_axis(capture: Capture, points: list[int]) -> str | None:
     """The one along which the body lies with no joint turned, if that is clear."""
+    names = [capture.joints[point].name for point in points]
+    return conventions.long_axis(_rest_pose(capture, points), names)
+
+
+def _rest_pose(capture: Capture, points: list[int]) -> np.ndarray:
+    """``(1, points, 3)``."""
     rest = {points[0]: np.zeros(3)}
     for point in points[1:]:
         joint = capture.joints[point]
         rest[point] = rest[joint.parent] + np.asarray(joint.offset)
-    names = [capture.joints[point].name for point in points]
-    return conventions.long_axis(np.array([list(rest.values())]), names)
+    return np.array([list(rest.values())])
 
 
 def rest_pose_frames(points: np.ndarray) -> int:

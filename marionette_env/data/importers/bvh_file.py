@@ -4,13 +4,14 @@ The parser is ours because the maintained one, pybvh, refuses position channels 
 a frame count that is off by one, and both are ordinary.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TextIO
 
+import chardet
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -18,6 +19,9 @@ from marionette_env import storage
 from marionette_env.state.bodies import MAX_JOINTS
 
 MAX_BVH_BYTES = 2**31
+MAX_LINE_BYTES = 2**20
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp932", "gb18030", "cp1251", "cp949"]
+NEAR = 0.25  # of an offset's length
 CHANNELS = [f"{axis}{kind}" for kind in ("position", "rotation") for axis in "xyz"]
 
 Lines = Iterator[tuple[int, str]]
@@ -52,10 +56,11 @@ class _Fault(Exception):
 def read_bvh(path: Path) -> Capture:
     storage.check_size(path, MAX_BVH_BYTES)
     with path.open("rb") as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    with path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace") as file:
-        stripped = ((number, line.strip(" \t\r\n\0\x1a")) for number, line in enumerate(file, 1))
-        lines = (each for each in stripped if each[1])
+        # Among all the numbers, a few names would count for nothing.
+        names = [line for line in file.read(MAX_LINE_BYTES).splitlines() if not line.isascii()]
+    encoding = chardet.detect(b"\n".join(names), include_encodings=ENCODINGS)["encoding"]
+    with path.open(encoding=encoding, errors="replace") as file:
+        lines = _lines(file)
         try:
             joints, number = _hierarchy(lines)
             width = sum(len(joint.channels) for joint in joints)
@@ -65,6 +70,20 @@ def read_bvh(path: Path) -> Capture:
                 f"{path}, line {fault.args[0]}: {fault.args[1]}. Correct it, or export it again."
             ) from None
     return Capture(joints, _place(joints, values), frame_time, [f"{path}: {w}" for w in warnings])
+
+
+def _lines(file: TextIO) -> Lines:
+    """Those that hold anything, by number."""
+    for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), ""), 1):
+        if len(line) == MAX_LINE_BYTES:
+            cause = (
+                "is all zeros, as an unfinished download is"
+                if not line.strip("\0")
+                else "is over 1 MiB long"
+            )
+            raise _Fault(number, f"the line {cause}")
+        if stripped := line.strip(" \t\r\n\0\x1a"):
+            yield number, stripped
 
 
 def _hierarchy(lines: Lines) -> tuple[list[Joint], int]:
@@ -141,8 +160,13 @@ def _place(joints: list[Joint], values: np.ndarray) -> np.ndarray:
     missing = ~np.isfinite(values).all(1)
     values = np.where(missing[:, None], 0, values)
     points, turns = np.empty((len(values), len(joints), 3)), {-1: np.eye(3)}
+    changing = _with_changes(joints, values[~missing])
     for index, joint in enumerate(joints):
-        local = _translation(joint, values)
+        axes, given = _position_channels(joint, values)
+        local = np.tile(np.asarray(joint.offset), (len(values), 1))
+        local[:, axes] = given + local[:, axes] * (index in changing)
+        if axes and not missing.all():  # the file's own may be zero, or left over from elsewhere
+            joint.offset = np.median(local[~missing], 0)
         points[:, index] = (turns[joint.parent] @ local[..., None])[..., 0]
         if joint.parent >= 0:
             points[:, index] += points[:, joint.parent]
@@ -157,15 +181,35 @@ def _place(joints: list[Joint], values: np.ndarray) -> np.ndarray:
     return points
 
 
-def _translation(joint: Joint, values: np.ndarray) -> np.ndarray:
-    """``(frames, 3)``. Position channels replace the offset, unless they are only changes to it."""
-    assert joint.offset is not None
+def _position_channels(joint: Joint, values: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """The axes that have them, and their values ``(frames, axes)``."""
     moved = {"xyz".index(name[0]): at for name, at in joint.channels.items() if "pos" in name}
-    local = np.tile(joint.offset, (len(values), 1))
-    given, rest = values[:, list(moved.values())], joint.offset[list(moved)]
-    near = 0.25 * np.linalg.norm(rest)
-    # A root may start at its offset, and then walk across the origin.
-    visits_offset = (np.linalg.norm(given - rest, axis=1) < near).any()
-    is_change = np.linalg.norm(np.median(given, 0)) < near and not visits_offset
-    local[:, list(moved)] = given + rest * is_change
-    return local
+    return list(moved), values[:, list(moved.values())]
+
+
+def _with_changes(joints: list[Joint], values: np.ndarray) -> set[int]:
+    """The joints whose position channels are changes to the offset. Others replace it.
+
+    Changes stay near zero, beside the offset and also beside the rig's bones, since an offset may
+    be a place far away that was left over.
+    """
+    lengths = np.linalg.norm([np.asarray(joint.offset) for joint in joints], axis=1)
+    bones = np.sort(np.append(lengths[[joint.parent >= 0 for joint in joints]], [0, 0]))
+    changing, at_offset = set(), set()
+    for index, joint in enumerate(joints):
+        axes, given = _position_channels(joint, values)
+        if not len(given) or not (length := np.linalg.norm(rest := np.asarray(joint.offset)[axes])):
+            continue
+        longest_other = bones[-2] if lengths[index] == bones[-1] else bones[-1]
+        near = NEAR * min(length, 2 * longest_other or length)
+        # A root may start at its offset, and then walk across the origin.
+        if (np.linalg.norm(given - rest, axis=1) < near).any():
+            at_offset.add(index)
+        elif np.linalg.norm(np.median(given, 0)) < near:
+            changing.add(index)
+    roots = {index for index, joint in enumerate(joints) if joint.parent < 0}
+    # Below the root, a file keeps to one convention, unless a channel holds nothing at all.
+    if len(at_offset - roots) > len(changing - roots):
+        moving = {i for i in changing if _position_channels(joints[i], values)[1].any()}
+        return changing - (moving - roots)
+    return changing

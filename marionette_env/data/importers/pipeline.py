@@ -1,57 +1,47 @@
 """What all importers share: read each take, keep those that agree, and write the recording."""
 
 import re
-import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
-
-from marionette_env import storage
-from marionette_env.checks import one_of
+from marionette_env import writing
+from marionette_env.checks import one_of, raise_if_interrupted
 from marionette_env.data.importers import rigs
 from marionette_env.data.importers.assembly import Assembler
 from marionette_env.data.importers.staging import StagedTake, stage
 from marionette_env.data.importers.take import ImportOptions, ImportReport, Loader, Take
 from marionette_env.data.recording import RECORDING_FILE, Recording
+from marionette_env.isolation import isolated
+from marionette_env.progress import progress_bar
 
 HELD_OUT_FOLDER = "held-out"
 SHOWN_PROBLEMS = 20
 
 
 def check_destination(out: Path, takes: Collection[str], options: ImportOptions) -> None:
-    if storage.holds_files(out):
-        raise ValueError(f"{out} is not empty. Choose another --out, or delete it first.")
+    writing.check_empty(out)
     for name in options.hold_out:
         one_of("take", name, takes)
     if set(options.hold_out) == set(takes):
         raise ValueError("--hold-out names every take. Leave some to fit on.")
 
 
+@isolated
 def import_takes(
     loaders: Mapping[str, Loader], out: Path, options: ImportOptions, report: ImportReport
 ) -> ImportReport:
-    """Holds one take in memory at a time. ``out`` appears only once it is whole."""
+    """Holds one take in memory at a time. ``out`` is filled only once all is ready."""
     check_destination(out, loaders, options)
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as name:
-        scratch = Path(name)
+    with writing.new_folder(out, RECORDING_FILE) as folder, writing.scratch(out) as scratch:
         takes = _agreeing(_stage_all(loaders, scratch, options, report), report)
         fitted = [piece for t in takes if t.name not in options.hold_out for piece in t.pieces]
         if not fitted:
             shown = report.problems[:SHOWN_PROBLEMS]
             raise ValueError("\n".join(["Nothing could be imported.", *shown]))
         assembler = Assembler(takes, fitted, options)
-        _write(assembler, takes, scratch / "recording", options, report)
-        out.mkdir(exist_ok=True)
-        for path in sorted(
-            (scratch / "recording").iterdir(), key=lambda p: p.name == RECORDING_FILE
-        ):
-            shutil.move(path, out)
+        _write(assembler, takes, folder, options, report)
     _describe(assembler, takes, report)
     return report
 
@@ -60,12 +50,11 @@ def _stage_all(
     loaders: Mapping[str, Loader], scratch: Path, options: ImportOptions, report: ImportReport
 ) -> list[StagedTake]:
     staged, order = [], list[str]()
-    for number, (name, load) in enumerate(
-        tqdm(loaders.items(), "read", unit="take", leave=False, delay=1)
-    ):
+    for number, (name, load) in enumerate(progress_bar(loaders.items(), "read", unit="take")):
         try:
             take = load()
         except (ValueError, OSError) as error:
+            raise_if_interrupted(error)
             report.problems.append(str(error))
             continue
         names = [track.name for track in take.tracks]
@@ -78,6 +67,7 @@ def _stage_all(
                 stage(name, _with_player_last(take, options.player), scratch / str(number), options)
             )
         except ValueError as error:
+            raise_if_interrupted(error)
             report.problems.append(f"Take {name}: {str(error).removesuffix('.')}.")
     return staged
 
@@ -129,7 +119,7 @@ def _write(
     if any(take.name in options.hold_out for take in takes):
         recordings[True] = Recording.create(folder / HELD_OUT_FOLDER, assembler.world)
     pieces = [piece for take in takes for piece in take.pieces]
-    for piece in tqdm(pieces, "write", unit="episode", leave=False, delay=1):
+    for piece in progress_bar(pieces, "write", unit="episode"):
         recording = recordings[is_held_out := piece.take in options.hold_out]
         recording.add(len(recording), assembler.episode(piece))
         piece.path.unlink()
@@ -159,3 +149,9 @@ def _describe(assembler: Assembler, takes: list[StagedTake], report: ImportRepor
             "vitals": sorted(assembler.tracks[index].full),
         }
         report.bodies.append(described)
+        if index in assembler.renumbered:
+            mapping = ", ".join(f"{at} = {name}" for at, name in enumerate(body.move_names))
+            report.warnings.append(
+                f"The tokens of {body.name} cannot keep their numbers, which are negative, far "
+                f"apart, or named otherwise in some takes. They are now {mapping}."
+            )

@@ -54,6 +54,9 @@ class Track:
     joint_names: tuple[str, ...]
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     full: dict[str, float] = field(default_factory=dict)  # health and stamina, where they are known
+    numbered: tuple[str, ...] | None = (
+        None  # the labels of tokens 0, 1, ...; () if they had no names
+    )
     height: float | None = None  # metres, where the source shows more of it than the joints do
 
 

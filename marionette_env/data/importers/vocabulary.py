@@ -1,7 +1,7 @@
 """A body's moves, from the action labels in its recordings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -10,10 +10,20 @@ from marionette_env.state.bodies import MAX_MOVES, Move
 PERIODS = range(6, 65)  # frames
 LEAST_RUNS = 3
 REGULAR_SHARE = 0.6
+NUMBER_PREFIX = "token_"
+FEW_TOKENS = 64  # numbers below it are kept, however many of them go unused
+
+Numbering = tuple[str, ...] | None
 
 
-def moves_from_labels(episodes: Iterable[np.ndarray]) -> tuple[Move, ...]:
-    """The commonest first, after any named idle. Past the limit, the rarest are left out."""
+def moves_from_labels(
+    episodes: Iterable[np.ndarray], numberings: Collection[Numbering] = (None,)
+) -> tuple[tuple[Move, ...], bool]:
+    """The moves, and whether the source's numbers had to be given up.
+
+    ``numberings`` are the takes' ``Track.numbered``. Without numbers to keep, the commonest come
+    first, after any named idle. Past the limit, the rarest are left out.
+    """
     frames: Counter[str] = Counter()
     runs: dict[str, Counter[int]] = defaultdict(Counter)
     for labels in episodes:
@@ -22,7 +32,23 @@ def moves_from_labels(episodes: Iterable[np.ndarray]) -> tuple[Move, ...]:
         for label, length in zip(labels[firsts].tolist(), np.diff(firsts).tolist(), strict=False):
             runs[label][length] += 1
     names = sorted(frames, key=lambda name: (name != "idle", -frames[name], name))[:MAX_MOVES]
-    return tuple(Move(name=name, repeats_after=_period(runs[name])) for name in names)
+    kept = _numbered(frames, numberings)
+    moves = tuple(Move(name=name, repeats_after=_period(runs[name])) for name in kept or names)
+    return moves, not kept and any(each is not None for each in numberings)
+
+
+def _numbered(labels: Collection[str], numberings: Collection[Numbering]) -> Sequence[str]:
+    """The labels by their numbers, if all takes agree on those and few numbers go unused."""
+    if None in numberings:
+        return ()
+    longest = max(filter(None, numberings), key=len, default=())
+    if not longest:
+        numbers = [int(label.removeprefix(NUMBER_PREFIX)) for label in labels]
+        if min(numbers) < 0 or max(numbers) >= min(max(FEW_TOKENS, 2 * len(numbers)), MAX_MOVES):
+            return ()
+        return [f"{NUMBER_PREFIX}{number}" for number in range(max(numbers) + 1)]
+    agree = all(each and each == longest[: len(each)] for each in numberings)
+    return longest if agree and len(set(longest)) == len(longest) <= MAX_MOVES else ()
 
 
 def _period(runs: Counter[int]) -> int:

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -29,6 +29,7 @@ EDGES_FILE, TABLE_FILE, SKELETON_FILE, VIDEO_FILE = (
     "rgb.mp4",
 )
 FULL = 100.0  # health and stamina are kept in per cent, since their maximum differs between takes
+AT_THE_ROOT, FAR = 0.01, 1e4  # metres
 KEY = re.compile(r"([mnw])(\d+)_(-?\d+)")  # kind, slot, type
 
 
@@ -96,6 +97,8 @@ class _Reader:
     edges: dict[str, Any]
     monster: int | None
     options: ImportOptions
+    # By rig, from its first take: the joint nearest to `pos`, and whether it lies right there.
+    nearest: dict[tuple[str, int], tuple[int, bool]] = field(default_factory=dict)
 
     def load(self, folder: Path) -> Take:
         has_video = self.options.image_size > 0 and (folder / VIDEO_FILE).is_file()
@@ -126,18 +129,26 @@ class _Reader:
         def column(key: str) -> np.ndarray:
             return table[f"{kind}.{key}"][:, 0]
 
-        only = self.monster if kind == "monster" else None
-        joints = _gather(skeletons, kind[0], column("slot"), only_type=only)
-        if joints is None:
+        only, root = self.monster if kind == "monster" else None, table[f"{kind}.pos"][:, None]
+        gather = partial(_gather, skeletons, kind[0], column("slot"), only_type=only)
+        if (joints := gather(unused_at=root)) is None:
             raise ValueError(f"no key like '{kind[0]}1_0' matches the {name} in {TABLE_FILE}")
+        if (rig := (kind, joints.shape[1])) not in self.nearest:
+            gaps = np.linalg.norm(gather(unused_at=root + FAR) - root, axis=-1)
+            if not len(gaps := gaps[np.isfinite(gaps).all(1)]):
+                raise ValueError(f"no frame has both the joints and the pos of the {name}")
+            gaps = gaps.mean(0)
+            self.nearest[rig] = int(gaps.argmin()), bool(gaps.min() < AT_THE_ROOT)
+        nearest, is_root = self.nearest[rig]
         key = "npc" if kind == "npc" else f"em_{self.monster}"
         try:
             pairs = [(int(a), int(b)) for a, b in self.edges[key]]
-            order, parents = rigs.tree_from_edges(pairs, joints.shape[1])
+            order, parents = rigs.tree_from_edges(pairs, joints.shape[1], nearest)
         except (KeyError, TypeError, ValueError) as error:
             cause = "it is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"key {key!r} of {EDGES_FILE} does not fit it: {cause}") from None
-        x, y, z, w = table[f"{kind}.rot"].T
+        turn = table[f"{kind}.rot"]
+        x, y, z, w = np.where(turn.any(1, keepdims=True), turn, np.nan).T  # zeros are no rotation
         bank, motion = column("motion_bank_id"), column("motion_id")
         labels = [
             f"bank{b:.0f}_motion{m:.0f}" if b >= 0 and m >= 0 else "none"
@@ -152,11 +163,19 @@ class _Reader:
         with np.errstate(divide="ignore", invalid="ignore"):
             columns |= {v: FULL * column(key) / column(f"max_{key}") for v, key in vitals.items()}
         names = tuple(f"joint_{joint}" for joint in order)
-        return Track(name, joints[:, order], parents, names, columns, dict.fromkeys(vitals, FULL))
+        if not is_root:
+            names, parents = ("root", *names), (-1, *(parent + 1 for parent in parents))
+        joints = np.concatenate([root, joints[:, order[is_root:]]], 1)
+        return Track(name, joints, parents, names, columns, dict.fromkeys(vitals, FULL))
 
 
 def _gather(
-    skeletons: NpzFile, kind: str, slots: np.ndarray, pick: Any = None, only_type: int | None = None
+    skeletons: NpzFile,
+    kind: str,
+    slots: np.ndarray,
+    pick: Any = None,
+    only_type: int | None = None,
+    unused_at: np.ndarray | None = None,
 ) -> np.ndarray | None:
     """Each frame's points, from the key of that frame's slot. ``pick`` chooses some of a key's."""
     gathered = None
@@ -171,7 +190,10 @@ def _gather(
                 f"({len(slots)}, joints, 3)"
             )
         unused = np.isnan(points[frames]).all((0, 2))
-        points = np.where(unused[:, None], points[:, [unused.argmin()]], points)
+        if unused.all():
+            continue
+        stand_in = points[:, [unused.argmin()]] if unused_at is None else unused_at
+        points = np.where(unused[:, None], stand_in, points)
         if not (frames := frames & np.isfinite(points).all((1, 2))).any():
             continue
         points = pick(points, frames) if pick else points

@@ -5,6 +5,8 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,8 @@ import numpy as np
 from marionette_env import storage
 
 MAX_CSV_BYTES = 16 * 2**30
+MAX_LINE_BYTES, MAX_TITLE_LINES = 2**20, 50
+DELIMITERS = ",;\t|"
 BODY_COLUMNS = {"pos": 3, "rot": 4, "motion_bank_id": 1, "motion_id": 1, "hp": 1, "max_hp": 1}
 OWN_COLUMNS = {"monster": {"type_id": 1}, "npc": {"member_id": 1, "sp": 1, "max_sp": 1}}
 CAMERA_COLUMNS = {"camera.K": 4, "camera.pos": 3, "camera.rot": 4}
@@ -25,25 +29,40 @@ def read_table(path: Path, monster_type: int | None, with_camera: bool) -> dict[
     storage.check_size(path, MAX_CSV_BYTES)
     found: dict[str, list[list[float]]] = defaultdict(list)
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        rows = csv.reader(file, strict=True)
+        lines = iter(partial(file.readline, MAX_LINE_BYTES), "")
+        before, header, delimiter = _find_header(lines, path)
+        rows = csv.reader(
+            chain([header], lines), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
         try:
-            table = _Table(next(rows, []), monster_type, with_camera)
-            for row in filter(None, rows):
-                for name, values in table.read(row):
+            table = _Table(next(rows), monster_type, with_camera)
+            for row in rows:
+                for name, values in table.read(row) if any(map(str.strip, row)) else ():
                     found[name].append(values)
             if not found:
                 raise ValueError("it has no frames")
         except (ValueError, csv.Error) as error:
             raise ValueError(
-                f"{path}, line {max(rows.line_num, 1)}: {error}. Download it again."
+                f"{path}, line {before + rows.line_num}: {error}. Correct it, or download it again."
             ) from None
     return {name: np.array(values) for name, values in found.items()}
+
+
+def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, str]:
+    """How many lines come before the one that names the columns, that line, and its delimiter."""
+    for before, line in enumerate(islice(lines, MAX_TITLE_LINES)):
+        if line.lower().count("npc.list.") > 1:
+            return before, line, max(DELIMITERS, key=line.count)
+    raise ValueError(
+        f"{path} has no header with columns like 'npc.list.1.pos' in its first {MAX_TITLE_LINES} "
+        "lines. Save it as CSV in UTF-8 with the original names, or download it again."
+    )
 
 
 class _Table:
     def __init__(self, header: list[str], monster_type: int | None, with_camera: bool) -> None:
         self.width, self.monster_type = len(header), monster_type
-        self.places = {name.strip(): place for place, name in enumerate(header)}
+        self.places = {name.strip().lower(): place for place, name in enumerate(header)}
         self.camera = CAMERA_COLUMNS if with_camera else {}
         self.slots = {
             kind: sorted(
@@ -61,11 +80,11 @@ class _Table:
             for slot in slots or [1]
             for name in BODY_COLUMNS | OWN_COLUMNS[kind]
         ]
-        if missing := [name for name in needed if name not in self.places]:
+        if missing := [name for name in needed if name.lower() not in self.places]:
             raise ValueError(f"the header lacks the column {missing[0]!r}")
 
     def read(self, row: list[str]) -> Iterator[tuple[str, list[float]]]:
-        if len(row) != self.width:
+        if len(row) < self.width or any(map(str.strip, row[self.width :])):
             raise ValueError(f"it has {len(row)} cells, and the header has {self.width}")
         for name, size in self.camera.items():
             yield name, self._cell(row, name, size)
@@ -90,7 +109,7 @@ class _Table:
         return int(match[1]) if (match := re.fullmatch(r"(-?\d+)(\.0*)?", text)) else text
 
     def _cell(self, row: list[str], column: str, size: int) -> list[float]:
-        text = row[self.places[column]].strip()
+        text = row[self.places[column.lower()]].strip()
         if text.lower() in ("", "nan"):
             return [math.nan] * size
         try:
