@@ -19,7 +19,7 @@ class _Preprocessed:
     """For one batch of episodes, played from their start."""
 
     def __init__(self, policy: Any, statistics: VecNormalize | None, size: int | None) -> None:
-        self.policy, self.statistics, self.size = policy, statistics, size
+        self.model, self.statistics, self.size = policy, statistics, size
         self.stack: np.ndarray | None = None
 
     def predict(self, observation: Any, state: Any = None, deterministic: bool = True) -> Any:
@@ -28,7 +28,7 @@ class _Preprocessed:
             earlier = np.zeros((len(observation), self.size)) if self.stack is None else self.stack
             self.stack = np.hstack([earlier[:, observation.shape[1] :], observation], dtype="f4")
             observation = self._normalised(self.stack)
-        return self.policy.predict(observation, state, deterministic=deterministic)
+        return self.model.predict(observation, state, deterministic=deterministic)
 
     def _normalised(self, observation: Any) -> Any:
         """The statistics' shape says whether they were taken before or after the stack."""

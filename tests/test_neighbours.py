@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from marionette_env import ENV_ID, make_sb3_env
 from marionette_env.agents.evaluation import evaluate
 from marionette_env.agents.seeds import Use, first_row_seed
+from marionette_env.data import Recording
 from marionette_env.rules import SeparationCapRule, resolve_rules
 from marionette_env.tasks import Crests, Hunt
 from marionette_env.wrappers import RecordEpisodes, SeparationCap
@@ -99,6 +100,15 @@ def test_an_export_keeps_the_settings_that_were_played_with(cli, tmp_path):
     recovered.reset(seed=0)
     np.testing.assert_allclose(play(recovered, [1] * 6), seen, atol=1e-6)
     np.testing.assert_allclose(dataset[0].observations[1:], seen, atol=1e-3)
+
+
+def test_an_export_imports_nothing_that_a_recording_names(cli, recording, tmp_path):
+    episode = recording[0]
+    episode.info["arguments"] = {"task": "own_code:Brief", "rules": ["own_code:tire"]}
+    Recording.create(tmp_path / "theirs", recording.world).append(episode)
+    cli("export", "minari", tmp_path / "theirs")
+    arguments = minari.load_dataset("marionette/theirs-v0").env_spec.kwargs
+    assert (arguments["task"]["task"], "rules" in arguments) == ("hunt", False)
 
 
 @pytest.mark.parametrize("error", [TypeError, ValueError])

@@ -148,13 +148,13 @@ def workers(arguments: argparse.Namespace, jobs: int, threads: int | None) -> "W
 
     if arguments.ray and arguments.jobs:
         raise ValueError("A Ray cluster runs as many jobs as it has room for. Leave out --jobs.")
-    if arguments.ray and arguments.device not in ("auto", "cpu", "cuda"):
+    if arguments.ray and arguments.device not in ("auto", "cpu", "cuda", "cuda:0"):
         raise ValueError(
             f"Ray chooses each job's GPU, so it cannot use {arguments.device!r}. Use --device cuda."
         )
     if arguments.ray and arguments.device == "auto":
         print("The jobs ask Ray for no GPU. With --device cuda, each gets one.", file=sys.stderr)
-    gpus = arguments.device == "cuda"
+    gpus = arguments.device.startswith("cuda")
     return Workers(arguments.jobs or jobs, arguments.threads or threads, arguments.ray, int(gpus))
 
 

@@ -28,6 +28,14 @@ def plain_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return plain
 
 
+def is_plain(arguments: Mapping[str, Any]) -> bool:
+    """Whether the task and every rule are tables, which can name only built-in ones."""
+    rules = arguments.get("rules")
+    return isinstance(rules, list) and all(
+        isinstance(e, dict) for e in (arguments.get("task"), *rules)
+    )
+
+
 def _plain(kind: str, given: Any, known: Mapping[str, Any]) -> Any:
     name = next((name for name, make in known.items() if type(given) is make), None)
     if name is not None and type(given).__module__.startswith("marionette_env."):

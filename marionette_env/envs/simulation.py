@@ -12,7 +12,7 @@ from marionette_env.checks import one_of, whole_number
 from marionette_env.engine.settings import VIEWS, Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import inputs
-from marionette_env.envs.arguments import plain_arguments
+from marionette_env.envs.arguments import is_plain, plain_arguments
 from marionette_env.envs.batch import Batch
 from marionette_env.isolation import isolated
 from marionette_env.kernels import jit
@@ -78,8 +78,8 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
     def _plain_arguments(self) -> dict[str, Any]:
         """The task and the rules with their settings, if all are built in and brief."""
         plain = plain_arguments({"task": self.task, "rules": list(self.settings.rules)})
-        is_plain = all(isinstance(each, dict) for each in (plain["task"], *plain["rules"]))
-        return {"arguments": plain} if is_plain and len(repr(plain)) < MAX_ARGUMENTS_BYTES else {}
+        is_kept = is_plain(plain) and len(repr(plain)) < MAX_ARGUMENTS_BYTES
+        return {"arguments": plain} if is_kept else {}
 
     def render(self, rows: Any = None, view: str | None = None, size: int | None = None) -> Tensor:
         """Pictures of ``rows``, uint8 ``(K, size, size, 3)``. Nothing in the env changes."""

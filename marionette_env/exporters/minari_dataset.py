@@ -17,7 +17,7 @@ from marionette_env.data import Episode, Recording
 from marionette_env.engine.observation import Observer
 from marionette_env.engine.settings import DYNAMICS, MAX_FRAME_SKIP, Settings
 from marionette_env.engine.vision import Vision
-from marionette_env.envs.arguments import plain_arguments
+from marionette_env.envs.arguments import is_plain, plain_arguments
 from marionette_env.exporters import common, transitions
 from marionette_env.isolation import isolated
 from marionette_env.rules import resolve_rules
@@ -29,6 +29,7 @@ from marionette_env.writing import atomic_path, check_growth, new_folder
 
 OBS_MODES = ("state", "rgb", "control")
 HDF5_SPARE_BYTES = 2**21  # for its indices, and chunks that are partly filled
+UNLIKE = "The episodes' rules or task differ in their settings. The first episode's are used."
 MANNER = ("dynamics", "task", "frame_skip", "rules")  # what all episodes of a dataset share
 
 
@@ -68,6 +69,8 @@ def export_minari(
         for index, episode in common.chosen_episodes(recording, episodes):
             common.warn_if_overruled(episode, recording.world, report)
             replayer = replayer or _Replayer(recording, episode, obs_mode, task, world)
+            if _played_with(episode) != replayer.played_with and UNLIKE not in report.warnings:
+                report.warnings.append(UNLIKE)
             for steps in replayer.steps(index, episode):
                 seen = replayer.observe(steps.states)
                 check_growth(folder, seen.nbytes + HDF5_SPARE_BYTES)
@@ -131,7 +134,7 @@ class _Replayer:
         self.world, self.given_task = recording.world, task
         self.manner = self._manner(first)
         self.relabels = task is not None or "task" not in first.info
-        self.played_with = first.info.get("arguments", {})
+        self.played_with = _played_with(first)
         self.task = resolve_task(
             task or self.played_with.get("task") or _task_name(first), self.world
         )
@@ -159,7 +162,7 @@ class _Replayer:
 
     def steps(self, index: int, episode: Episode) -> list[transitions.Steps]:
         for name, value in self._manner(episode).items():
-            if value != self.manner.get(name, value):
+            if value != self.manner[name]:
                 raise ValueError(
                     f"Episode {index} has {name} {value!r}, and the first has "
                     f"{self.manner[name]!r}. A dataset has one env: choose some with --episodes."
@@ -208,10 +211,13 @@ class _Replayer:
         return None
 
     def _manner(self, episode: Episode) -> dict[str, Any]:
-        manner = {name: episode.info.get(name) for name in MANNER}
-        manner |= {f"the {n}": each for n, each in episode.info.get("arguments", {}).items()}
-        is_own = self.given_task is None
-        return {name: value for name, value in manner.items() if is_own or "task" not in name}
+        return {n: episode.info.get(n) for n in MANNER if n != "task" or self.given_task is None}
+
+
+def _played_with(episode: Episode) -> dict[str, Any]:
+    """The settings of its task and rules, if it has them. Text is ignored: it could name code."""
+    stored = episode.info.get("arguments")
+    return stored if isinstance(stored, dict) and is_plain(stored) else {}
 
 
 def _task_name(episode: Episode) -> str | None:
