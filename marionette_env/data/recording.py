@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,8 +15,8 @@ from marionette_env.data.labels import label_frames
 from marionette_env.data.matching import check_match
 from marionette_env.data.tokens import retokenised
 from marionette_env.isolation import isolated
+from marionette_env.rules.checked import indices_in_range
 from marionette_env.state.rows import take_rows
-from marionette_env.state.world_state import NO_MOVE
 from marionette_env.worlds.folder import MANIFEST_FILE, load_world, save_world
 from marionette_env.worlds.world import PLAYER, World
 
@@ -104,7 +105,11 @@ class Recording:
 
     def frame_counts(self) -> list[int]:
         """Each episode's length, from the files' headers alone."""
-        return [self._checked_length(path) for path in self.paths]
+        counts = []
+        for path in self.paths:
+            with storage.open_tensors(path, "episode") as (file, _):
+                counts.append(self._checked_length(file, path))
+        return counts
 
     def has_footage(self, index: int) -> bool:
         with storage.open_tensors(self.paths[index], "episode") as (file, _):
@@ -124,10 +129,9 @@ class Recording:
             part, frames=frames, commands=commands, labels=label_frames(frames, self.world)
         )
 
-    def _checked_length(self, path: Path) -> int:
-        with storage.open_tensors(path, "episode") as (file, _):
-            parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-            found = {name: (part.get_dtype(), *part.get_shape()) for name, part in parts.items()}
+    def _checked_length(self, file: Any, path: Path) -> int:
+        parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+        found = {name: (part.get_dtype(), *part.get_shape()) for name, part in parts.items()}
         frames = found.get("commands", ())[1:2]
         if frames in ((), (0,)):
             raise ValueError(f"{path} has no frames. {REMEDY}")
@@ -146,8 +150,8 @@ class Recording:
         self, index: int, start: int = 0, stop: int | None = None, footage: bool = False
     ) -> Episode:
         path, world = self.paths[index], self._stored_world
-        self._checked_length(path)
         with storage.open_tensors(path, "episode") as (file, info):
+            self._checked_length(file, path)
             stored = file.keys()
             names = [name for name in stored if footage or not name.startswith(FOOTAGE)]
             tensors = {name: file.get_slice(name)[start:stop].clone() for name in names}
@@ -160,15 +164,8 @@ class Recording:
         for name, tensor in tensors.items():
             if not tensor.isfinite().all():
                 raise ValueError(f"{path}: {name} has NaN. {REMEDY}")
-        tokens, terrain = episode.tokens, episode.frames.terrain
-        ledger, counts = episode.frames.ledger, world.moves.move_count
-        unknown = (tokens < 0) | (tokens >= counts) | (ledger.phase < 0)
-        unknown |= (ledger.interrupt < NO_MOVE) | (ledger.interrupt >= counts)
-        look, commands = episode.frames.look, episode.commands
-        others = (terrain < 0) | (terrain >= len(world.heights))
-        others |= (look < 0) | (look >= len(world.manifest.looks))
-        others |= (commands < NO_COMMAND) | (commands >= len(world.commands))
-        if unknown.any() or others.any():
+        known = (episode.commands >= NO_COMMAND) & (episode.commands < len(world.commands))
+        if not (known & indices_in_range(episode.frames, world)).all():
             raise ValueError(
                 f"{path} names a move, command, terrain or look that its world lacks. {REMEDY}"
             )

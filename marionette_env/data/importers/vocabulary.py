@@ -17,7 +17,7 @@ Numbering = tuple[str, ...] | None
 
 
 def moves_from_labels(
-    episodes: Iterable[np.ndarray], numberings: Collection[Numbering] = (None,)
+    episodes: Iterable[np.ndarray], numberings: Collection[Numbering]
 ) -> tuple[tuple[Move, ...], bool]:
     """The moves, and whether the source's numbers had to be given up.
 
