@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.bridge.camera import NEAR
-from marionette_env.bridge.pixel_math import per_pixel, triple
+from marionette_env.bridge.pixel_math import per_pixel, saturate, triple, unit
 from marionette_env.kernels.formulas import Triple, Value, dot, plus, sqrt, where
 
 START, END, START_RADIUS, END_RADIUS = 0, 3, 6, 7
@@ -48,6 +48,18 @@ def cone_depth(cone: Value, ray: Triple) -> Value:
         enter = where(on_side & (depth < enter), depth, enter)
         leave = where(on_side & (depth > leave), depth, leave)
     return where((leave >= NEAR) & (radius > 0), where(enter > NEAR, enter, NEAR), math.inf)
+
+
+@per_pixel
+def surface_at(cone: Value, point: Triple) -> tuple[Value, Triple]:
+    """For a ``point`` on the cone: its share of the way from start to end, and the normal."""
+    start, radius = triple(cone, START), cone[START_RADIUS]
+    axis, growth = plus(triple(cone, END), start, -1.0), cone[END_RADIUS] - radius
+    from_start = plus(point, start, -1.0)
+    along = saturate(
+        (dot(from_start, axis) + radius * growth) / (dot(axis, axis) - growth * growth)
+    )
+    return along, unit(plus(from_start, axis, -along))
 
 
 @per_pixel

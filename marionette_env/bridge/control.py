@@ -3,6 +3,8 @@
 Red is height relative to the camera, green says what a pixel shows, and blue falls with depth.
 """
 
+from collections import defaultdict
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,9 @@ PROP_IDS, ATTACHMENT_IDS = range(10, 60, 10), range(60, 100)
 OPPONENT_IDS, PLAYER_IDS = range(105, 195), range(195, 255)
 TUBE_RADIUS = 0.17  # as a share of the body's girth, or of its footprint's radius
 
+VARIANTS = 3  # of a tube
+GUIDES = 5  # points that a painter may shape a tube by
+
 
 class Tube(NamedTuple):
     ends: tuple[int, int]  # points of the skeleton
@@ -45,6 +50,7 @@ class Bridge:
             for name in Tube._fields
         )
         self.radii = radii[:, None]
+        self.guides = torch.tensor(_guides(tubes), device=world.device)
 
     def draw(
         self,
@@ -71,16 +77,20 @@ class Bridge:
         cones, _ = self.scene(state, camera, props)
         return rasterise(self.world.terrain, state.terrain, camera, cones, size).depth
 
+    def variants(self, state: WorldState) -> Tensor:
+        """For each tube ``(rows, tubes)``: 0 as a rule, 1 while enraged, and 2 once broken."""
+        variants = state.ledger.enraged[:, self.body].long()
+        if not self.world.moves.parts:
+            return variants
+        return variants.masked_fill(state.ledger.broken[:, self.part] & (self.part >= 0), 2)
+
     def scene(
         self, state: WorldState, camera: Camera, props: Props | None
     ) -> tuple[Tensor, Tensor]:
         """Cones ``(rows, K, 8)`` and their ids ``(rows, K)``."""
         points = camera.to_view(self.world.skeleton.world_points(state))
         cones = pack_cones(points[:, self.ends], self.radii)
-        usual, enraged, broken = self.ids.T
-        ids = torch.where(state.ledger.enraged[:, self.body], enraged, usual)
-        if self.world.moves.parts:
-            ids = torch.where(state.ledger.broken[:, self.part] & (self.part >= 0), broken, ids)
+        ids = self.ids.T.gather(0, self.variants(state))
         if props is None:
             return cones, ids
         pieces, names = self.props.place(props, state, camera)
@@ -114,6 +124,21 @@ def _encode_rows(
             red, blue = _red_and_blue(depth[row, line, column], up[row, line], index >= 0)
             images[row, line, column, 0], images[row, line, column, 2] = red, blue
             images[row, line, column, 1] = ids[row, index] if index >= 0 else 0
+
+
+def _guides(tubes: list[Tube]) -> list[list[int]]:
+    """For each tube, the ``GUIDES`` points nearest to it along the skeleton, its own ends first."""
+    linked: dict[int, list[int]] = defaultdict(list)
+    for child, parent in (tube.ends for tube in tubes):
+        linked[child].append(parent)
+        linked[parent].append(child)
+    guides = []
+    for tube in tubes:
+        points = list(tube.ends[::-1])
+        for point in islice(points, GUIDES):
+            points += [each for each in linked[point] if each not in points]
+        guides.append((points * GUIDES)[:GUIDES])
+    return guides
 
 
 def _tubes(world: World, index: int) -> list[Tube]:

@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from marionette_env.kernels import jit
-from marionette_env.kernels.formulas import Triple, Value, plus, where
+from marionette_env.kernels.formulas import Triple, Value, dot, floor, plus, sqrt, to_index, where
 from marionette_env.kernels.threads import over_rows
 
 # NaN and infinity keep their meaning: a ray that misses is told by them.
@@ -43,6 +43,24 @@ def mix(a: Triple, b: Triple, share: Value) -> Triple:
 @per_pixel
 def triple(values: Value, first: int) -> Triple:
     return values[first], values[first + 1], values[first + 2]
+
+
+@per_pixel
+def unit(a: Triple) -> Triple:
+    return scaled(a, 1 / sqrt(dot(a, a) + 1e-9))
+
+
+@per_pixel
+def sample(fields: Value, layer: Value, u: Value, v: Value) -> Value:
+    """A repeating field, bilinearly, at ``u`` and ``v`` in periods. It is padded by two cells."""
+    cells = fields.shape[-1] - 2
+    x, z = (u - floor(u)) * cells, (v - floor(v)) * cells
+    i, j = to_index(x), to_index(z)
+    back = fields[layer, j, i] + (fields[layer, j, i + 1] - fields[layer, j, i]) * (x - i)
+    front = fields[layer, j + 1, i] + (fields[layer, j + 1, i + 1] - fields[layer, j + 1, i]) * (
+        x - i
+    )
+    return back + (front - back) * (z - j)
 
 
 def run_over_rows(function: Callable, shared: tuple, per_row: tuple[Tensor, ...]) -> None:

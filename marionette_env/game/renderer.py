@@ -8,9 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from marionette_env.bridge.camera import Camera, follow_camera
-from marionette_env.bridge.cones import CONE_SIZE, END_RADIUS, START_RADIUS, pack_cones
+from marionette_env.bridge.cones import CONE_SIZE, pack_cones
+from marionette_env.bridge.ground import stand_of
 from marionette_env.bridge.props import PIECE_NAMES, PropShapes
 from marionette_env.bridge.raster import rasterise
+from marionette_env.bridge.shadows import seen_from_sun, sun_axes
 from marionette_env.game import shader, shading_passes
 from marionette_env.game.dynamics import check_is_arena
 from marionette_env.game.flesh import FLESH, Anchor, Flesh
@@ -56,11 +58,8 @@ class GameRenderer:
         ]
         self.prop_materials = constant([_skin(piece, looks[0], 0, 0)[2:] for piece in pieces])
         self.airs = constant([_air(look) for look in looks])
-        self.sun_axes = constant([_sun_axes(look) for look in looks])
-        self.noise = _padded(constant(_noise()))
-        heights, cell = world.terrain.heights, world.terrain.cell_size
-        slopes = [(heights.roll(-1, axis) - heights.roll(1, axis)) / (2 * cell) for axis in (2, 1)]
-        self.gradients = _padded(torch.stack(slopes, 1).flatten(0, 1))
+        self.sun_axes = sun_axes(constant([look.sun_direction for look in looks]))
+        self.noise = F.pad(constant(_noise()), (0, 2, 0, 2), mode="circular")
 
     def draw(
         self,
@@ -89,18 +88,15 @@ class GameRenderer:
         cones = solids[..., :CONE_SIZE]
         surface = rasterise(world.terrain, state.terrain, camera, cones, fine, use_kernel)
         across, up = camera.ray_slopes(*fine)
-        sun_axes, yaw = self.sun_axes[state.look], camera.yaw[:, None]
-        from_sun = casters[..., :START_RADIUS].unflatten(-1, (2, 3)) @ sun_axes.mT[:, None]
-        stand = [state.terrain[:, None], camera.position, yaw.sin(), yaw.cos(), yaw / (2 * math.pi)]
-        turns = -across.atan() / (2 * math.pi)
-        return Scenery(self.noise, self.gradients, world.terrain.period, across, turns), Frames(
+        axes, bank = self.sun_axes[state.look], world.terrain
+        turns = -across.atan() / math.tau
+        return Scenery(self.noise, bank.slopes, bank.period, across, turns), Frames(
             air=self.airs[state.look],
-            stand=torch.cat([*stand, sun_axes.flatten(1)], 1),
+            stand=stand_of(state.terrain, camera),
+            sun_axes=axes.flatten(1),
             up=up,
             solids=solids,
-            casters=torch.cat(
-                [from_sun.flatten(2), casters[..., START_RADIUS : END_RADIUS + 1]], -1
-            ),
+            casters=seen_from_sun(casters, axes),
             depth=surface.depth,
             cone=surface.cone,
         )
@@ -163,12 +159,6 @@ def _air(look: Look) -> list[float]:
     return [*np.ravel(colours), *_unit(look.sun_direction)]
 
 
-def _sun_axes(look: Look) -> list[list[float]]:
-    """Two directions square to the sunlight. A line of pixels spans little of the second."""
-    second = _unit(np.cross(look.sun_direction, (1, 0, 0)))
-    return [_unit(np.cross(look.sun_direction, second)).tolist(), second.tolist()]
-
-
 def _unit(vector: np.typing.ArrayLike) -> np.ndarray:
     return np.asarray(vector) / np.linalg.norm(vector)
 
@@ -180,7 +170,3 @@ def _noise() -> list:
     filters = np.exp(-2 * (np.pi * frequencies * np.array(NOISE_BLURS)[:, None, None]) ** 2)
     layers = np.fft.ifft2(np.fft.fft2(white) * filters).real
     return (layers / layers.std((1, 2), keepdims=True)).tolist()
-
-
-def _padded(fields: Tensor) -> Tensor:
-    return F.pad(fields, (0, 2, 0, 2), mode="circular")

@@ -4,9 +4,17 @@
 """
 
 from marionette_env.bridge.camera import FAR
-from marionette_env.bridge.cones import CONE_SIZE, END, END_RADIUS, START, START_RADIUS
-from marionette_env.bridge.pixel_math import mix, per_pixel, saturate, scaled, smooth, triple
-from marionette_env.kernels.formulas import Triple, Value, dot, floor, plus, sqrt, to_index
+from marionette_env.bridge.cones import CONE_SIZE, surface_at
+from marionette_env.bridge.pixel_math import (
+    mix,
+    per_pixel,
+    sample,
+    saturate,
+    scaled,
+    smooth,
+    triple,
+)
+from marionette_env.kernels.formulas import Triple, Value, dot, floor, plus, sqrt
 
 AIR_COLOURS = (
     "zenith",
@@ -25,19 +33,6 @@ COLOUR, BAND, UNDERSIDE = range(CONE_SIZE, CONE_SIZE + 9, 3)
 GLOSS, GLOW, BAND_GLOW = range(CONE_SIZE + 9, CONE_SIZE + 12)
 PENUMBRA = 0.14  # metres
 ROLLING, GRAIN = 0, 1  # the layers of the noise texture
-
-
-@per_pixel
-def sample(fields: Value, layer: Value, u: Value, v: Value) -> Value:
-    """A repeating field, bilinearly, at ``u`` and ``v`` in periods. It is padded by two cells."""
-    cells = fields.shape[-1] - 2
-    x, z = (u - floor(u)) * cells, (v - floor(v)) * cells
-    i, j = to_index(x), to_index(z)
-    back = fields[layer, j, i] + (fields[layer, j, i + 1] - fields[layer, j, i]) * (x - i)
-    front = fields[layer, j + 1, i] + (fields[layer, j + 1, i + 1] - fields[layer, j + 1, i]) * (
-        x - i
-    )
-    return back + (front - back) * (z - j)
 
 
 @per_pixel
@@ -74,15 +69,7 @@ def ground_colour(
 
 @per_pixel
 def solid_colour(air: Value, solid: Value, ray: Triple, depth: Value) -> Triple:
-    start, radius = triple(solid, START), solid[START_RADIUS]
-    axis, growth = plus(triple(solid, END), start, -1.0), solid[END_RADIUS] - radius
-    from_start = plus(scaled(ray, depth), start, -1.0)
-    along = saturate(
-        (dot(from_start, axis) + radius * growth) / (dot(axis, axis) - growth * growth)
-    )
-    normal = plus(from_start, axis, -along)
-    normal = scaled(normal, 1 / sqrt(dot(normal, normal) + 1e-9))
-
+    along, normal = surface_at(solid, scaled(ray, depth))
     below = smooth(-0.15, -0.55, normal[1])
     band = smooth(0.3, 0.18, abs(along - 0.5)) * (1 - below)
     colour = mix(
@@ -98,13 +85,9 @@ def solid_colour(air: Value, solid: Value, ray: Triple, depth: Value) -> Triple:
 
 
 @per_pixel
-def shadow(caster: Value, u: Value, v: Value) -> Value:
-    """From 0 to 1. ``caster`` is a cone seen from the sun: each end's (u, v), then the radii."""
-    du, dv, pu, pv = caster[2] - caster[0], caster[3] - caster[1], u - caster[0], v - caster[1]
-    along = saturate((pu * du + pv * dv) / (du * du + dv * dv + 1e-6))
-    pu, pv = pu - along * du, pv - along * dv
-    radius = caster[4] + (caster[5] - caster[4]) * along
-    return smooth(PENUMBRA, -0.5 * PENUMBRA, sqrt(pu * pu + pv * pv) - radius) * (caster[4] > 0)
+def shadow(clearance: Value) -> Value:
+    """From 0 to 1, by the distance outside the nearest shadow's outline."""
+    return smooth(PENUMBRA, -0.5 * PENUMBRA, clearance)
 
 
 @per_pixel

@@ -44,6 +44,7 @@ floor = _either(torch.floor, lambda value: np.floor(value))
 sign = _either(torch.sign, lambda value: np.sign(value))
 sin = _either(torch.sin, lambda value: np.sin(value))
 cos = _either(torch.cos, lambda value: np.cos(value))
+atan2 = _either(torch.atan2, lambda y, x: math.atan2(y, x))
 to_index = _either(torch.Tensor.long, lambda value: np.uint32(value))
 # In a kernel, Python's own numbers would make the result a float64.
 single = _either(lambda value: value, lambda value: np.float32(value))
@@ -72,6 +73,11 @@ def unrotate(x: Value, z: Value, turn: Pair) -> Pair:
 @formula
 def dot(a: Triple, b: Triple) -> Value:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@formula
+def cross(a: Triple, b: Triple) -> Triple:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
 @formula

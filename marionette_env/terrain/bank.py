@@ -1,10 +1,13 @@
 """A bank of height fields that all rows share."""
 
 import math
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from marionette_env.isolation import isolated
 
 
 class TerrainBank:
@@ -30,6 +33,15 @@ class TerrainBank:
         index = torch.arange(count, device=heights.device)
         self._corners = torch.stack([index % side, index // side], -1) * (tile * texel) - 1
         self._atlas_span = cells * texel
+
+    @cached_property
+    @isolated
+    def slopes(self) -> Tensor:
+        """Smooth gradients, along x and then z for each terrain: ``(2 * terrains, N, N)``, where N
+        has two more cells, in which the field repeats."""
+        heights, run = self.heights, 2 * self.cell_size
+        slopes = [(heights.roll(-1, axis) - heights.roll(1, axis)) / run for axis in (2, 1)]
+        return F.pad(torch.stack(slopes, 1).flatten(0, 1), (0, 2, 0, 2), mode="circular")
 
     def __len__(self) -> int:
         return len(self.heights)
