@@ -12,7 +12,12 @@ setup(
         "marionette_env": ["py.typed"],
         "marionette_env.agents": ["*.safetensors"],
         "marionette_env.configs": ["*/*.toml"],
-        "marionette_env.worlds": ["arena/*.json", "arena/*.safetensors", "arena/painter/*"],
+        "marionette_env.worlds": [
+            "arena/*.json",
+            "arena/*.safetensors",
+            "arena/painter/*",
+            "painters/*/*",
+        ],
     },
     include_package_data=False,
 )

@@ -47,6 +47,7 @@ def _train(
     should_stop: Callable[[], bool],
 ) -> Run:
     first_seed = first_row_seed(Use.TRAINING, seed)
+    env_config = runs.with_stored_painter(env_config, [folder])
     env = make_sb3_env(config.num_envs, device=device, **env_config.model_dump())
     made_in: dict[str, Any] = {
         "world_hash": env.world.hash,

@@ -1,7 +1,7 @@
 """Run folders: a policy, and all that is needed to resume and score it."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,12 +23,18 @@ from marionette_env.engine.settings import MAX_ROWS
 from marionette_env.plugins import names_code
 from marionette_env.rules import DEFAULT_RULES
 from marionette_env.rules.registry import imports_code
-from marionette_env.worlds.folder import lasting_name, load_world
+from marionette_env.worlds.folder import (
+    FIRST_PAINTER,
+    has_bundled_painter,
+    lasting_name,
+    load_world,
+)
 
 RUN_FILE = "run.json"
 POLICY_FILE = "policy.zip"
 MAX_POLICY_BYTES = 2**30
 MAX_ROLLOUT_SAMPLES = 2**22
+FIRST_PAINTER_HASH = "d1542d6d16545bf098a3d64ff1d10f6c4c19a84267abea5e1e0d1b9a8408301d"
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=8192)]
@@ -89,6 +95,12 @@ class EnvConfig(Record):
     def imports(self) -> set[str]:
         """Each "module:name" that making the env could import."""
         return import_names(dict(self))
+
+    def changed(self, **changes: Any) -> Self:
+        """The arena's first painter stands for that world's own, so it stays behind in another."""
+        if self.painter == FIRST_PAINTER and not has_bundled_painter(changes.get("world", "arena")):
+            changes = {"painter": None} | changes
+        return self.model_copy(update=changes)
 
     def places(self) -> dict[str, str]:
         """The ``dynamics=`` to score in: the model as "learned", then the game if there is one."""
@@ -167,7 +179,18 @@ def read_run(folder: Path) -> Run:
         raise ValueError(
             f"No run at {folder}: it has no {RUN_FILE}. Make one with `marionette train`."
         )
-    return Run.parse(storage.read_json(folder / RUN_FILE, "run"), f"{folder / RUN_FILE} is damaged")
+    run = Run.parse(storage.read_json(folder / RUN_FILE, "run"), f"{folder / RUN_FILE} is damaged")
+    is_bundled = run.env.painter is None and has_bundled_painter(run.env.world)
+    if is_bundled and run.painter_hash == FIRST_PAINTER_HASH:
+        return run.model_copy(update={"env": run.env.changed(painter=FIRST_PAINTER)})
+    return run
+
+
+def with_stored_painter(env: EnvConfig, folders: Iterable[Path]) -> EnvConfig:
+    """``env``, with the arena's first painter if it names none and a run in ``folders`` has it."""
+    stored = {read_run(folder).env.painter for folder in folders if is_run(folder)}
+    is_kept = env.painter is None and FIRST_PAINTER in stored
+    return env.changed(painter=FIRST_PAINTER) if is_kept else env
 
 
 def write_run(folder: Path, run: Run) -> None:

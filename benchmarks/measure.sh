@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
-parts="dynamics experiments blind persistence painter baselines ppo planner crests"
+parts="dynamics experiments blind persistence painter painter-parts painter-policy baselines ppo planner crests"
 parts+=" compare long withheld gru speed sweep"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -34,6 +34,18 @@ for part in ${*:-$parts}; do
         measure "experiments-$preset" report --only experiments --world "$scratch/$preset"
       done ;;
     persistence | painter) measure "$part" report --only "$part" ;;
+    painter-parts)
+      "$bin/marionette" record --out "$scratch/filmed" --hours 5 --seed 1
+      for input in "" shapes normals shadows ground sky skins; do
+        "$bin/marionette" fit painter "$scratch/filmed" --out "$scratch/without-${input:-nothing}" \
+          --steps 500 --set textures.doubled=false "textures.without=[${input:+\"$input\"}]"
+      done
+      "$bin/python" benchmarks/painter.py parts arena-v1 "$scratch"/without-* \
+        >benchmarks/results/painter-parts.json ;;
+    painter-policy)
+      "$bin/marionette" train --obs-mode rgb --dynamics game --steps 300000 --out "$scratch/seer"
+      "$bin/python" benchmarks/painter.py policy "$scratch/seer" \
+        >benchmarks/results/painter-policy.json ;;
     baselines)
       for player in idle random attack_only scripted pretrained; do
         measure "baseline-$player" evaluate "$player" --episodes 1000

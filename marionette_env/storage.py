@@ -15,7 +15,7 @@ from marionette_env.writing import atomic_path
 
 FORMAT_VERSIONS = {
     "world": 1,
-    "painter": 1,
+    "painter": 2,
     "recording": 1,
     "episode": 1,
     "run": 1,
@@ -94,9 +94,9 @@ def _unstamp(path: Path, kind: str, text: str | bytes) -> dict[str, Any]:
         raise _damaged(path, error) from None
     if not isinstance(content, dict) or content.pop("format", None) != f"marionette-{kind}":
         raise ValueError(f"{path} is not a Marionette {kind} file. Check the path.")
-    if (version := content.pop("version", None)) != FORMAT_VERSIONS[kind]:
+    if (version := content.pop("version", None)) not in range(1, FORMAT_VERSIONS[kind] + 1):
         raise ValueError(
-            f"{path} has {kind} format version {version!r}, and this release reads version "
+            f"{path} has {kind} format version {version!r}, and this release reads up to version "
             f"{FORMAT_VERSIONS[kind]}. Upgrade marionette-env."
         )
     return content

@@ -222,9 +222,9 @@ def test_a_policy_is_scored_on_what_it_was_trained_to_see(cli, order, tmp_path):
 
 @pytest.mark.parametrize("view", [None, "control", "game"])
 def test_render_has_the_size_and_view_asked_for(view):
-    env = make(render_mode="rgb_array", image_size=128, render_view=view)
+    env = make(render_mode="rgb_array", image_size=256, render_view=view)
     env.reset(seed=0)
-    expected = env.unwrapped.render_rows(0, view or "painted", 128 if view else 64)[0]
+    expected = env.unwrapped.render_rows(0, view or "painted", 256 if view else 128)[0]
     np.testing.assert_array_equal(
         env.render(), expected if view else expected.repeat(2, 0).repeat(2, 1)
     )

@@ -1,25 +1,23 @@
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from diffusers import EDMEulerScheduler
-from helpers import make, make_vec, play, random_actions, same_tensors
-from safetensors.torch import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from helpers import make, make_vec, play, random_actions
 
-from marionette_env.configs import load_preset
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
-from marionette_env.fitting.loop import Budget
-from marionette_env.fitting.painter import PainterConfig, fit_painter
+from marionette_env.fitting.footage import Footage
 from marionette_env.metrics import frechet, painting, report, targets
+from marionette_env.painter.folder import load_painter
 from marionette_env.painter.network import PainterNetwork
+from marionette_env.painter.sampler import DiffusionPainter
+from marionette_env.painter.textured import TexturedNetwork
 from marionette_env.state import noise
-from marionette_env.worlds.folder import BUNDLED, load_world
-
-TINY = {"image_size": 16, "block_out_channels": [8, 8], "pixel_channels": 8, "head_channels": 8}
+from marionette_env.worlds.folder import BUNDLED, find_painter
 
 
 @pytest.fixture(scope="module")
@@ -27,21 +25,46 @@ def simulation():
     return Simulation(1, Settings(device="cpu"))
 
 
-def test_the_bundled_painter_is_in_diffusers_format(world):
-    assert (
-        PainterNetwork.from_pretrained(
-            world.painter_folder, low_cpu_mem_usage=False
-        ).config.image_size
-        == 64
-    )
-    assert EDMEulerScheduler.from_pretrained(world.painter_folder).config.sigma_max == 80
+def test_the_bundled_painters_are_in_diffusers_format(world):
+    for kind, name in ((TexturedNetwork, "arena"), (PainterNetwork, "arena-v1")):
+        folder = find_painter(name)
+        assert kind.from_pretrained(folder, low_cpu_mem_usage=False).image_size == 64
+        assert EDMEulerScheduler.from_pretrained(folder).config.sigma_max == 80
+        assert sum(path.stat().st_size for path in folder.iterdir()) < 8e6
 
 
-def test_the_bundled_painter_follows_the_game_and_needs_its_anchor(simulation, recording):
-    figures = painting.measure_fidelity(simulation.vision, recording, 8, np.random.default_rng(0))
+@pytest.mark.parametrize("size", [64, 128])
+def test_the_bundled_painter_follows_the_game(simulation, recording, size):
+    rng, chosen = np.random.default_rng(0), ("painter", "mean_image")
+    figures = painting.measure_fidelity(simulation.vision, recording, 3, rng, size, chosen)
+    assert figures["painter"]["psnr"] > 34 > 25 > figures["mean_image"]["psnr"]
+    assert figures["painter"]["body_psnr"] > 26
+    assert figures["mean_image"]["ground_detail"] < 0.7 < figures["painter"]["ground_detail"] < 1.2
+
+
+def test_the_first_painter_follows_the_game_and_needs_its_anchor(recording):
+    vision = Simulation(1, Settings(device="cpu", painter="arena-v1")).vision
+    figures = painting.measure_fidelity(vision, recording, 8, np.random.default_rng(0))
     assert figures["painter"]["psnr"] > max(26, figures["mean_image"]["psnr"] + 5)
     assert figures["painter"]["body_psnr"] > figures["mean_image"]["body_psnr"] + 7
     assert figures["without_anchor"]["psnr"] < figures["painter"]["psnr"] - 1
+
+
+def test_the_shader_gives_on_a_gpu_what_it_gives_on_a_cpu(world, recording):
+    footage = Footage([recording], 16, world.device)
+    subject = footage.shoot(footage.script(np.random.default_rng(1), 6, 2), 0, 16).subject
+    network = load_painter(world.painter_folder).network
+    _, skins, buffers = network.buffers_of(subject, 16)
+    shade = partial(network.shader, buffers, skins, subject.state.look)
+    torch.testing.assert_close(shade(dense=True), shade(), atol=1e-4, rtol=0)
+
+
+def test_a_painter_is_refused_for_other_bodies(world):
+    monster, hunter = world.bodies
+    monster = monster.model_copy(update={"root_in_body": True})  # which draws one more bone
+    other = replace(world, manifest=world.manifest.model_copy(update={"bodies": (monster, hunter)}))
+    with pytest.raises(ValueError, match="other looks or bodies"):
+        DiffusionPainter(other)
 
 
 @pytest.mark.parametrize("settings", [{"frame_skip": 1}, {"frame_skip": 3}, {"denoising_steps": 3}])
@@ -70,9 +93,13 @@ def test_the_previous_frame_and_each_rows_noise_reach_the_network():
 
 
 @pytest.mark.parametrize(("precision", "mean", "most"), [("float32", 0.01, 1), ("auto", 1, 24)])
-@pytest.mark.parametrize("steps", [1, 2])
-def test_the_kernels_paint_what_diffusers_paints(precision, mean, most, steps):
+@pytest.mark.parametrize(
+    ("painter", "size", "steps"),
+    [("arena", 64, 2), ("arena", 128, 1), ("arena-v1", 64, 1), ("arena-v1", 64, 2)],
+)
+def test_the_kernels_paint_what_diffusers_paints(precision, mean, most, painter, size, steps):
     settings = {"obs_mode": "rgb", "task": "crests", "denoising_steps": steps}
+    settings |= {"painter": painter, "image_size": size}
     tuned = make_vec(5, precision=precision, **settings)
     plain = make_vec(5, precision="float32", fused=False, **settings)
     tuned.reset(seed=0)
@@ -84,42 +111,11 @@ def test_the_kernels_paint_what_diffusers_paints(precision, mean, most, steps):
     assert gaps.max() <= most
 
 
-def test_a_fit_can_start_from_a_fitted_painter(recording, tmp_path):
-    config = load_preset("painter", "polish", PainterConfig, clips=1, clip_frames=2)
-    fit_painter([recording], tmp_path / "a", config, Budget(steps=1), start_from="arena")
-    logs = EventAccumulator(str(tmp_path / "a/fit-painter/tensorboard")).Reload()
-    assert logs.Scalars("validation/psnr")[-1].value > 25
-    config = load_preset("painter", None, PainterConfig, network=TINY)
-    with pytest.raises(ValueError, match="other sizes or looks"):
-        fit_painter([recording], tmp_path / "b", config, Budget(steps=1), start_from="arena")
-    assert not (tmp_path / "b").exists()
-
-
 def test_normal_noise_is_standard():
     zero = torch.zeros(2, dtype=torch.long)
     draws = noise.normal(torch.arange(2), zero, zero, noise.Purpose.PAINT, 30_000)
     assert [float(draws.mean()), float(draws.std())] == pytest.approx([0, 1], abs=0.02)
     assert (draws.view(6, -1).corrcoef() - torch.eye(6)).abs().max() < 0.04
-
-
-def test_fitting_learns_resumes_and_logs_grids(recording, tmp_path):
-    config = load_preset(
-        "painter", None, PainterConfig, network=TINY, clips=4, clip_frames=2, learning_rate=0.03
-    )
-    out, budget, calls = tmp_path / "world", Budget(steps=60), iter(range(99))
-    assert (
-        fit_painter([recording], out, config, budget, should_stop=lambda: next(calls) == 2).steps
-        == 2
-    )
-    assert fit_painter([recording], out, config, budget).steps == 60
-    logs = EventAccumulator(str(out / "fit-painter/tensorboard")).Reload()
-    early, late = (event.value for event in logs.Scalars("validation/psnr"))
-    assert late > early + 1
-    assert logs.Tags()["images"]
-    assert make(world=out, obs_mode="rgb", image_size=16).reset(seed=0)[0].shape == (16, 16, 3)
-    shutil.rmtree(out / "fit-painter")
-    with pytest.raises(ValueError, match="already has a painter"):
-        fit_painter([recording], out, config, budget)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +143,14 @@ def test_psnr_leaves_out_the_bars_and_flicker_sees_noise():
         [20 * np.log10(25.5)] * 2, abs=1e-3
     )
     assert fidelity.flicker == pytest.approx(3, abs=1e-3)
+
+
+def test_the_detail_of_the_ground_leaves_out_its_borders():
+    truth = (torch.arange(64) % 2 * 20).to(torch.uint8)[:, None].expand(1, 64, 64, 3)
+    on_ground, fidelity = torch.zeros(1, 64, 64, dtype=torch.bool), painting.Fidelity()
+    on_ground[:, 30:] = True
+    fidelity.add_ground(torch.where(on_ground[..., None], truth // 4, 255), truth, on_ground)
+    assert fidelity.ground_detail == 0.25
 
 
 def test_frechet_distance_of_known_gaussians():
@@ -182,20 +186,4 @@ def test_the_report_measures_a_painter_with_any_frame_encoder(simulation, record
     assert figures["frechet"]["shuffled"] > 0
     verdicts = {check.measure: check.met for check in targets.painter_checks(figures)}
     assert verdicts["painter: flicker over the game's"]
-
-
-def test_a_resumed_fit_equals_an_unbroken_one_to_the_bit(recording, tmp_path):
-    config = load_preset("painter", None, PainterConfig, network=TINY, clips=2, clip_frames=3)
-    fit = partial(fit_painter, [recording], config=config, budget=Budget(steps=14))
-    fit(tmp_path / "first", budget=Budget(steps=1), seed=1)
-    start, calls = {"start_from": tmp_path / "first"}, iter(range(99))
-    fit(tmp_path / "whole", **start)
-    assert fit(tmp_path / "resumed", should_stop=lambda: next(calls) == 6, **start).steps == 6
-    fit(tmp_path / "resumed", **start)
-    paths = (
-        tmp_path / name / "fit-painter/checkpoint.safetensors" for name in ("whole", "resumed")
-    )
-    assert same_tensors(*map(load_file, paths))
-    assert (
-        load_world(tmp_path / "whole").painter_hash == load_world(tmp_path / "resumed").painter_hash
-    )
+    assert verdicts["painter at 128x128: PSNR on the bodies"]

@@ -213,7 +213,8 @@ def test_a_world_without_a_painter_says_how_to_fit_one_and_still_renders(world, 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"obs_mode": "rgb", "image_size": 128}, "paints 64 pixels"),
+        ({"obs_mode": "rgb", "image_size": 96}, "paints 64 or 128 pixels"),
+        ({"obs_mode": "rgb", "image_size": 128, "painter": "arena-v1"}, "paints 64 pixels"),
         ({"obs_mode": "control", "image_size": 4096}, "over the limit"),
         ({"denoising_steps": 0}, "denoising_steps must be"),
     ],

@@ -1,5 +1,6 @@
 """What was written for, or stored by, a release still works. ``release/pin.py`` pins one."""
 
+import copy
 import json
 import pickle
 import shutil
@@ -12,6 +13,7 @@ from release import episodes, surface
 from marionette_env import Snapshot
 from marionette_env.agents import runs
 from marionette_env.data import Recording
+from marionette_env.worlds.folder import find_painter
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("release/*/names.json"))
 TOLERANCE = 5e-3  # metres: processors round differently, and an episode adds that up
@@ -100,6 +102,29 @@ def test_a_pickled_env_goes_on_as_it_did(release, name):
     else:
         played = episodes.go_on(env, 6)
     assert_as_released(played, release, f"pickle-{name}")
+
+
+def test_a_pickled_env_keeps_the_painter_that_it_was_made_with(release):
+    def painter_of(env):
+        return env.unwrapped.world.painter_folder
+
+    old = pickle.loads((release / "single.pickle").read_bytes())
+    assert painter_of(old) == painter_of(copy.deepcopy(old)) == find_painter("arena-v1")
+    assert painter_of(copy.deepcopy(episodes.make())) == find_painter("arena")
+
+
+def test_a_stored_run_keeps_the_painter_that_it_was_made_with(cli, tmp_path):
+    flags = ["--out", tmp_path, "--obs-mode", "rgb", "--episodes", 1, "--set", "num_envs=2"]
+    flags += ["rollout_steps=2", "batch_size=4", "env.frame_skip=600"]
+    cli("train", *flags, "--steps", 4, "--painter", "arena-v1")
+    stored = json.loads((tmp_path / "run.json").read_text())
+    del stored["env"]["painter"]  # as it was written when that was the world's own
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    assert runs.read_run(tmp_path).env.painter == "arena-v1"
+    assert runs.read_run(tmp_path).env.changed(world="elsewhere").painter is None
+    assert runs.with_stored_painter(runs.EnvConfig(), [tmp_path]).painter == "arena-v1"
+    assert cli("train", *flags, "--steps", 8)["steps"] == 8
+    assert runs.read_run(tmp_path).painter_hash == stored["painter_hash"]
 
 
 def test_a_stored_recording_is_read_and_fitted(release, cli, tiny_preset, tmp_path):

@@ -37,6 +37,8 @@ def _compare(
     for arm in config.arms:
         first = Trial(folder.absolute(), arm, 0, config.preset(arm), config.episodes, device)
         own = [replace(first, seed=seed) for seed in range(config.seeds)]
+        env = runs.with_stored_painter(first.preset.env, (each.folder for each in own))
+        own = [replace(each, preset=first.preset.model_copy(update={"env": env})) for each in own]
         _check(own)
         trials += own
     write_config(folder, config)

@@ -64,7 +64,13 @@ def draw_buffers(
     across, up = camera.ray_slopes(size, size)
     shared: tuple = (bank.slopes, bank.period, across, -across.atan() / math.tau)
     solids = torch.cat([scene.cones, scene.sides], -1)
-    per_row: tuple = (stand_of(terrain, camera), up, solids, scene.casters, scene.sun_axes.flatten(1))
+    per_row: tuple = (
+        stand_of(terrain, camera),
+        up,
+        solids,
+        scene.casters,
+        scene.sun_axes.flatten(1),
+    )
     per_row += (surface.depth, surface.cone)
     if use_kernel and runs_on(up.device):
         features, place = (torch.empty(*surface.depth.shape, n) for n in (len(FEATURES), 2))

@@ -59,7 +59,8 @@ def add_dynamics(parser: argparse.ArgumentParser, usual: str, default: str | Non
 
 def add_painter(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--painter", help="arena, a folder or module:name (default: a run's own, or the world's)"
+        "--painter",
+        help="arena, arena-v1, a folder or module:name (default: a run's own, or the world's)",
     )
 
 

@@ -50,9 +50,9 @@ def run(arguments: argparse.Namespace) -> None:
     changes = common.given(world=arguments.world, obs_mode=arguments.obs_mode)
     changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
     changes |= common.given(dynamics=arguments.dynamics, painter=arguments.painter)
-    env_config = env_config.model_copy(update=changes)
+    env_config = env_config.changed(**changes)
     if arguments.dynamics == "game":  # which draws its own pictures
-        env_config = env_config.model_copy(update={"painter": None})
+        env_config = env_config.changed(painter=None)
     common.refuse_imports(arguments, player, env_config.imports - runs.import_names(changes))
     world = make_world(Settings(world=env_config.world, painter=env_config.painter, device="cpu"))
     if stored and world.hash != stored.world_hash:

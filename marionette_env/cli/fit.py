@@ -26,10 +26,14 @@ def register(commands: Any) -> None:
         stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
     )
     _add_fit_flags(
-        parser, "small (the default), polish, finish, or a TOML file of changes to small"
+        parser,
+        "textured (the default); polish, finish or a TOML file, which change it; or small, "
+        "for a painter that reads the control image alone",
     )
     parser.add_argument(
-        "--start-from", metavar="WORLD", help="go on from the painter of arena or a world folder"
+        "--start-from",
+        metavar="WORLD",
+        help="go on from the painter of arena, arena-v1 or a folder",
     )
 
 
@@ -56,28 +60,38 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
 
 
 def run_dynamics(arguments: argparse.Namespace) -> None:
+    from marionette_env.configs import preset_names
     from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
 
-    _fit(arguments, "dynamics", FitConfig, fit_dynamics)
+    def base(world: Any) -> str | None:
+        is_named = arguments.preset in preset_names("dynamics")
+        return "mocap" if world.codebooks and not is_named else None
+
+    _fit(arguments, "dynamics", FitConfig, fit_dynamics, base)
 
 
 def run_painter(arguments: argparse.Namespace) -> None:
-    from marionette_env.fitting.painter import PainterConfig, fit_painter
+    from marionette_env.fitting.painter import fit_painter, goes_on_without_textures
+    from marionette_env.fitting.painter_config import PainterConfig
 
-    _fit(arguments, "painter", PainterConfig, partial(fit_painter, start_from=arguments.start_from))
+    def base(world: Any) -> str | None:
+        is_plain = goes_on_without_textures(arguments.out, arguments.start_from)
+        return None if is_plain or arguments.preset == "small" else "textured"
+
+    fit = partial(fit_painter, start_from=arguments.start_from)
+    _fit(arguments, "painter", PainterConfig, fit, base)
 
 
-def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any) -> None:
-    from marionette_env.configs import load_preset, preset_names
+def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base: Any) -> None:
+    """``base(world)`` names the preset that ``--preset`` changes, if it is not the default."""
+    from marionette_env.configs import load_preset
     from marionette_env.data import Recording
     from marionette_env.engine.settings import resolve_device
     from marionette_env.fitting.loop import Budget
     from marionette_env.fitting.team import launched_team
 
     recordings, out = [Recording(folder) for folder in arguments.recordings], arguments.out
-    suits_clusters = stage == "dynamics" and arguments.preset not in preset_names(stage)
-    base = "mocap" if suits_clusters and recordings[0].world.codebooks else None
-    config = load_preset(stage, arguments.preset, schema, arguments.set, base)
+    config = load_preset(stage, arguments.preset, schema, arguments.set, base(recordings[0].world))
     minutes = arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES)
     budget = Budget(minutes, arguments.steps, arguments.save_every)
     with (

@@ -117,7 +117,8 @@ def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
         raise ValueError("Give a player or --commands, not both.")
     if arguments.autopilot and is_steered:
         raise ValueError("With --autopilot, ActionGPT plays. Leave out the player and --commands.")
-    settings = dict(runs.read_run(Path(name)).env) if name and runs.is_run(Path(name)) else {}
+    stored = runs.read_run(Path(name)).env if name and runs.is_run(Path(name)) else None
+    settings = dict(stored.changed(**common.given(world=arguments.world))) if stored else {}
     typed = common.picture_settings(arguments) | common.task_settings(arguments)
     settings |= typed
     common.refuse_imports(arguments, name, runs.import_names(settings) - runs.import_names(typed))

@@ -55,7 +55,7 @@ def make_painter(world: World, settings: Settings) -> tuple[Any, str | None]:
         painter = plugins.resolve("painter", settings.painter)
         return CheckedPainter(painter, world), f"{type(painter).__name__} is written in torch alone"
     world.require_painter()
-    from marionette_env.painter.kernels import PainterKernels, fits_kernels  # they load diffusers
+    from marionette_env.painter.layer_kernels import fits_kernels  # they load diffusers
     from marionette_env.painter.sampler import DiffusionPainter
 
     device, precision, reason = world.device, settings.precision, settings.without_kernels(world)
@@ -68,7 +68,7 @@ def make_painter(world: World, settings: Settings) -> tuple[Any, str | None]:
     if halved or not fits_kernels(painter.network):
         reason = reason or f"the kernels {'have no bfloat16' if halved else 'lack such widths'}"
     if not reason:
-        painter.network, painter.rows_at_once = PainterKernels(painter.network, int8), 2**20
+        painter.use_kernels(int8)
     return painter, reason
 
 

@@ -72,11 +72,17 @@ class Vision:
                 f"{rows:,} images of {size}x{size} are over the limit of {MAX_PIXELS:,} pixels in "
                 "a batch. Use fewer rows or a smaller image_size."
             )
-        if view == "painted" and size != self.painter.size:
+        if view == "painted" and size not in self.painter.sizes:
+            sizes = " or ".join(map(str, self.painter.sizes))
             raise ValueError(
-                f"The painter paints {self.painter.size} pixels to a side, not {size}. "
-                "Ask for that size; the control image and the game's pictures come in any."
+                f"The painter paints {sizes} pixels to a side, not {size}. Ask for such a size; "
+                "the control image and the game's pictures come in any."
             )
+
+    def painted_size(self, wanted: int) -> int:
+        """The smallest of the painter's sizes that is not below ``wanted``, or else its largest."""
+        sizes = self.painter.sizes
+        return min((size for size in sizes if size >= wanted), default=max(sizes))
 
     def blank_canvas(self, state: WorldState, view: str, size: int) -> dict[str, Tensor]:
         return {

@@ -23,6 +23,7 @@ from marionette_env.rules.registry import make_rule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.folder import FIRST_PAINTER, has_bundled_painter
 
 MAX_ARGUMENTS_BYTES = 2**16  # every episode's file repeats them
 
@@ -88,10 +89,8 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             view = self.settings.render_view or own
         one_of("view", view, VIEWS)
         if size is None and view == "painted":
-            pictures, wanted = (
-                self.render(rows, view, self.vision.painter.size),
-                self.settings.image_size,
-            )
+            wanted = self.settings.image_size
+            pictures = self.render(rows, view, self.vision.painted_size(wanted))
             return pictures if wanted == Settings.image_size else _resized(pictures, wanted)
         size = self.settings.image_size if size is None else size
         chosen = inputs.row_indices(rows, self.rows, self.device)
@@ -143,12 +142,20 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             "settings": self.settings,
             "max_episode_steps": self.engine.max_episode_steps,
             "may_wait": self.may_wait,
+            "version": 2,
             "snapshot": None if self._state is None else self.get_state(),
         }
 
     @isolated
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        Simulation.__init__(self, saved["rows"], saved["settings"], saved["max_episode_steps"])
+        settings = saved["settings"]
+        if (
+            "version" not in saved
+            and settings.painter is None
+            and has_bundled_painter(settings.world)
+        ):
+            settings = replace(settings, painter=FIRST_PAINTER)
+        Simulation.__init__(self, saved["rows"], settings, saved["max_episode_steps"])
         self.may_wait = saved["may_wait"]
         if saved["snapshot"] is not None:
             self.set_state(saved["snapshot"])

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from marionette_env.bridge.camera import Camera
 from marionette_env.bridge.control import Bridge
 from marionette_env.data import Recording
 from marionette_env.data.footage import as_filmed
 from marionette_env.game.renderer import GameRenderer
 from marionette_env.painter.network import CONTROL_SCALE
+from marionette_env.painter.shapes import Subject
 from marionette_env.state.geometry import facing, horizontal
 from marionette_env.state.props import PropKind, Props
 from marionette_env.state.rows import map_tensors, take_rows, to_device
@@ -32,9 +32,7 @@ ANCHOR_FRAME = 30
 class Shot:
     """One frame of each clip in a batch."""
 
-    control: Tensor
-    camera: Camera
-    look: Tensor
+    subject: Subject
     picture: Tensor  # uint8: the game's own, or an imported one
     on_body: Tensor  # bool (rows, size, size)
 
@@ -107,8 +105,8 @@ class Footage:
         states, footage = to_device(states, self.device), to_device(batch["footage"], self.device)
         return Script(source, states, props, footage)
 
-    def shoot(self, script: Script, frame: int, jitter: Tensor | None = None) -> Shot:
-        """Draw one frame. ``jitter`` ``(clips, points, 3)`` disturbs only the control image."""
+    def shoot(self, script: Script, frame: int, size: int, jitter: Tensor | None = None) -> Shot:
+        """Draw one frame. ``jitter`` ``(clips, points, 3)`` disturbs the subject alone."""
         state = take_rows(script.states, (slice(None), frame))
         footage = take_rows(script.footage, (slice(None), frame))
         state, camera = as_filmed(state, footage, self.worlds[script.source])
@@ -117,14 +115,13 @@ class Footage:
             # A predicted joint errs more the farther it is from the root.
             reach = 0.5 + state.pose.norm(dim=-1, keepdim=True)
             disturbed = replace(state, pose=state.pose + jitter * reach)
-        size = (CONTROL_SCALE * self.size,) * 2
-        control = self.bridges[script.source].draw(disturbed, size, script.props, camera=camera)
+        bridge = self.bridges[script.source]
         if renderer := self.renderers[script.source]:
-            picture, on_body = renderer.draw_with_mask(state, (self.size, self.size), script.props)
+            picture, on_body = renderer.draw_with_mask(state, (size, size), script.props)
         else:
-            bones = (control[..., 1] > 0).float()
-            picture, on_body = footage["picture"], F.max_pool2d(bones, CONTROL_SCALE) > 0
-        return Shot(control, camera, state.look, picture, on_body)
+            bones = bridge.draw(disturbed, (CONTROL_SCALE * size,) * 2, camera=camera)[..., 1]
+            picture, on_body = footage["picture"], F.max_pool2d(bones.float(), CONTROL_SCALE) > 0
+        return Shot(Subject(bridge, disturbed, camera, script.props), picture, on_body)
 
     def _usable_lengths(self, recording: Recording) -> np.ndarray:
         """Each episode's frames, or 0 if it has no pictures."""

@@ -4,73 +4,43 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from marionette_env import writing
-from marionette_env.checks import LearningRate, Record, whole_number
+from marionette_env import storage, writing
+from marionette_env.checks import whole_number
 from marionette_env.data import Recording
 from marionette_env.envs import capacity
 from marionette_env.fitting import loop
 from marionette_env.fitting.footage import Footage, Shot
 from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.fitting.outlines import trainable_draft
+from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.team import ALONE, Team
 from marionette_env.isolation import isolated
 from marionette_env.painter import sampler
 from marionette_env.painter.folder import PainterParts, load_painter, save_painter
-from marionette_env.painter.network import (
-    CONTROL_SCALE,
-    PATCH,
-    Conditions,
-    PainterNetwork,
-    from_bytes,
-    to_bytes,
-)
+from marionette_env.painter.layers import from_bytes, placed, to_bytes
+from marionette_env.painter.network import CONTROL_SCALE, Conditions, PainterNetwork
+from marionette_env.painter.textured import Drafted, TexturedNetwork
 from marionette_env.precision import has_fast_bfloat16
-from marionette_env.worlds.folder import PAINTER_FOLDER, load_world, save_world
+from marionette_env.worlds.folder import (
+    FIRST_PAINTER,
+    PAINTER_FOLDER,
+    find_painter,
+    load_world,
+    save_world,
+)
 
 FIT_FOLDER = "fit-painter"
 STREAMS = 16  # batches of clips that take turns, so that consecutive steps see other scenes
 VALIDATION_CLIPS, VALIDATION_FRAMES, GRID_COLUMNS = 48, 3, 12
-
-Share = Annotated[float, Field(ge=0, le=1)]
-Channels = Annotated[int, Field(ge=4, le=2048, multiple_of=4)]
-
-
-class NetworkConfig(Record):
-    image_size: Annotated[int, Field(ge=16, le=128)]
-    block_out_channels: Annotated[tuple[Channels, ...], Field(min_length=1, max_length=5)]
-    layers_per_block: Annotated[int, Field(ge=1, le=8)]
-    pixel_channels: Channels
-    head_channels: Channels
-
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        if self.image_size % (multiple := PATCH << (len(self.block_out_channels) - 1)):
-            raise ValueError(f"With these blocks, image_size must be a multiple of {multiple}.")
-        return self
-
-
-ACTIVATION_BYTES, SHOT_BYTES = 1000, 16  # at least, for each pixel
-
-
-class PainterConfig(Record):
-    network: NetworkConfig
-    clips: Annotated[int, Field(ge=1, le=4096)]  # per batch
-    clip_frames: Annotated[int, Field(ge=2, le=64)]
-    showings: Annotated[int, Field(ge=1)]  # times that a drawn clip is trained on
-    learning_rate: LearningRate
-    weight_decay: NonNegativeFloat
-    body_weight: PositiveFloat  # of a body's pixel in the loss, against 1 for others
-    later_step_share: Share  # of frames that train the steps after the first
-    previous_noise: Annotated[float, Field(ge=0, lt=1)]  # the most that is added
-    anchor_dropout: Share
-    pose_jitter: NonNegativeFloat  # the most that is added, in metres per metre from the root
+DOUBLED_STREAMS = (5, 13)  # those that show the larger size
+ACTIVATION_BYTES, SHOT_BYTES = 1000, 4  # at least, for each pixel
 
 
 @isolated
@@ -87,12 +57,22 @@ def fit_painter(
     """Add a painter to the world in ``out``. A new ``out`` starts as the bundled world without one.
 
     The checkpoint, curves and sample grids are in ``out/fit-painter``; calling again goes on.
-    ``start_from`` names a world whose painter gives the first weights and the anchors.
+    ``start_from`` names a painter, or its world, that gives the first weights.
     """
     whole_number("seed", seed, 0, 2**32 - 1)
     with team.writing(out):
         job, identity = _set_up(recordings, out, config, seed, team, start_from)
         return loop.run(job, out / FIT_FOLDER, identity, budget, should_stop)
+
+
+def goes_on_without_textures(out: Path, start_from: str | Path | None) -> bool:
+    """Whether the fit in ``out``, or else the painter to start from, is of a control painter."""
+    if (checkpoint := out / FIT_FOLDER / loop.CHECKPOINT_FILE).exists():
+        with storage.open_tensors(checkpoint, "fit") as (_, header):
+            return "textures" not in header["identity"]["preset"]
+    if start_from is None:
+        return False
+    return isinstance(load_painter(find_painter(start_from)).network, PainterNetwork)
 
 
 def _set_up(
@@ -119,13 +99,17 @@ def _set_up(
         )
     team.check_batch(config.clips, 1)
     pixels = config.clips / team.size * config.network.image_size**2
-    size = pixels * (ACTIVATION_BYTES + STREAMS * config.clip_frames * SHOT_BYTES)
+    is_doubled = config.textures is not None and config.textures.doubled
+    size = pixels * (
+        (4 if is_doubled else 1) * ACTIVATION_BYTES + STREAMS * config.clip_frames * SHOT_BYTES
+    )
     capacity.check_total(size, team.device, "This fit", "Lower clips or clip_frames with --set.")
     identity = loop.identify(folder, config, seed, recordings)
     footage = Footage(recordings, config.network.image_size, team.device)
     job = _PainterJob(footage, out, config, seed, team)
     if start_from is not None and not (folder / loop.CHECKPOINT_FILE).exists():
-        job.adopt(load_painter(load_world(start_from).require_painter()))
+        is_first = config.textures is None and start_from == "arena"
+        job.adopt(load_painter(find_painter(FIRST_PAINTER if is_first else start_from)))
     team.agree()
     if is_new and team.leads:
         save_world(world, out)
@@ -150,9 +134,11 @@ class _PainterJob:
         self.footage, self.out, self.config, self.seed = footage, out, config, seed
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.model = PainterNetwork(**config.network.model_dump())
-        self.model.to(footage.device, memory_format=torch.channels_last)
+            self.model = _new_network(config, footage)
+        placed(self.model, footage.device)
         self.scheduler, self.anchors = sampler.new_scheduler(), footage.anchors()
+        if config.textures is not None:
+            self.anchors = self.anchors[:0]
         self.bfloat16 = has_fast_bfloat16(footage.device)
         self.optimisers = make_optimisers(
             self.model,
@@ -202,14 +188,16 @@ class _PainterJob:
         later = (low + (high - low) * uniform(1, 1, 1)).exp()
         sigma = torch.where(uniform(1, 1, 1) < config.later_step_share, later, sampler.FIRST_SIGMA)
         anchored = uniform() >= config.anchor_dropout
-        painted = self._denoise(
+        painted, *drafts = self._denoise(
             target + sigma * normal(*target.shape[1:]), sigma, shot, previous, level, anchored
         )
         self.streams[stream].painted = painted.detach().clamp(-1, 1).contiguous()
         weights = 1 + (config.body_weight - 1) * shot.on_body[..., None]
         # As a root, so that the gradient keeps its size while the error shrinks.
-        own = (weights * (painted - target).square()).mean() * (len(target) / config.clips)
-        return self.team.total(own).sqrt()
+        errors = torch.stack(
+            [(weights * (each - target).square()).mean() for each in (painted, *drafts)]
+        )
+        return self.team.total(errors * (len(target) / config.clips)).sqrt().sum()
 
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
@@ -220,18 +208,14 @@ class _PainterJob:
         level = torch.zeros(VALIDATION_CLIPS, device=self.footage.device)
         sigma = (level + sampler.FIRST_SIGMA)[:, None, None, None]
         for frame in range(VALIDATION_FRAMES):
-            shot = self.footage.shoot(script, frame)
+            shot = self.footage.shoot(script, frame, self.footage.size)
             noise = sigma * torch.randn(shot.picture.shape, generator=generator).to(level.device)
-            painted = self._denoise(noise, sigma, shot, painted, level, level == 0).clamp(-1, 1)
+            painted = self._denoise(noise, sigma, shot, painted, level, level == 0)[0].clamp(-1, 1)
         assert painted is not None
         error = ((painted - from_bytes(shot.picture)) / 2).square()
         for name, errors in (("psnr", error), ("body_psnr", error[shot.on_body])):
             writer.add_scalar(f"validation/{name}", -10 * errors.mean().log10(), step)
-        panels = (
-            shot.control[:, ::CONTROL_SCALE, ::CONTROL_SCALE],
-            to_bytes(painted),
-            shot.picture,
-        )
+        panels = (shot.subject.control(self.footage.size), to_bytes(painted), shot.picture)
         grid = torch.cat([torch.cat(list(panel[:GRID_COLUMNS]), 1) for panel in panels])
         writer.add_image("control, painted, true", grid.cpu(), step, dataformats="HWC")
 
@@ -262,10 +246,14 @@ class _PainterJob:
         levels = config.pose_jitter * rng.random((config.clips, 1, 1, 1)) ** 2
         drawn = levels * rng.normal(size=(config.clips, *script.states.pose.shape[1:]))
         jitter = torch.from_numpy(drawn[self.team.rows]).to(script.states.pose)
+        size = self._size(stream)
         return [
-            self.footage.shoot(script, frame, jitter[:, frame])
+            self.footage.shoot(script, frame, size, jitter[:, frame])
             for frame in range(config.clip_frames)
         ]
+
+    def _size(self, stream: int) -> int:
+        return self.model.image_sizes[-1 if stream in DOUBLED_STREAMS else 0]
 
     def _denoise(
         self,
@@ -275,16 +263,43 @@ class _PainterJob:
         previous: Tensor | None,
         level: Tensor,
         anchored: Tensor,
-    ) -> Tensor:
+    ) -> list[Tensor]:
+        """The clean frame, and then its draft if the network makes one."""
         if previous is None:
             previous, level = torch.zeros_like(noisy), torch.ones_like(level)
-        anchors = from_bytes(self.anchors)
-        codes = self.model.encode_anchors(torch.cat([anchors, torch.zeros_like(anchors[:1])]))
-        anchor = codes[torch.where(anchored, shot.look, len(anchors))]
-        conditions = Conditions(shot.control, shot.camera, anchor, previous, level)
+        subject, size, look = shot.subject, noisy.shape[1], shot.subject.state.look
+        conditions: Drafted | Conditions
+        if isinstance(self.model, TexturedNetwork):
+            conditions = Drafted(trainable_draft(self.model, subject, size), look, previous, level)
+            drafts = [conditions.draft[..., :3]]
+        else:
+            anchors, drafts = from_bytes(self.anchors), []
+            codes = self.model.encode_anchors(torch.cat([anchors, torch.zeros_like(anchors[:1])]))
+            anchor = codes[torch.where(anchored, look, len(anchors))]
+            control = subject.control(CONTROL_SCALE * size)
+            conditions = Conditions(control, subject.camera, anchor, previous, level)
         timestep = self.scheduler.precondition_noise(sigma.flatten())
         with torch.autocast(noisy.device.type, torch.bfloat16, self.bfloat16):
             output = self.model(
                 self.scheduler.precondition_inputs(noisy, sigma), timestep, conditions
             )
-        return self.scheduler.precondition_outputs(noisy, output, sigma)
+        return [self.scheduler.precondition_outputs(noisy, output, sigma), *drafts]
+
+
+def _new_network(config: PainterConfig, footage: Footage) -> PainterNetwork | TexturedNetwork:
+    sizes = config.network.model_dump()
+    if config.textures is None:
+        return PainterNetwork(**sizes)
+    del sizes["pixel_channels"]
+    size, bridge = sizes.pop("image_size"), footage.bridges[0]
+    doubled = config.textures.doubled and all(footage.renderers)
+    network = TexturedNetwork(
+        bones=len(bridge.ends),
+        looks=len(bridge.world.manifest.looks),
+        image_sizes=(size, 2 * size) if doubled else (size,),
+        without=tuple(name for name in config.textures.without if name != "shapes"),
+        **sizes,
+    )
+    for weight in (network.shapes.log_radii, network.shapes.shifts):
+        weight.requires_grad_("shapes" not in config.textures.without)
+    return network

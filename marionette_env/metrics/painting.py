@@ -2,14 +2,17 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from marionette_env.bridge.bars import bar_mask
+from marionette_env.bridge.camera import FAR
 from marionette_env.data import Recording
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.vision import Vision
@@ -21,7 +24,12 @@ from marionette_env.state.world_state import WorldState
 CLIP_STEPS, STEP_FRAMES = 16, 4
 WINDOW = 50  # frames at each end of a long run
 OPENING_FRAMES = 100
-VARIANTS = ("painter", "without_anchor", "without_previous")
+
+
+def variants(vision: Vision) -> tuple[str, ...]:
+    """A textured painter has no anchor to leave out."""
+    anchored = () if vision.painter.is_textured else ("without_anchor",)
+    return ("painter", *anchored, "without_previous")
 
 
 class Film:
@@ -30,12 +38,14 @@ class Film:
     Without the anchor, a film still has it for its first frame, and must then keep the look alone.
     """
 
-    def __init__(self, vision: Vision, variant: str = "painter") -> None:
-        self.painter, self.variant = vision.painter, variant
+    def __init__(self, vision: Vision, variant: str = "painter", size: int | None = None) -> None:
+        self.painter, self.variant, self.size = vision.painter, variant, size or vision.painter.size
         self.last: Tensor | None = None
 
     def paint(self, state: WorldState) -> Tensor:
-        size = self.painter.size
+        size = self.size
+        if self.variant == "draft":
+            return self.painter.draft(state, size)
         follows = torch.full_like(
             state.ended, self.last is not None and self.variant != "without_previous"
         )
@@ -65,6 +75,19 @@ class Fidelity:
             self.sums["true_change"] += float((truth - self.last[1]).abs().sum())
         self.last = picture, truth
 
+    def add_ground(self, picture: Tensor, truth: Tensor, on_ground: Tensor) -> None:
+        on_ground = on_ground & ~bar_mask(*truth.shape[1:3]).to(truth.device)
+        for axis in (1, 2):
+            length = on_ground.shape[axis] - 1
+            both = on_ground.narrow(axis, 0, length) & on_ground.narrow(axis, 1, length)
+            for name, image in (("detail", picture), ("true_detail", truth)):
+                self.sums[name] += float(image.float().diff(dim=axis)[both].abs().sum())
+
+    @property
+    def ground_detail(self) -> float:
+        """Mean absolute difference of neighbouring pixels of the ground, over the game's."""
+        return self.sums["detail"] / self.sums["true_detail"]
+
     def psnr(self, pixels: str = "all") -> float:
         return -10 * math.log10(max(self.sums[pixels] / self.sums[f"{pixels}_pixels"], 1e-10))
 
@@ -75,13 +98,25 @@ class Fidelity:
 
 
 def measure_fidelity(
-    vision: Vision, recording: Recording, clips: int, rng: np.random.Generator
+    vision: Vision,
+    recording: Recording,
+    clips: int,
+    rng: np.random.Generator,
+    image_size: int | None = None,
+    chosen: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """PSNR over clips painted as the env paints them: every fourth frame, each over the last."""
-    horizon, size = CLIP_STEPS * STEP_FRAMES, (vision.painter.size,) * 2
+    """PSNR over clips painted as the env paints them: every fourth frame, each over the last.
+
+    By default it scores every variant, at the painter's usual size.
+    """
+    horizon, size = CLIP_STEPS * STEP_FRAMES, (image_size or vision.painter.size,) * 2
     segments = Segments(recording, draw_moments(recording, horizon, clips, rng), horizon)
     states = [segments.at(frame, vision.world.device) for frame in range(0, horizon, STEP_FRAMES)]
     shots = [vision.renderer.draw_with_mask(state, size) for state in states]
+    grounds = [
+        (vision.bridge.depth(state, size) < FAR) & (F.max_pool2d(on_body.float(), 3, 1, 1) == 0)
+        for state, (_, on_body) in zip(states, shots, strict=True)
+    ]
     # Taken from the very frames that it is scored on, which can only flatter it.
     looks, clip_means = (
         states[0].look,
@@ -92,12 +127,18 @@ def measure_fidelity(
         "ab,bhwc->ahwc", same_look / same_look.sum(1, keepdim=True), clip_means
     )
 
-    figures = {}
-    for variant in progress_bar((*VARIANTS, "mean_image"), "painting"):
-        film, fidelity = Film(vision, variant), Fidelity()
-        for state, shot in zip(states, shots, strict=True):
-            fidelity.add(mean_images if variant == "mean_image" else film.paint(state), *shot)
-        figures[variant] = {"psnr": fidelity.psnr(), "body_psnr": fidelity.psnr("body")}
+    figures, drafts = {}, ("draft",) if vision.painter.is_textured else ()
+    for variant in progress_bar(chosen or (*variants(vision), *drafts, "mean_image"), "painting"):
+        film, fidelity = Film(vision, variant, size[0]), Fidelity()
+        for state, (truth, on_body), on_ground in zip(states, shots, grounds, strict=True):
+            picture = mean_images if variant == "mean_image" else film.paint(state)
+            fidelity.add(picture, truth, on_body)
+            fidelity.add_ground(picture, truth, on_ground)
+        figures[variant] = {
+            "psnr": fidelity.psnr(),
+            "body_psnr": fidelity.psnr("body"),
+            "ground_detail": fidelity.ground_detail,
+        }
     return figures
 
 
@@ -111,7 +152,9 @@ def measure_long_run(
     """
     simulation = endless_play(replace(settings, dynamics="game", frame_skip=1), rows, first_seed)
     looks = torch.arange(rows, device=simulation.device) // 2 % len(vision.world.manifest.looks)
-    films = {variant: (Film(vision, variant), Film(vision, variant)) for variant in VARIANTS}
+    films = {
+        variant: (Film(vision, variant), Film(vision, variant)) for variant in variants(vision)
+    }
     scores: dict[tuple[str, str], Fidelity] = defaultdict(Fidelity)
     generator = torch.Generator().manual_seed(first_seed)
     # Played unpainted, so that both ends of the film are from the thick of the fight.
@@ -138,5 +181,5 @@ def measure_long_run(
             "decay": scores[variant, "anew"].psnr() - scores[variant, "last"].psnr(),
             "flicker": scores[variant, "last"].flicker,
         }
-        for variant in VARIANTS
+        for variant in films
     }

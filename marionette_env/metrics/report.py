@@ -92,13 +92,24 @@ def measure_painter(
 ) -> dict[str, Any]:
     simulation, rng = Simulation(1, settings), np.random.default_rng(seed)
     vision = simulation.vision
-    figures = {
+    figures: dict[str, Any] = {
         "speed": speed.measure_drawing(settings, sizes.timed_rows, sizes.timings),
         "fidelity": painting.measure_fidelity(vision, held_out, sizes.painted_clips, rng),
         "long_run": painting.measure_long_run(
             vision, settings, sizes.films, sizes.film_frames, seed
         ),
     }
+    for part in (figures["fidelity"], figures["long_run"]):
+        # Readers of the JSON expect it, and a painter that has no anchor loses nothing with it.
+        part.setdefault("without_anchor", part["painter"])
+    figures["has_anchor"], figures["larger"] = not vision.painter.is_textured, {}
+    for size in vision.painter.sizes[1:]:
+        own = np.random.default_rng(seed)  # the same clips, and none of the later draws
+        found = painting.measure_fidelity(
+            vision, held_out, sizes.painted_clips, own, size, ["painter"]
+        )
+        one_ms = 1000 * speed.drawing_seconds(settings, "painted", 1, 5 * sizes.timings, size)
+        figures["larger"][str(size)] = found["painter"] | {"painted_one_ms": one_ms}
     try:
         encoder = frechet.FrameEncoder(simulation.device)
     except ImportError:

@@ -18,28 +18,31 @@ CLOSING_STEPS = 20  # until the monster is near, and fills its usual share of th
 
 def measure_drawing(settings: Settings, rows: int, repeats: int) -> dict[str, float]:
     """Median frames/s of each view in a batch, and milliseconds to paint one, without stepping."""
+    figures = {
+        f"{view}_batch": rows / drawing_seconds(settings, view, rows, repeats) for view in VIEWS
+    }
+    return figures | {"painted_one_ms": 1000 * drawing_seconds(settings, "painted", 1, 5 * repeats)}
 
-    def seconds(view: str, rows: int, repeats: int) -> float:
-        simulation, times = Simulation(rows, replace(settings, dynamics="game")), []
-        simulation.reset(range(rows))
-        vision, generator = simulation.vision, torch.Generator().manual_seed(0)
-        canvas = simulation.state.canvas
-        for step in range(CLOSING_STEPS + repeats + 1):
-            commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
-            simulation.step(commands.to(simulation.device))
-            simulation.reset(mask=simulation.state.ended)
-            if step >= CLOSING_STEPS:
-                started = time.perf_counter()
-                drawn = vision.refresh(
-                    replace(simulation.state, canvas=canvas), view, vision.painter.size
-                )
-                vision.picture(drawn, view).cpu()
-                times.append(time.perf_counter() - started)
-                canvas = drawn.canvas
-        return statistics.median(times[1:])
 
-    figures = {f"{view}_batch": rows / seconds(view, rows, repeats) for view in VIEWS}
-    return figures | {"painted_one_ms": 1000 * seconds("painted", 1, 5 * repeats)}
+def drawing_seconds(
+    settings: Settings, view: str, rows: int, repeats: int, size: int | None = None
+) -> float:
+    """The median time to draw a batch, by default at the painter's usual size."""
+    simulation, times = Simulation(rows, replace(settings, dynamics="game")), []
+    simulation.reset(range(rows))
+    vision, generator = simulation.vision, torch.Generator().manual_seed(0)
+    canvas, size = simulation.state.canvas, size or vision.painter.size
+    for step in range(CLOSING_STEPS + repeats + 1):
+        commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
+        simulation.step(commands.to(simulation.device))
+        simulation.reset(mask=simulation.state.ended)
+        if step >= CLOSING_STEPS:
+            started = time.perf_counter()
+            drawn = vision.refresh(replace(simulation.state, canvas=canvas), view, size)
+            vision.picture(drawn, view).cpu()
+            times.append(time.perf_counter() - started)
+            canvas = drawn.canvas
+    return statistics.median(times[1:])
 
 
 def measure_latency(settings: Settings, steps: int) -> dict[str, dict[str, float]]:

@@ -26,6 +26,11 @@ def at_least(measure: str, value: float, limit: float, form: str) -> Check:
     return Check(measure, form.format(value), f">= {form.format(limit)}", value >= limit)
 
 
+def between(measure: str, value: float, low: float, high: float, form: str) -> Check:
+    target = f"{form.format(low)} to {form.format(high)}"
+    return Check(measure, form.format(value), target, low <= value <= high)
+
+
 def dynamics_checks(figures: dict[str, Any]) -> Iterator[Check]:
     tracking, stability = figures["tracking"], figures["stability"]
     for body, target in JOINT_ERROR_TARGETS.items():
@@ -135,10 +140,18 @@ def persistence_checks(figures: dict[str, Any]) -> Iterator[Check]:
 def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
     fidelity, long_run, speed = figures["fidelity"], figures["long_run"], figures["speed"]
     own, after = long_run["painter"], f"after {long_run['frames']:,} frames"
-    yield at_least("painter: PSNR", fidelity["painter"]["psnr"], 28, "{:.2f} dB")
-    yield at_least("painter: PSNR on the bodies", fidelity["painter"]["body_psnr"], 23, "{:.2f} dB")
-    for variant in ("mean_image", "without_anchor", "without_previous"):
-        pair = "{psnr:.1f}, {body_psnr:.1f} dB".format(**fidelity[variant])
+    yield at_least("painter: PSNR", fidelity["painter"]["psnr"], 31, "{:.2f} dB")
+    yield at_least("painter: PSNR on the bodies", fidelity["painter"]["body_psnr"], 25, "{:.2f} dB")
+    detail = fidelity["painter"]["ground_detail"]
+    yield between("painter: detail of the ground over the game's", detail, 0.7, 1.2, "{:.2f}")
+    for size, found in figures["larger"].items():
+        name = f"painter at {size}x{size}"
+        yield at_least(f"{name}: PSNR", found["psnr"], 30, "{:.2f} dB")
+        yield at_least(f"{name}: PSNR on the bodies", found["body_psnr"], 24, "{:.2f} dB")
+        yield at_most(f"{name}: time for one frame", found["painted_one_ms"], 50, "{:.1f} ms")
+    lesser = ("without_anchor",) * figures["has_anchor"] + ("without_previous",)
+    for variant in filter(fidelity.get, ("mean_image", "draft", *lesser)):
+        pair = "{psnr:.2f}, {body_psnr:.2f} dB".format(**fidelity[variant])
         yield Check(f"{variant.replace('_', ' ')}: PSNR, and on the bodies", pair)
     yield at_most(
         f"painter: PSNR lost {after}, against its first 50",
@@ -147,8 +160,8 @@ def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
         "{:.2f} dB",
     )
     yield at_most(f"painter: PSNR lost {after}, on the same states", own["decay"], 0.5, "{:.2f} dB")
-    yield at_most("painter: flicker over the game's", own["flicker"], 1.5, "{:.2f}")
-    for variant in ("without_anchor", "without_previous"):
+    yield between("painter: flicker over the game's", own["flicker"], 0.8, 1.2, "{:.2f}")
+    for variant in lesser:
         pair = "{psnr_last:.1f} dB, {flicker:.2f}".format(**long_run[variant])
         yield Check(f"{variant.replace('_', ' ')}: PSNR and flicker {after}", pair)
     frechet = figures["frechet"]
@@ -160,6 +173,8 @@ def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
                 f"Frechet distance from real clips: {clips.replace('_', ' ')}",
                 f"{frechet[clips]:.3f}",
             )
+        over_real = frechet["predicted_pose"] / frechet["real"]
+        yield at_most("Frechet distance: predicted pose over real clips", over_real, 2.5, "{:.2f}")
         name = "Frechet distance: predicted over recorded pose"
         yield replace(at_most(name, frechet["ratio"], 1.04, "{:.3f}"), paper="1.04 (FVD)")
         yield Check(

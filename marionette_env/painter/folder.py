@@ -5,13 +5,16 @@ import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from diffusers import EDMEulerScheduler
 from torch import Tensor
 
 from marionette_env import storage, writing
+from marionette_env.bridge.control import Bridge
 from marionette_env.painter.network import PainterNetwork
+from marionette_env.painter.textured import TexturedNetwork
 
 ANCHORS_FILE = "anchors.safetensors"
 DIFFUSERS_FILES = ("config.json", "diffusion_pytorch_model.safetensors", "scheduler_config.json")
@@ -19,9 +22,16 @@ DIFFUSERS_FILES = ("config.json", "diffusion_pytorch_model.safetensors", "schedu
 
 @dataclass
 class PainterParts:
-    network: PainterNetwork
+    network: PainterNetwork | TexturedNetwork
     scheduler: EDMEulerScheduler
-    anchors: Tensor  # uint8 (looks, size, size, 3): one recorded frame of each look
+    anchors: Tensor  # uint8 (looks, size, size, 3): a frame of each look, for a control painter
+
+    def suits(self, bridge: Bridge) -> bool:
+        """Whether it was fitted for as many looks as the bridge's world has, and as many bones."""
+        config, looks = self.network.config, len(bridge.world.manifest.looks)
+        if isinstance(self.network, TexturedNetwork):
+            return (config.looks, config.bones) == (looks, len(bridge.ends))
+        return self.anchors.shape == (looks, config.image_size, config.image_size, 3)
 
 
 def save_painter(parts: PainterParts, folder: Path) -> None:
@@ -59,11 +69,14 @@ def _checksums(path: Path) -> set[str]:
 
 
 @lru_cache(maxsize=2)
-def _read(folder: Path, checksums: object) -> tuple[PainterNetwork, EDMEulerScheduler]:
+def _read(folder: Path, checksums: object) -> tuple[Any, EDMEulerScheduler]:
     """``checksums`` only keys the cache."""
+    name = PainterNetwork.load_config(folder).get("_class_name")
+    kind = TexturedNetwork if name == TexturedNetwork.__name__ else PainterNetwork
     with torch.random.fork_rng(devices=[]):
-        network = PainterNetwork.from_pretrained(
+        network = kind.from_pretrained(
             folder, use_safetensors=True, local_files_only=True, low_cpu_mem_usage=False
         )
+    network.register_to_config(_name_or_path="")  # or the next save would hold this user's path
     scheduler = EDMEulerScheduler.from_pretrained(folder, local_files_only=True)
     return network.float().requires_grad_(False), scheduler

@@ -1,20 +1,25 @@
-"""The painter's denoiser: a diffusers U-Net between thin layers at full resolution."""
+"""The control painter's network: a U-Net between thin layers that read the control image."""
 
 import math
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from diffusers import UNet2DModel
 from diffusers.configuration_utils import ConfigMixin, register_to_config
 from diffusers.models.modeling_utils import ModelMixin
 from torch import Tensor, nn
 
 from marionette_env.bridge.camera import Camera
+from marionette_env.painter.layers import (
+    PATCH,
+    SIGMA_DATA,
+    as_model_output,
+    fold,
+    make_unet,
+    unfold,
+)
 
 CONTROL_SCALE = 2  # the control image is this much finer than the picture, to place edges
-SIGMA_DATA = 0.5  # the deviation of pixels that the scheduler assumes
-PATCH = 4  # pixels to a side of one cell of the U-Net
 ID_CHANNELS, DIRECTION_CHANNELS, TRUNK_CHANNELS = 6, 4, 12
 PICTURE_CHANNELS = 3 + 3 + DIRECTION_CHANNELS + 2  # sample, previous frame, and the ray
 ID_GAIN = 8.0  # lets the codes of the ids learn as fast as the layers that read them
@@ -44,8 +49,8 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         head_channels: int = 32,
     ) -> None:
         super().__init__()
-        width, levels = block_out_channels[0], len(block_out_channels)
-        self.image_size = image_size
+        width = block_out_channels[0]
+        self.image_sizes, self.image_size = (image_size,), image_size
         self.ids = nn.Parameter(0.5 * torch.randn(256, ID_CHANNELS) / ID_GAIN)
         self.ids.data[:, 0] = 2 / ID_GAIN  # at first, one channel marks whatever is solid
         self.ids.data[0] = 0
@@ -55,20 +60,7 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         self.from_pixels = nn.Linear(PICTURE_CHANNELS + control_channels, pixel_channels)
         self.from_pixels.weight.data[:, :3] = 0  # at first, no noise is let in
         self.gather = nn.Linear(PATCH**2 * pixel_channels, width)
-        self.unet = UNet2DModel(
-            sample_size=image_size // PATCH,
-            in_channels=width,
-            out_channels=PATCH**2 * TRUNK_CHANNELS,
-            block_out_channels=tuple(block_out_channels),
-            layers_per_block=layers_per_block,
-            down_block_types=("DownBlock2D",) * levels,
-            up_block_types=("UpBlock2D",) * levels,
-            add_attention=False,
-            norm_num_groups=4,
-            class_embed_type="identity",
-            resnet_time_scale_shift="scale_shift",
-            time_embedding_dim=width,
-        )
+        self.unet = make_unet(image_size, block_out_channels, layers_per_block, TRUNK_CHANNELS)
         self.anchor_encoder = nn.Sequential(
             nn.Conv2d(3, 32, 4, stride=4),
             nn.SiLU(),
@@ -89,6 +81,9 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         for weight in (*self.head_style.parameters(), *self.head_out.parameters()):
             nn.init.zeros_(weight)
 
+    def halve(self) -> None:
+        self.type(torch.bfloat16)
+
     def encode_anchors(self, anchors: Tensor) -> Tensor:
         """``(N, width)`` from reference frames ``(N, size, size, 3)``. All zeros means none."""
         return self.anchor_encoder(anchors.permute(0, 3, 1, 2).to(self.ids.dtype))
@@ -103,13 +98,13 @@ class PainterNetwork(ModelMixin, ConfigMixin):
 
         doubt = conditions.previous_noise[:, None].to(dtype)
         style = conditions.anchor + self.from_previous_noise(doubt)
-        cells = self.gather(_fold(pixels, PATCH)).permute(0, 3, 1, 2)
+        cells = self.gather(fold(pixels, PATCH)).permute(0, 3, 1, 2)
         trunk = self.unet(cells, timestep, class_labels=style).sample.permute(0, 2, 3, 1)
 
         # The style scales and shifts the head's hidden layer, by way of each row's own weights.
         styled = self.head_style(torch.cat([style, timestep[:, None].to(style.dtype)], 1))
         scale, shift = styled[:, None].chunk(2, -1)
-        features = torch.cat([_unfold(trunk, PATCH), pixels], -1).flatten(1, 2)
+        features = torch.cat([unfold(trunk, PATCH), pixels], -1).flatten(1, 2)
         hidden = torch.baddbmm(shift, features, self.head_in.weight.T * (1 + scale)).relu_()
         hidden = hidden.view(*sample.shape[:3], -1).permute(0, 3, 1, 2)
         hidden = self.refine(hidden).add_(hidden).relu_()
@@ -177,14 +172,6 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         return 4 * codes.unflatten(-1, (self.image_size, -1)), 4 * slopes
 
 
-def as_model_output(clean: Tensor, sample: Tensor, timestep: Tensor) -> Tensor:
-    """The layers give the clean frame at every noise level: they are too few to cancel noise well.
-    This restates it as what EDM adds to its own share of the noisy frame."""
-    sigma = (4 * timestep.float()).exp()[:, None, None, None]
-    spread = (sigma**2 + SIGMA_DATA**2).sqrt()
-    return (clean * spread - sample * SIGMA_DATA**2) / (sigma * SIGMA_DATA)
-
-
 def direction_places(camera: Camera, size: int) -> tuple[Tensor, Tensor]:
     """Where each line and column of pixels lies in the grid of directions, ``(rows, size)``."""
     across, up = camera.ray_slopes(size, size)
@@ -194,7 +181,7 @@ def direction_places(camera: Camera, size: int) -> tuple[Tensor, Tensor]:
 
 def _codes_of_all(control: Tensor, table: Tensor) -> Tensor:
     """Each pixel's sum of ``table[corner, id]`` over its corners, ``(rows, size, size, C)``."""
-    ids = _fold(control[..., 1:2], CONTROL_SCALE).long()
+    ids = fold(control[..., 1:2], CONTROL_SCALE).long()
     codes = [F.embedding(ids[..., corner], each) for corner, each in enumerate(table)]
     return (torch.stack(codes, -2) * (ids[..., None] > 0)).sum(-2)
 
@@ -204,27 +191,3 @@ def _slopes(control: Tensor) -> Tensor:
     lines = control[:, 0::2].short() + control[:, 1::2]
     means = torch.stack([lines[:, :, 0::2, at] + lines[:, :, 1::2, at] for at in (0, 2)], 1) / 8
     return torch.cat(torch.gradient(means, dim=(2, 3)), 1).tanh_().mul_(2).permute(0, 2, 3, 1)
-
-
-def _fold(images: Tensor, side: int) -> Tensor:
-    """``(rows, H, W, C)`` to ``(rows, H / side, W / side, side * side * C)``."""
-    rows, height, width, _ = images.shape
-    cells = images.reshape(rows, height // side, side, width // side, -1)
-    return cells.transpose(2, 3).flatten(3)
-
-
-def _unfold(cells: Tensor, side: int) -> Tensor:
-    rows, height, width, _ = cells.shape
-    return (
-        cells.unflatten(3, (side, -1))
-        .transpose(2, 3)
-        .reshape(rows, height * side, width * side, -1)
-    )
-
-
-def from_bytes(images: Tensor) -> Tensor:
-    return images / 127.5 - 1
-
-
-def to_bytes(images: Tensor) -> Tensor:
-    return (images * 127.5 + 128).clamp(0, 255).to(torch.uint8)

@@ -37,6 +37,7 @@ class CheckedPainter:
         self.painter = prepared(self.author, painter, world, ("paint",))
         size = getattr(self.painter, "size", None)
         self.size = whole_number(f"{self.author}: size", size, 8, MAX_IMAGE_SIZE)
+        self.sizes, self.is_textured = (self.size,), False
 
     @torch.no_grad()
     def paint(

@@ -1,5 +1,6 @@
 """Paints frames: the denoising loop around the network."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,12 @@ from torch import Tensor
 from marionette_env.bridge.camera import Camera, follow_camera
 from marionette_env.bridge.control import Bridge
 from marionette_env.painter.folder import load_painter
-from marionette_env.painter.network import (
-    CONTROL_SCALE,
-    SIGMA_DATA,
-    Conditions,
-    from_bytes,
-    to_bytes,
-)
+from marionette_env.painter.kernels import PainterKernels
+from marionette_env.painter.layers import SIGMA_DATA, from_bytes, placed, to_bytes
+from marionette_env.painter.network import CONTROL_SCALE, Conditions
+from marionette_env.painter.shapes import Subject
+from marionette_env.painter.textured import Drafted, TexturedNetwork
+from marionette_env.painter.textured_kernels import TexturedKernels
 from marionette_env.state import noise
 from marionette_env.state.props import Props
 from marionette_env.state.rows import take_rows
@@ -26,7 +26,7 @@ from marionette_env.worlds.world import World
 # So much noise that nothing of a frame shows through it in training, as nothing does in use.
 FIRST_SIGMA = 80.0
 LATER_SIGMAS = (0.25, 0.03)  # the range that further steps span
-ROWS_AT_ONCE = 32  # so that the layers at full resolution stay in a CPU's cache
+PIXELS_AT_ONCE = 2**17  # so that the layers at full resolution stay in a CPU's cache
 
 
 def new_scheduler() -> EDMEulerScheduler:
@@ -36,23 +36,28 @@ def new_scheduler() -> EDMEulerScheduler:
 
 
 class DiffusionPainter:
-    """A world's painter, ready to run on the world's device."""
+    """A world's painter, ready to run on the world's device. It paints any of its ``sizes``."""
 
     def __init__(self, world: World, denoising_steps: int = 1, bfloat16: bool = False) -> None:
         folder = world.require_painter()
         parts = load_painter(folder)
-        self.size = parts.network.image_size
-        if parts.anchors.shape != (len(world.manifest.looks), self.size, self.size, 3):
-            raise ValueError(
-                f"{folder} was fitted for other looks. Run `marionette fit painter` again."
-            )
         self.world, self.bridge, self.scheduler = world, Bridge(world), parts.scheduler
-        network = parts.network.to(world.device, memory_format=torch.channels_last)
-        self.network: Any = network.type(torch.bfloat16 if bfloat16 else torch.float32)
-        self.rows_at_once = ROWS_AT_ONCE if world.device.type == "cpu" else 2**20
-        anchors = from_bytes(parts.anchors.to(world.device))
-        self.anchors = self.network.encode_anchors(anchors)
-        self.no_anchor = self.network.encode_anchors(torch.zeros_like(anchors[:1]))
+        self.network: Any = parts.network
+        self.size, self.sizes = self.network.image_size, self.network.image_sizes
+        self.is_textured = isinstance(self.network, TexturedNetwork)
+        if not parts.suits(self.bridge):
+            raise ValueError(
+                f"{folder} was fitted for other looks or bodies. Run `marionette fit painter` for "
+                "this world."
+            )
+        placed(self.network, world.device)
+        if bfloat16:
+            self.network.halve()
+        self.pixels_at_once = PIXELS_AT_ONCE if world.device.type == "cpu" else sys.maxsize
+        if not self.is_textured:
+            anchors = from_bytes(parts.anchors.to(world.device))
+            self.anchors = self.network.encode_anchors(anchors)
+            self.no_anchor = self.network.encode_anchors(torch.zeros_like(anchors[:1]))
         sigmas = torch.tensor([FIRST_SIGMA, *np.geomspace(*LATER_SIGMAS, denoising_steps - 1)])
         # The scheduler takes noise levels as places on its Karras ramp, from 0 to 1.
         root = 1 / self.scheduler.config["rho"]
@@ -72,29 +77,40 @@ class DiffusionPainter:
     ) -> Tensor:
         """uint8 ``(rows, size, size, 3)``, as is ``previous``, used where ``has_previous``."""
         camera = camera or follow_camera(state, self.world)
-        conditions = Conditions(
-            control=self.bridge.draw(state, (CONTROL_SCALE * self.size,) * 2, props, camera=camera),
-            camera=camera,
-            anchor=self.anchors[state.look]
-            if use_anchor
-            else self.no_anchor.expand(state.rows, -1),
-            previous=from_bytes(previous) * has_previous[:, None, None, None],
-            previous_noise=(~has_previous).float(),
-        )
-        draws = noise.normal(
-            state.seed, state.episode, state.frame, noise.Purpose.PAINT, previous[0].numel()
-        )
-        batch: dict[str, Any] = {
-            "sample": FIRST_SIGMA * draws.view(previous.shape),
-            "conditions": conditions,
-        }
-        chunks = (
-            slice(first, first + self.rows_at_once)
-            for first in range(0, state.rows, self.rows_at_once)
-        )
-        return torch.cat([self._denoise(**take_rows(batch, rows)) for rows in chunks])
+        given = {"state": state, "camera": camera, "previous": previous, "follows": has_previous}
+        count, pictures = max(self.pixels_at_once // previous.shape[1] ** 2, 1), []
+        for first in range(0, state.rows, count):
+            rows = slice(first, first + count)
+            own: dict[str, Any] = take_rows(given, rows)
+            their_props = props and take_rows(props, rows)
+            subject = Subject(self.bridge, own["state"], own["camera"], their_props)
+            conditions = self._conditions(subject, own["previous"], own["follows"], use_anchor)
+            pictures.append(self._denoise(_first_sample(own["state"], own["previous"]), conditions))
+        return torch.cat(pictures)
 
-    def _denoise(self, sample: Tensor, conditions: Conditions) -> Tensor:
+    @torch.no_grad()
+    def draft(self, state: WorldState, size: int) -> Tensor:
+        """A textured painter's picture before any denoising, uint8 ``(rows, size, size, 3)``."""
+        subject = Subject(self.bridge, state, follow_camera(state, self.world), None)
+        return to_bytes(self.network.draft(subject, size)[..., :3])
+
+    def use_kernels(self, int8: bool) -> None:
+        kernels = TexturedKernels if self.is_textured else PainterKernels
+        self.network = kernels(self.network, int8)
+        if not self.is_textured:  # whose kernels keep to the cache by themselves
+            self.pixels_at_once = sys.maxsize
+
+    def _conditions(
+        self, subject: Subject, previous: Tensor, follows: Tensor, use_anchor: bool
+    ) -> Drafted | Conditions:
+        size, look = previous.shape[1], subject.state.look
+        past = from_bytes(previous) * follows[:, None, None, None], (~follows).float()
+        if self.is_textured:
+            return Drafted(self.network.draft(subject, size), look, *past)
+        anchor = self.anchors[look] if use_anchor else self.no_anchor.expand(len(look), -1)
+        return Conditions(subject.control(CONTROL_SCALE * size), subject.camera, anchor, *past)
+
+    def _denoise(self, sample: Tensor, conditions: Drafted | Conditions) -> Tensor:
         scheduler = self.scheduler
         scheduler.set_timesteps(sigmas=self.ramp)
         scheduler.set_begin_index(0)
@@ -105,3 +121,9 @@ class DiffusionPainter:
                 0
             ]
         return to_bytes(sample)
+
+
+def _first_sample(state: WorldState, like: Tensor) -> Tensor:
+    counters = state.seed, state.episode, state.frame
+    draws = noise.normal(*counters, noise.Purpose.PAINT, like[0].numel())
+    return FIRST_SIGMA * draws.view(like.shape)

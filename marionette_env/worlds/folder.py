@@ -19,6 +19,9 @@ MANIFEST_FILE = "world.json"
 STAGE_FILE = "stage.safetensors"
 WEIGHTS_FILE = "dynamics.safetensors"
 PAINTER_FOLDER = "painter"
+# What was stored while this was the arena's own painter goes on using it.
+FIRST_PAINTER = "arena-v1"
+BUNDLED_PAINTERS = BUNDLED | {FIRST_PAINTER: Path(__file__).parent / "painters" / FIRST_PAINTER}
 
 
 class _Index(Record):
@@ -63,21 +66,29 @@ def load_world(source: "str | os.PathLike[str] | World") -> World:
 
 
 def find_painter(source: str | os.PathLike[str]) -> Path:
-    """The folder of a painter, from that folder, or from the name or folder of its world."""
-    folder = BUNDLED.get(str(source), Path(source).expanduser())
+    """The folder of a painter, from that folder, its name, or the name or folder of its world."""
+    folder = BUNDLED_PAINTERS.get(str(source), Path(source).expanduser())
     if (folder / MANIFEST_FILE).is_file():
         return load_world(folder).require_painter()
     if not folder.is_dir():
         raise ValueError(
-            f"No painter at {str(source)!r}. Use 'arena', a folder written by `marionette fit "
-            "painter`, or module:name."
+            f"No painter at {str(source)!r}. Use 'arena', {FIRST_PAINTER!r}, a folder written by "
+            "`marionette fit painter`, or module:name."
         )
     return folder.resolve()
 
 
+def has_bundled_painter(world: "str | os.PathLike[str] | World") -> bool:
+    """Whether ``world`` is the installed arena, whose painter an upgrade can replace."""
+    own = BUNDLED["arena"].resolve()
+    if isinstance(world, World):
+        return world.painter_folder == own / PAINTER_FOLDER
+    return lasting_name(str(world)) in ("arena", str(own))
+
+
 def lasting_name(source: str) -> str:
-    """A name for the world that holds from any working directory."""
-    return source if source in BUNDLED else str(Path(source).expanduser().resolve())
+    """A name for the world or painter that holds from any working directory."""
+    return source if source in BUNDLED_PAINTERS else str(Path(source).expanduser().resolve())
 
 
 @lru_cache(maxsize=4)

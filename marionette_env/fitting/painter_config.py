@@ -1,0 +1,50 @@
+"""The settings of a painter's fit: a file in ``configs/painter``."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_serializer, model_validator
+
+from marionette_env.checks import LearningRate, Record
+from marionette_env.painter.layers import PATCH
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Channels = Annotated[int, Field(ge=4, le=2048, multiple_of=4)]
+
+
+class NetworkConfig(Record):
+    image_size: Annotated[int, Field(ge=16, le=128)]
+    block_out_channels: Annotated[tuple[Channels, ...], Field(min_length=1, max_length=5)]
+    layers_per_block: Annotated[int, Field(ge=1, le=8)]
+    pixel_channels: Channels  # of a control painter
+    head_channels: Channels
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.image_size % (multiple := PATCH << (len(self.block_out_channels) - 1)):
+            raise ValueError(f"With these blocks, image_size must be a multiple of {multiple}.")
+        return self
+
+
+class TexturesConfig(Record):
+    doubled: bool  # where a game draws the pictures, also learn to paint at twice image_size
+    without: tuple[Literal["shapes", "normals", "shadows", "ground", "sky", "skins"], ...] = ()
+
+
+class PainterConfig(Record):
+    network: NetworkConfig
+    textures: TexturesConfig | None = None  # without it, a control painter is fitted
+    clips: Annotated[int, Field(ge=1, le=4096)]  # per batch
+    clip_frames: Annotated[int, Field(ge=2, le=64)]
+    showings: Annotated[int, Field(ge=1)]  # times that a drawn clip is trained on
+    learning_rate: LearningRate
+    weight_decay: NonNegativeFloat
+    body_weight: PositiveFloat  # of a body's pixel in the loss, against 1 for others
+    later_step_share: Share  # of frames that train the steps after the first
+    previous_noise: Annotated[float, Field(ge=0, lt=1)]  # the most that is added
+    anchor_dropout: Share
+    pose_jitter: NonNegativeFloat  # the most that is added, in metres per metre from the root
+
+    @model_serializer(mode="wrap")
+    def _omit_no_textures(self, serialise: Any) -> dict[str, Any]:
+        """So that the checkpoint of a control painter from any release names the same preset."""
+        return {name: value for name, value in serialise(self).items() if value is not None}

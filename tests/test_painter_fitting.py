@@ -1,0 +1,128 @@
+import json
+import shutil
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from helpers import make, same_tensors
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from marionette_env.configs import load_preset
+from marionette_env.fitting.footage import Footage
+from marionette_env.fitting.loop import Budget
+from marionette_env.fitting.outlines import trainable_draft
+from marionette_env.fitting.painter import fit_painter
+from marionette_env.fitting.painter_config import PainterConfig
+from marionette_env.painter.folder import load_painter
+from marionette_env.worlds.folder import load_world
+
+TINY = {"image_size": 16, "block_out_channels": [8, 8], "pixel_channels": 8, "head_channels": 8}
+BOTH_KINDS = pytest.mark.parametrize("preset", ["textured", "small"])
+
+
+def validation_psnr(out):
+    logs = EventAccumulator(str(out / "fit-painter/tensorboard")).Reload()
+    assert logs.Tags()["images"]
+    return [event.value for event in logs.Scalars("validation/psnr")]
+
+
+@BOTH_KINDS
+def test_fitting_learns_resumes_and_logs_grids(recording, tmp_path, preset):
+    config = load_preset(
+        "painter", preset, PainterConfig, network=TINY, clips=4, clip_frames=2, learning_rate=0.03
+    )
+    out, budget, calls = tmp_path / "world", Budget(steps=60), iter(range(99))
+    fit = partial(fit_painter, [recording], out, config, budget)
+    assert fit(should_stop=lambda: next(calls) == 2).steps == 2
+    assert fit().steps == 60
+    early, late = validation_psnr(out)
+    assert late > early + 1
+    assert make(world=out, obs_mode="rgb", image_size=16).reset(seed=0)[0].shape == (16, 16, 3)
+    shutil.rmtree(out / "fit-painter")
+    with pytest.raises(ValueError, match="already has a painter"):
+        fit()
+
+
+@BOTH_KINDS
+def test_a_resumed_fit_equals_an_unbroken_one_to_the_bit(recording, tmp_path, preset):
+    config = load_preset("painter", preset, PainterConfig, network=TINY, clips=2, clip_frames=3)
+    fit = partial(fit_painter, [recording], config=config, budget=Budget(steps=24))
+    fit(tmp_path / "first", budget=Budget(steps=1), seed=1)
+    start, calls = {"start_from": tmp_path / "first"}, iter(range(99))
+    fit(tmp_path / "whole", **start)
+    assert fit(tmp_path / "resumed", should_stop=lambda: next(calls) == 6, **start).steps == 6
+    fit(tmp_path / "resumed", **start)
+    folders = [tmp_path / name for name in ("whole", "resumed")]
+    assert same_tensors(*(load_file(f / "fit-painter/checkpoint.safetensors") for f in folders))
+    assert len({load_world(folder).painter_hash for folder in folders}) == 1
+
+
+@pytest.mark.parametrize(
+    ("start", "preset", "network", "least_psnr"),
+    [
+        ("arena", "polish", "TexturedNetwork", 33),
+        ("arena-v1", "finish", "PainterNetwork", 25),
+        ("arena", "small", "PainterNetwork", 25),
+    ],
+)
+def test_a_fit_goes_on_with_the_kind_of_painter_that_it_starts_from(
+    cli, recording, tmp_path, start, preset, network, least_psnr
+):
+    words = ["fit", "painter", recording.folder, "--out", tmp_path, "--preset", preset]
+    words += ["--set", "clips=1", "clip_frames=2"]
+    cli(*words, "--steps", 1, "--start-from", start)
+    assert validation_psnr(tmp_path)[-1] > least_psnr
+    assert cli(*words, "--steps", 2)["steps"] == 2
+    assert json.loads((tmp_path / "painter/config.json").read_text())["_class_name"] == network
+
+
+def test_a_painter_of_other_sizes_is_refused_as_a_start(recording, tmp_path):
+    config = load_preset("painter", "textured", PainterConfig, network=TINY)
+    with pytest.raises(ValueError, match="other sizes or looks"):
+        fit_painter([recording], tmp_path / "b", config, Budget(steps=1), start_from="arena")
+    assert not (tmp_path / "b").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "part"), [("log_radii", np.s_[:, 0]), ("sun", np.s_[:, 0, 0])], ids=["radii", "sun"]
+)
+@pytest.mark.parametrize("error", [-0.05, 0.05])
+def test_the_gradient_of_an_outline_is_the_slope_of_the_loss(world, recording, name, part, error):
+    footage, network = (
+        Footage([recording], 64, world.device),
+        load_painter(world.painter_folder).network,
+    )
+    subject = footage.shoot(footage.script(np.random.default_rng(0), 6, 2), 0, 64).subject
+    subject, weight = replace(subject, props=None), getattr(network.shapes, name)
+    target, fitted = network.draft(subject, 64)[..., :3], weight.clone()
+
+    def loss(shift, draft):
+        weight.data[part] = fitted[part] + shift
+        return (draft(subject, 64)[..., :3] - target).square().sum()
+
+    slope = (loss(1.3 * error, network.draft) - loss(0.7 * error, network.draft)) / (0.6 * error)
+    plain = loss(error, network.draft)
+    weight.requires_grad_()
+    (trained := loss(error, partial(trainable_draft, network))).backward()
+    assert float(trained.detach()) == pytest.approx(float(plain), rel=1e-4)
+    assert 0.5 < weight.grad[part].sum() / slope < 1.5
+
+
+def test_an_input_that_is_left_out_changes_nothing(world, recording):
+    footage, network = (
+        Footage([recording], 64, world.device),
+        load_painter(world.painter_folder).network,
+    )
+    subject = footage.shoot(footage.script(np.random.default_rng(0), 2, 2), 0, 64).subject
+
+    def moves_with_the_ground_texture():
+        before = network.draft(subject, 64)
+        network.shader.ground.neg_()
+        return not torch.equal(before, network.draft(subject, 64))
+
+    assert moves_with_the_ground_texture()
+    network.shader.without = ("ground",)
+    assert not moves_with_the_ground_texture()
