@@ -15,11 +15,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/python tools/check_source.py
 
-# Fails without a GPU, where the CUDA tests would only skip.
+# Tests and benchmarks on a CUDA GPU, in under 8 minutes. It writes benchmarks/results/gpu.json.
 gpu: $(VENV)/.installed-dev
-	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA GPU was found.')"
-	$(BIN)/python -m pytest tests/test_cuda.py
-	BIN=$(BIN) benchmarks/measure.sh gpu
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
 install: $(VENV)/.installed
 

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from marionette_env.agents.features import ImageFeatures, StandardisedFields
 from marionette_env.agents.runs import PPOConfig
 from marionette_env.checks import one_of
+from marionette_env.engine.devices import resolve_device
 from marionette_env.envs import capacity
 from marionette_env.envs.sb3 import MarionetteVecEnv
 
@@ -50,12 +51,17 @@ def as_learnt_from(env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0
     return WeightedPenalties(seen, config, steps_done)
 
 
-def policy_device(env: MarionetteVecEnv) -> str:
-    """A CNN goes where the env is. A small MLP is fastest on the CPU."""
-    return str(env.simulation.device) if env.simulation.has_pixels else "cpu"
+def policy_device(env: MarionetteVecEnv, wanted: str = "auto") -> str:
+    """Under "auto", a small MLP is fastest on the CPU, and a CNN takes any GPU that the env's
+    settings allow, even if the env itself is too small for one."""
+    if wanted == "meta":
+        raise ValueError("Tensors on the meta device hold no data. Use auto, cpu or cuda.")
+    if wanted == "auto":
+        wanted = env.simulation.settings.device if env.simulation.has_pixels else "cpu"
+    return str(resolve_device(wanted))
 
 
-def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int) -> PPO:
+def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int, device: str = "auto") -> PPO:
     """With its input layer calibrated on some random play."""
     seen = _as_seen(env, config)
     random_commands = np.random.default_rng(seed).integers(
@@ -64,13 +70,15 @@ def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int) -> PPO:
     kept = CALIBRATION_IMAGES // CALIBRATION_STEPS if env.simulation.has_pixels else None
     samples: list[Any] = [np.array(seen.reset())[:kept]]
     samples += [np.array(seen.step(each)[0])[:kept].copy() for each in random_commands]
-    model = untrained_model(env, config, seed)
+    model = untrained_model(env, config, seed, device)
     assert isinstance(model.policy.features_extractor, StandardisedFields | ImageFeatures)
     model.policy.features_extractor.calibrate(np.concatenate(samples))
     return model
 
 
-def untrained_model(env: MarionetteVecEnv, config: PPOConfig, seed: int | None) -> PPO:
+def untrained_model(
+    env: MarionetteVecEnv, config: PPOConfig, seed: int | None, device: str = "auto"
+) -> PPO:
     pixels = env.simulation.has_pixels
     return PPO(
         "CnnPolicy" if pixels else "MlpPolicy",
@@ -86,7 +94,7 @@ def untrained_model(env: MarionetteVecEnv, config: PPOConfig, seed: int | None) 
         stats_window_size=STATISTICS_EPISODES,
         policy_kwargs=_image_network(config) if pixels else _state_network(env, config),
         seed=seed,
-        device=policy_device(env),
+        device=policy_device(env, device),
     )
 
 

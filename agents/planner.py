@@ -88,7 +88,7 @@ class Planner:
         self._settings = live.settings
         self._single_space = env.observation_space if isinstance(env, gym.Env) else None
         self.model = SkeletonEngine(
-            replace(live.settings, dynamics=dynamics, obs_mode="state"),
+            replace(live.settings, dynamics=dynamics, obs_mode="state", device=live.device),
             live.rows,
             live.engine.max_episode_steps,
         )
@@ -115,8 +115,10 @@ class Planner:
         self.follower.restarted[:] = False
         # A body that is bound for the whole step has nothing to decide.
         deciding = (self.live.action_masks()[:, 1:].any(1) & ~now.ended).cpu().numpy()
-        if any(getattr(rule, "is_per_row", False) for rule in self.model.chain.rules):
-            deciding[:] = deciding.any()  # a script for each row needs them all
+        # A script for each row needs them all, and a GPU's graph is for one number of rows.
+        is_per_row = any(getattr(rule, "is_per_row", False) for rule in self.model.chain.rules)
+        if is_per_row or self.model.device.type != "cpu":
+            deciding[:] = deciding.any()
         if deciding.any():
             self.plans[deciding] = self._search(take_rows(now, deciding), self.plans[deciding])
         commands, self.plans = self.plans[:, 0].copy(), np.roll(self.plans, -1, 1)

@@ -1,5 +1,6 @@
 """Trains stable-baselines3's PPO in the batched env, resumably."""
 
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -32,10 +33,14 @@ def train(
     seed: int = 0,
     device: str = "auto",
     should_stop: Callable[[], bool] = lambda: False,
+    learner_device: str = "auto",
 ) -> Run:
-    """Train into ``folder``, or go on with the run there, until it is done or ``should_stop()``."""
+    """Train into ``folder``, or go on with the run there, until it is done or ``should_stop()``.
+
+    ``device`` is the env's, and ``learner_device`` the policy's.
+    """
     with writing.locked(folder):
-        return _train(folder, config, env_config, seed, device, should_stop)
+        return _train(folder, config, env_config, seed, device, should_stop, learner_device)
 
 
 def _train(
@@ -45,6 +50,7 @@ def _train(
     seed: int,
     device: str,
     should_stop: Callable[[], bool],
+    learner_device: str,
 ) -> Run:
     first_seed = first_row_seed(Use.TRAINING, seed)
     env_config = runs.with_stored_painter(env_config, [folder])
@@ -59,16 +65,18 @@ def _train(
     run = resumed(folder, Run(seed=seed, ppo=config, env=env_config, **made_in))
     if run.finished:
         return run
+    learner_device = learner.policy_device(env, learner_device)
+    print(f"The env runs on {env.device}, and the policy on {learner_device}.", file=sys.stderr)
     if (folder / runs.POLICY_FILE).exists():
         model = runs.load_policy(
             folder,
-            learner.policy_device(env),
+            learner_device,
             env=learner.as_learnt_from(env, config, run.steps_done),
             seed=(seed + run.steps_done) % 2**32,
         )
     else:
         env.seed(first_seed)
-        model = learner.new_model(env, config, seed)
+        model = learner.new_model(env, config, seed, learner_device)
     runs.write_run(folder, run)
     # A resumed run plays other episodes than its first sitting did.
     env.seed(first_seed + model.num_timesteps % (MAX_EPISODES - config.num_envs))

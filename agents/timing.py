@@ -59,13 +59,18 @@ def rates(work: Callable[[], int], seconds: float, windows: int = WINDOWS) -> li
     """Items per second in each of equal windows of time. ``work`` returns how many it did."""
     found = []
     for _ in range(windows):
-        started, items = time.perf_counter(), 0
+        started, items = clock(), 0
         while not items or time.perf_counter() - started < seconds / windows:
             items += work()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        found.append(items / (time.perf_counter() - started))
+        found.append(items / (clock() - started))
     return found
+
+
+def clock() -> float:
+    """In seconds, once any GPU has done its work."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def spread_episodes(simulation: Any) -> None:
@@ -99,7 +104,7 @@ def _measure(
     else:
         env = gym.make_vec(marionette_env.ENV_ID, num_envs, **settings)
     env.reset(**({} if face == "sb3" else {"seed": 0}))
-    simulation, work = env.unwrapped.simulation, _random_play(env, face)
+    simulation, work = env.unwrapped.simulation, random_play(env, face)
     work()
     startup = time.perf_counter() - started
 
@@ -118,7 +123,7 @@ def _measure(
         "device": torch.cuda.get_device_name(simulation.device) if on_gpu else "cpu",
         "threads": torch.get_num_threads(),
         "precision": simulation.engine.precision,
-        "execution_plan": simulation.engine.execution_plan(),
+        "execution_plan": simulation.execution_plan(),
         "frames_per_second": steps * frame_skip,
         "steps_per_second": steps,
         "peak_memory_mb": windows[-1][1],
@@ -132,7 +137,7 @@ def _measure(
     }
 
 
-def _random_play(env: Any, face: str) -> Callable[[], int]:
+def random_play(env: Any, face: str) -> Callable[[], int]:
     simulation, rng = env.unwrapped.simulation, np.random.default_rng(0)
     rows, commands = simulation.rows, len(simulation.commands)
 
@@ -163,7 +168,8 @@ def _learner(env: Any, learns: bool) -> Callable[[], int]:
             else "CnnPolicy"
         )
         steps = max(PIXEL_ROLLOUT // env.num_envs, 2)
-        model = PPO(kind, env, n_steps=steps, batch_size=min(steps * env.num_envs, 256), n_epochs=4)
+        sizes: dict[str, Any] = {"n_steps": steps, "batch_size": min(steps * env.num_envs, 256)}
+        model = PPO(kind, env, n_epochs=4, device=learner.policy_device(env), **sizes)
     else:
         model = learner.new_model(
             env, load_preset("ppo", None, runs.PPOConfig, num_envs=env.num_envs), 0

@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
 parts="dynamics experiments blind persistence painter painter-parts painter-policy baselines ppo planner crests"
-parts+=" compare long withheld gru speed sweep"
+parts+=" compare long withheld gru speed sweep counts"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p benchmarks/results
@@ -100,12 +100,7 @@ for part in ${*:-$parts}; do
       measure sweep-state "${bench[@]}" --sweep --obs-mode state --num-envs 1 64 1024 16384
       measure sweep-pixels "${bench[@]}" --sweep "${pixels[@]}" --num-envs 64
       measure sweep-pixel-rows "${bench[@]}" "${pixels[@]}" --num-envs 1 1024 ;;
-    gpu)
-      for rows in 1024 16384; do
-        measure "gpu-$rows" bench --device cuda --output torch --num-envs "$rows"
-        measure "gpu-$rows-graph" bench --device cuda --output torch --num-envs "$rows" --cuda-graph
-      done
-      measure gpu-rgb bench --device cuda --output torch --num-envs 256 --obs-mode rgb ;;
-    *) echo "Unknown part $part. Choose from: $parts salsa gpu." >&2; exit 2 ;;
+    counts) "$bin/python" benchmarks/counts.py >benchmarks/results/counts.json ;;
+    *) echo "Unknown part $part. Choose from: $parts salsa." >&2; exit 2 ;;
   esac
 done

@@ -1,11 +1,20 @@
+from functools import partial
+
+import gymnasium as gym
+import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import Staggered, make_vec, play, random_actions
+from helpers import Staggered, play, random_actions
 
-from marionette_env import Snapshot
+from marionette_env import ENV_ID, Snapshot, make_sb3_env
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+    pytest.mark.filterwarnings("error:Marionette (steps without|draws in torch)"),
+]
+# Compiling takes minutes for each env. `make gpu` does it twice, and each checks its first replay.
+make_vec = partial(helpers.make_vec, fused=False)
 
 
 def test_the_gpu_agrees_with_the_cpu(dynamics):
@@ -47,7 +56,7 @@ def test_a_step_never_waits_and_its_graph_replays_it(dynamics, mode, obs_mode):
     settings = {"dynamics": dynamics, "autoreset_mode": mode, "obs_mode": obs_mode}
     eager, graphed = (
         make_vec(8, device="cuda", output="torch", task=Staggered(), cuda_graph=graph, **settings)
-        for graph in (False, True)
+        for graph in (False, None)
     )
     actions = torch.from_numpy(random_actions(12, 8)).cuda()
     for env in (eager, graphed):
@@ -59,6 +68,32 @@ def test_a_step_never_waits_and_its_graph_replays_it(dynamics, mode, obs_mode):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(*runs, atol=2 if obs_mode == "rgb" else 1e-4, rtol=0)
+    assert graphed.execution_plan()[-1]["runs_in"] == "graph"
+
+
+def test_the_single_and_sb3_interfaces_and_rollouts_agree_with_the_cpu():
+    found, actions = [], random_actions(6, 4)
+    for device in ("cpu", "cuda"):
+        settings = {"device": device, "precision": "float32", "task": Staggered(), "fused": False}
+        single, venv = gym.make(ENV_ID, **settings), make_sb3_env(4, seed=0, **settings)
+        single.reset(seed=0), venv.reset()
+        futures = venv.rollout(venv.get_state(), actions.T[:, None]).observations
+        found.append([single.step(1)[0], futures, *(venv.step(each)[0] for each in actions)])
+    torch.testing.assert_close(*found, atol=0.01, rtol=0)
+
+
+def test_a_rule_that_needs_the_host_runs_between_graphs():
+    def reads(state, previous, world):
+        state.roots[:, 1, 0] += 0.1 * (state.frame.max().item() % 3)
+        return state
+
+    cpu, gpu = (
+        make_vec(4, device=device, precision="float32", rules=[reads]) for device in ("cpu", "cuda")
+    )
+    cpu.reset(seed=0), gpu.reset(seed=0)
+    with pytest.warns(UserWarning, match="outside the CUDA graph"):
+        found = play(gpu, random_actions(4, 4))
+    np.testing.assert_allclose(found, play(cpu, random_actions(4, 4)), atol=0.01)
 
 
 def test_a_snapshot_crosses_devices_and_goes_on_alike(tmp_path):

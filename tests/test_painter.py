@@ -52,7 +52,7 @@ def test_the_first_painter_follows_the_game_and_needs_its_anchor(recording):
 
 def test_the_shader_gives_on_a_gpu_what_it_gives_on_a_cpu(world, recording):
     footage = Footage([recording], 16, world.device)
-    subject = footage.shoot(footage.script(np.random.default_rng(1), 6, 2), 0, 16).subject
+    subject = footage.shoot(*footage.script(np.random.default_rng(1), 6, 2), 0, 16).subject
     network = load_painter(world.painter_folder).network
     _, skins, buffers = network.buffers_of(subject, 16)
     shade = partial(network.shader, buffers, skins, subject.state.look)

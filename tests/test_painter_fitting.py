@@ -95,7 +95,7 @@ def test_the_gradient_of_an_outline_is_the_slope_of_the_loss(world, recording, n
         Footage([recording], 64, world.device),
         load_painter(world.painter_folder).network,
     )
-    subject = footage.shoot(footage.script(np.random.default_rng(0), 6, 2), 0, 64).subject
+    subject = footage.shoot(*footage.script(np.random.default_rng(0), 6, 2), 0, 64).subject
     subject, weight = replace(subject, props=None), getattr(network.shapes, name)
     target, fitted = network.draft(subject, 64)[..., :3], weight.clone()
 
@@ -116,7 +116,7 @@ def test_an_input_that_is_left_out_changes_nothing(world, recording):
         Footage([recording], 64, world.device),
         load_painter(world.painter_folder).network,
     )
-    subject = footage.shoot(footage.script(np.random.default_rng(0), 2, 2), 0, 64).subject
+    subject = footage.shoot(*footage.script(np.random.default_rng(0), 2, 2), 0, 64).subject
 
     def moves_with_the_ground_texture():
         before = network.draft(subject, 64)

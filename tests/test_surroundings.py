@@ -12,7 +12,7 @@ from helpers import make, make_vec, play, random_actions, run_python
 
 import marionette_env
 from marionette_env.agents.planner import Planner
-from marionette_env.engine import settings
+from marionette_env.engine import devices
 from marionette_env.fitting.team import launched_team
 from marionette_env.kernels import jit
 from marionette_env.tasks import Hunt
@@ -57,10 +57,10 @@ def test_a_forked_child_of_a_cuda_process_gets_the_cpu_or_a_remedy(monkeypatch):
         "init": fail,
     }.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    monkeypatch.setattr(settings, "is_forked", lambda: True)
-    assert settings.resolve_device("auto").type == "cpu"
+    monkeypatch.setattr(devices, "is_forked", lambda: True)
+    assert devices.resolve_device("auto").type == "cpu"
     with pytest.raises(ValueError, match="'spawn'"):
-        settings.resolve_device("cuda")
+        devices.resolve_device("cuda")
 
 
 def test_more_processes_than_gpus_are_refused(cli, tmp_path, monkeypatch):

@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from helpers import EVERY_RULE, Staggered, make_vec, random_actions, same_tensors
+from helpers import EVERY_RULE, make_vec, random_actions
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from marionette_env.envs import cuda_graph
 from marionette_env.painter import network
-from marionette_env.state.rows import clone
+from marionette_env.state.rows import clone, named_tensors
 
 
 class OnlyOnTheDevice(TorchDispatchMode):
@@ -43,12 +42,6 @@ class NoListsAsTensors(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.fixture
-def on_meta(monkeypatch):
-    meta = torch.device("meta")
-    monkeypatch.setattr("marionette_env.engine.parts.resolve_device", lambda _: meta)
-
-
 def keep_still(state, previous, world):
     return state
 
@@ -64,8 +57,8 @@ def keep_still(state, previous, world):
     ],
     ids=lambda settings: "-".join(settings) or "default",
 )
-def test_a_step_with_its_autoreset_never_touches_the_host(on_meta, settings):
-    env = make_vec(3, output="torch", frame_skip=1, **settings)
+def test_a_step_with_its_autoreset_never_touches_the_host(settings):
+    env = make_vec(3, device="meta", output="torch", frame_skip=1, **settings)
     actions, modes = torch.zeros(3, dtype=torch.long, device="meta"), []
     env.reset()
     for _ in range(2):
@@ -87,8 +80,10 @@ def test_a_step_with_its_autoreset_never_touches_the_host(on_meta, settings):
         lambda state: state.roots[:, [0]],
     ],
 )
-def test_that_check_catches_a_stray_use_of_the_host(on_meta, stray):
-    env = make_vec(3, output="torch", rules=[lambda state, *_: (stray(state), state)[1]])
+def test_that_check_catches_a_stray_use_of_the_host(stray):
+    env = make_vec(
+        3, device="meta", output="torch", rules=[lambda state, *_: (stray(state), state)[1]]
+    )
     actions = torch.zeros(3, dtype=torch.long, device="meta")
     env.reset()
     with (
@@ -123,41 +118,20 @@ def test_the_frame_traces_as_one_graph(settings):
     traced, state = torch.compile(frame, fullgraph=True, backend=keep), simulation.state
     for commands in torch.from_numpy(random_actions(3, 3)):
         expected = frame(clone(state), commands)
-        assert same_tensors(traced(clone(state), commands), expected)
+        found = traced(clone(state), commands)
+        torch.testing.assert_close(named_tensors(found), named_tensors(expected), rtol=0, atol=1e-3)
         state = clone(expected["state"])
     assert len(graphs) == 1
 
 
-def test_the_graphs_bookkeeping_gives_what_eager_steps_give(monkeypatch):
-    captures = []
-
-    def capture(body, device):
-        """Like a real graph, it runs as it is captured, and reuses its results' tensors."""
-        results = body()
-        captures.append(body)
-        return lambda: cuda_graph.trees.map_tensors(torch.Tensor.copy_, results, body())
-
-    monkeypatch.setattr(cuda_graph, "capture", capture)
-    settings = {"output": "torch", "autoreset_mode": "same_step", "task": Staggered()}
-    eager, graphed = (make_vec(3, fused=False, frame_skip=1, **settings) for _ in range(2))
-    graphed._graph = cuda_graph.GraphedStep(graphed.simulation, graphed._step_on_device)
-    runs = []
-    for env in (eager, graphed):
-        env.simulation.may_wait, results = False, {}
-        env.reset(seed=0)
-        for step, actions in enumerate(random_actions(10, 3)):
-            results[step] = dict(enumerate(env.step(actions)))
-            if step == 2:
-                snapshot = env.get_state()
-            elif step == 4:
-                env.reset(options={"reset_mask": np.array([True, False, False])})
-            elif step == 6:
-                env.set_state(snapshot)
-            elif step == 7:
-                env.force_moves("hunter", "guard")
-        runs.append(results)
-    assert same_tensors(*runs)
-    assert len(captures) == 2
+def test_an_eager_state_step_keeps_to_its_number_of_operations():
+    env = make_vec(1024, device="meta", output="torch")
+    actions = torch.zeros(1024, dtype=torch.long, device="meta")
+    env.reset()
+    env.step(actions)
+    with OnlyOnTheDevice() as mode:
+        env.step(actions)
+    assert 0 < sum(not function.is_view for function, _ in mode.calls) <= 3000
 
 
 def test_a_graph_is_refused_on_the_cpu():

@@ -12,7 +12,7 @@ from marionette_env.bridge.camera import FAR, Camera
 from marionette_env.bridge.cones import END, START, surface_at
 from marionette_env.bridge.ground import STAND_POSITION, STAND_TURNS, ground_at, stand_of
 from marionette_env.bridge.pixel_math import kernel, per_pixel, run_over_rows, scaled, triple, unit
-from marionette_env.bridge.raster import rasterise
+from marionette_env.bridge.raster import Surface, rasterise
 from marionette_env.kernels.formulas import Triple, Value, atan2, cross, dot, plus, sqrt
 from marionette_env.kernels.jit import runs_on
 from marionette_env.terrain.bank import TerrainBank
@@ -60,25 +60,32 @@ def draw_buffers(
     size: int,
     use_kernel: bool = True,
 ) -> Buffers:
-    surface = rasterise(bank, terrain, camera, scene.cones, (size, size), use_kernel)
-    across, up = camera.ray_slopes(size, size)
-    shared: tuple = (bank.slopes, bank.period, across, -across.atan() / math.tau)
-    solids = torch.cat([scene.cones, scene.sides], -1)
-    per_row: tuple = (
-        stand_of(terrain, camera),
-        up,
-        solids,
-        scene.casters,
-        scene.sun_axes.flatten(1),
-    )
-    per_row += (surface.depth, surface.cone)
-    if use_kernel and runs_on(up.device):
+    shared, per_row = ray_inputs(bank, terrain, camera, scene, size, use_kernel)
+    surface = Surface(*per_row[-2:])
+    if use_kernel and runs_on(terrain.device):
         features, place = (torch.empty(*surface.depth.shape, n) for n in (len(FEATURES), 2))
         made = (torch.empty_like(surface.cone), features, place)
         run_over_rows(_fill_rows, shared, (*per_row, *made))
     else:
         made = _fill_in_torch(*shared, *per_row)
     return Buffers(surface.depth, surface.cone, *made)
+
+
+def ray_inputs(
+    bank: TerrainBank,
+    terrain: Tensor,
+    camera: Camera,
+    scene: Scene,
+    size: int,
+    use_kernel: bool = True,
+) -> tuple[tuple, tuple]:
+    """What the buffers are made of: that which all rows share, and each row's own."""
+    surface = rasterise(bank, terrain, camera, scene.cones, (size, size), use_kernel)
+    across, up = camera.ray_slopes(size, size)
+    solids = torch.cat([scene.cones, scene.sides], -1)
+    own = (stand_of(terrain, camera), up, solids, scene.casters, scene.sun_axes.flatten(1))
+    shared = (bank.slopes, bank.period, across, -across.atan() / math.tau)
+    return shared, (*own, surface.depth, surface.cone)
 
 
 @per_pixel
@@ -88,33 +95,33 @@ def shadow_feature(clearance: Value) -> Value:
 
 
 @per_pixel
-def _on_sky(stand: Value, ray: Triple, turns: Value) -> tuple:
+def on_sky(stand: Value, ray: Triple, turns: Value) -> tuple:
     """The features and then the place, as for the next two."""
-    nothing = 0 * ray[1]
-    features = (nothing, nothing, nothing, nothing, nothing, nothing, nothing, 4 * ray[1])
-    return (*features, stand[STAND_TURNS] + turns, ray[1])
+    no = 0 * ray[1]
+    return no, no, no, no, no, no, no, 4 * ray[1], stand[STAND_TURNS] + turns, ray[1]
 
 
 @per_pixel
-def _on_ground(
+def on_ground(
     slopes: Value, period: float, stand: Value, ray: Triple, depth: Value, clearance: Value
 ) -> tuple:
-    (x, y, z), rise = ground_at(slopes, period, stand, scaled(ray, depth))
+    point, rise = ground_at(slopes, period, stand, scaled(ray, depth))
     normal = unit((-rise[0], 0 * depth + 1, -rise[1]))
-    seen = (dot(normal, ray), _far(depth), y / 2, shadow_feature(clearance), 4 * ray[1])
-    return (2 * normal[0], 4 * normal[1] - 4, 2 * normal[2], *seen, x, z)
+    tilt, place = (2 * normal[0], 4 * normal[1] - 4, 2 * normal[2]), (point[0], point[2])
+    seen = (dot(normal, ray), _far(depth), point[1] / 2, shadow_feature(clearance), 4 * ray[1])
+    return tilt + seen + place
 
 
 @per_pixel
-def _on_solid(solid: Value, stand: Value, ray: Triple, depth: Value) -> tuple:
+def on_solid(solid: Value, stand: Value, ray: Triple, depth: Value) -> tuple:
     along, normal = surface_at(solid, scaled(ray, depth))
     axis = unit(plus(triple(solid, END), triple(solid, START), -1.0))
     first = cross(axis, triple(solid, 8))
     around = atan2(dot(normal, cross(axis, first)), dot(normal, first)) / math.tau
-    along = CAP_SHARE * (1 + dot(normal, axis)) + (1 - 2 * CAP_SHARE) * along
+    place = (around, CAP_SHARE * (1 + dot(normal, axis)) + (1 - 2 * CAP_SHARE) * along)
     height = stand[STAND_POSITION + 1] + depth * ray[1]
     seen = (dot(normal, ray), _far(depth), height / 2, 0 * depth, 4 * ray[1])
-    return (*normal, *seen, around, along)
+    return normal + seen + place
 
 
 @per_pixel
@@ -142,14 +149,14 @@ def _fill_in_torch(
     sky, ground, solid = (
         torch.stack([each.expand_as(depth) for each in values], -1)
         for values in (
-            _on_sky(stand, ray, turns),
-            _on_ground(slopes, period, stand, ray, depth, clearance),
-            _on_solid(solids[rows[:, None, None], cone].permute(3, 0, 1, 2), stand, ray, depth),
+            on_sky(stand, ray, turns),
+            on_ground(slopes, period, stand, ray, depth, clearance),
+            on_solid(solids[rows[:, None, None], cone].permute(3, 0, 1, 2), stand, ray, depth),
         )
     )
-    on_ground = (cone < 0) & (depth < FAR)
-    values = torch.where(on_ground[..., None], ground, torch.where(cone[..., None] < 0, sky, solid))
-    return caster.masked_fill(~on_ground, -1), values[..., :-2], values[..., -2:]
+    is_ground = (cone < 0) & (depth < FAR)
+    values = torch.where(is_ground[..., None], ground, torch.where(cone[..., None] < 0, sky, solid))
+    return caster.masked_fill(~is_ground, -1), values[..., :-2], values[..., -2:]
 
 
 @kernel
@@ -200,11 +207,11 @@ def _fill_line(
     for at in range(len(across)):
         depth, ray = np.float64(depths[at]), (np.float64(across[at]), slope, 1.0)
         if cones[at] >= 0:
-            values, caster[at] = _on_solid(solids[cones[at]], stand, ray, depth), -1
+            values, caster[at] = on_solid(solids[cones[at]], stand, ray, depth), -1
         elif depth < FAR:
-            values = _on_ground(slopes, period, stand, ray, depth, clearances[at])
+            values = on_ground(slopes, period, stand, ray, depth, clearances[at])
         else:
-            values, caster[at] = _on_sky(stand, ray, np.float64(turns[at])), -1
+            values, caster[at] = on_sky(stand, ray, np.float64(turns[at])), -1
         features[at, 0], features[at, 1], features[at, 2], features[at, 3] = values[:4]
         features[at, 4], features[at, 5], features[at, 6], features[at, 7] = values[4:8]
         place[at, 0], place[at, 1] = values[8:]

@@ -30,6 +30,11 @@ class Camera:
     position: Tensor  # (rows, 3)
     yaw: Tensor  # (rows,)
     shift: Tensor  # (rows,): the slope y / z of the ray through the image's middle
+    is_on: Tensor = None  # type: ignore[assignment]  # bool (rows,): kernels may skip the others
+
+    def __post_init__(self) -> None:
+        if self.is_on is None:
+            self.is_on = torch.ones_like(self.yaw, dtype=torch.bool)
 
     def to_view(self, points: Tensor) -> Tensor:
         """World ``(rows, K, 3)`` in view space."""
@@ -72,4 +77,4 @@ def line_of_sight(roots: Tensor, headings: Tensor) -> Tensor:
 def follow(camera_yaw: Tensor, roots: Tensor, headings: Tensor) -> Tensor:
     """``WorldState.camera_yaw`` one frame later."""
     lag = wrap_angle(line_of_sight(roots, headings) - camera_yaw)
-    return wrap_angle(camera_yaw + FOLLOW_RATE * lag)
+    return wrap_angle(camera_yaw.add(lag, alpha=FOLLOW_RATE))

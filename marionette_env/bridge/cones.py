@@ -43,11 +43,10 @@ def cone_depth(cone: Value, ray: Triple) -> Value:
     a = span * dot(ray, ray) - pace * pace
     b = span * dot(ray, start) + pace * lead
     root = sqrt(b * b - a * (span * (dot(start, start) - radius * radius) - lead * lead))
-    for depth in ((b - root) / a, (b + root) / a):
-        on_side = (depth * pace + lead > 0) & (depth * pace + lead < span)
-        enter = where(on_side & (depth < enter), depth, enter)
-        leave = where(on_side & (depth > leave), depth, leave)
-    return where((leave >= NEAR) & (radius > 0), where(enter > NEAR, enter, NEAR), math.inf)
+    enter, leave = _widened(enter, leave, (b - root) / a, (pace, lead, span))
+    enter, leave = _widened(enter, leave, (b + root) / a, (pace, lead, span))
+    enter = where(leave >= NEAR, where(enter > NEAR, enter, NEAR), math.inf)
+    return where(radius > 0, enter, math.inf)
 
 
 @per_pixel
@@ -60,6 +59,15 @@ def surface_at(cone: Value, point: Triple) -> tuple[Value, Triple]:
         (dot(from_start, axis) + radius * growth) / (dot(axis, axis) - growth * growth)
     )
     return along, unit(plus(from_start, axis, -along))
+
+
+@per_pixel
+def _widened(enter: Value, leave: Value, depth: Value, side: Triple) -> tuple[Value, Value]:
+    """To take in ``depth``, if that crossing lies between the cone's ends."""
+    pace, lead, span = side
+    on_side = (depth * pace + lead > 0) & (depth * pace + lead < span)
+    enter = where(on_side & (depth < enter), depth, enter)
+    return enter, where(on_side & (depth > leave), depth, leave)
 
 
 @per_pixel

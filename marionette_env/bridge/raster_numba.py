@@ -8,6 +8,7 @@ from torch import Tensor
 
 from marionette_env.bridge.camera import FAR, HALF_VIEW, NEAR, Camera
 from marionette_env.bridge.cones import END, END_RADIUS, START, START_RADIUS, cone_depth
+from marionette_env.bridge.patches import depth_to_ground, ground_along
 from marionette_env.bridge.pixel_math import kernel, run_over_rows, triple
 from marionette_env.kernels.formulas import dot, plus
 from marionette_env.terrain.bank import TerrainBank
@@ -83,12 +84,10 @@ def _walk_column(
             field[front, right],
         )
         if max(h00, h10, h01, h11) - eye >= min(up[pixel] * start, up[pixel] * end):
-            u, v, twist = x + dx * start - i, z + dz * start - j, h00 - h10 - h01 + h11
-            level = h00 + (h10 - h00) * u + (h01 - h00) * v + twist * u * v - eye
-            grade = (h10 - h00 + twist * v) * dx + (h01 - h00 + twist * u) * dz
+            corners = (h00 - eye, h10 - eye, h01 - eye, h11 - eye)
+            ground = ground_along(corners, (x + dx * start - i, z + dz * start - j), (dx, dz))
             while pixel >= 0:
-                b, c = grade - up[pixel], level - up[pixel] * start
-                ahead = 0.0 if c >= 0 else -2 * c / (b + math.sqrt(b * b - 4 * twist * dx * dz * c))
+                ahead = depth_to_ground(ground, up[pixel], start)
                 if not 0 <= ahead <= end - start:
                     break
                 depth[pixel, column] = start + ahead

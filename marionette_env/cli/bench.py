@@ -13,6 +13,7 @@ COLUMNS = {
     "Observation": "{obs_mode}",
     "Load": "{load}",
     "Rows": "{num_envs:,}",
+    "Device": "{device}",
     "Frames/s": "{frames_per_second:,.0f}",
     "Steps/s": "{steps_per_second:,.0f}",
     "Peak MB": "{peak_memory_mb:,.0f}",
@@ -52,11 +53,13 @@ def register(commands: Any) -> None:
     common.add_task_flags(parser)
     common.add_precision(parser)
     parser.add_argument(
-        "--plain", action="store_true", help="torch alone, without the CPU's kernels"
+        "--plain", action="store_true", help="no kernels on the CPU, and no compiling on a GPU"
     )
     parser.add_argument("--output", choices=("numpy", "torch"), help="of the vector face")
     parser.add_argument(
-        "--cuda-graph", action="store_true", default=None, help="needs --output torch"
+        "--cuda-graph",
+        action=argparse.BooleanOptionalAction,
+        help="replay steps as a CUDA graph (default: on a GPU)",
     )
 
 
@@ -68,13 +71,14 @@ def run(arguments: argparse.Namespace) -> None:
     settings = {name: getattr(arguments, name) for name in ("dynamics", "world", "precision")}
     settings |= {"device": common.device_name(arguments), "fused": not arguments.plain}
     settings |= common.task_settings(arguments) | common.given(painter=arguments.painter)
+    settings |= common.given(cuda_graph=arguments.cuda_graph)
     defaults = (OBS_MODES, LOADS, SWEEP_ROWS) if arguments.sweep else (["state"], ["env"], [1024])
     modes, loads = arguments.obs_mode or defaults[0], arguments.load or defaults[1]
     sizes = arguments.num_envs or ([1] if arguments.face == "single" else defaults[2])
     for mode in modes:
         Settings(obs_mode=mode, **settings)
-    native = common.given(output=arguments.output, cuda_graph=arguments.cuda_graph)
-    trims = arguments.sweep and not arguments.num_envs and settings["device"] == "cpu"
+    native = common.given(output=arguments.output)
+    trims = arguments.sweep and not arguments.num_envs and not common.uses_a_gpu(arguments)
     plan = [
         {"obs_mode": mode, "load": load, "num_envs": rows} | (native if load == "env" else {})
         for mode, load, rows in product(modes, loads, sizes)
@@ -91,10 +95,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _show(arguments: argparse.Namespace, cases: list[dict[str, Any]]) -> None:
     rows = [[form.format(**case) for form in COLUMNS.values()] for case in cases]
-    setup = "{dynamics} dynamics in {precision}, on {device} with {threads} threads".format(
-        **cases[0]
-    )
+    setup = "{dynamics} dynamics in {precision}, with {threads} threads".format(**cases[0])
     text = f"Medians of five windows: {setup}.\n{common.table([list(COLUMNS), *rows])}"
     stages = dict.fromkeys(tuple(e.values()) for case in cases for e in case["execution_plan"])
-    text += f"\n\n{common.table([('Stage', 'Runs in', 'Why in torch'), *stages])}"
+    text += f"\n\n{common.table([('Stage', 'Runs in', 'Why'), *stages])}"
     common.show(arguments, (cases[0] if len(cases) == 1 else {}) | {"cases": cases}, text)

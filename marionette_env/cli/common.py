@@ -213,10 +213,19 @@ def positive(text: str) -> float:
 
 
 def device_name(arguments: argparse.Namespace) -> str:
-    """``--device``, checked before any work begins."""
-    from marionette_env.engine.settings import resolve_device
+    """``--device``, checked before any work begins. Each env resolves "auto" for itself."""
+    from marionette_env.engine.devices import resolve_device
 
-    return str(resolve_device(arguments.device))
+    if arguments.device == "meta":
+        raise ValueError("Tensors on the meta device hold no data. Use --device auto, cpu or cuda.")
+    return "auto" if arguments.device == "auto" else str(resolve_device(arguments.device))
+
+
+def uses_a_gpu(arguments: argparse.Namespace) -> bool:
+    """For any part of the work, at most."""
+    from marionette_env.engine.devices import resolve_device
+
+    return resolve_device(device_name(arguments)).type != "cpu"
 
 
 def show(arguments: argparse.Namespace, figures: dict[str, Any], text: str) -> None:

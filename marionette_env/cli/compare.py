@@ -62,7 +62,8 @@ def run(arguments: argparse.Namespace) -> None:
     device = arguments.device if arguments.ray else common.device_name(arguments)
     threads = arguments.threads or 1
     room = min(usable_cores() // threads, MAX_DEFAULT_JOBS, config.seeds * len(config.arms))
-    workers = common.workers(arguments, max(room, 1) if device == "cpu" else 1, threads)
+    jobs = 1 if arguments.ray or common.uses_a_gpu(arguments) else max(room, 1)
+    workers = common.workers(arguments, jobs, threads)
     try:
         with common.terminate_as_interrupt():
             results = compare(folder, config, device, workers)

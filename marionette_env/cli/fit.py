@@ -86,7 +86,7 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
     """``base(world)`` names the preset that ``--preset`` changes, if it is not the default."""
     from marionette_env.configs import load_preset
     from marionette_env.data import Recording
-    from marionette_env.engine.settings import resolve_device
+    from marionette_env.engine.devices import resolve_device
     from marionette_env.fitting.loop import Budget
     from marionette_env.fitting.team import launched_team
 
@@ -95,7 +95,7 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
     minutes = arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES)
     budget = Budget(minutes, arguments.steps, arguments.save_every)
     with (
-        launched_team(resolve_device(arguments.device)) as team,
+        launched_team(resolve_device(common.device_name(arguments))) as team,
         common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped,
     ):
         progress = fit(recordings, out, config, budget, arguments.seed, team, stopped)

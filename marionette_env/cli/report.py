@@ -53,6 +53,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env import writing
+    from marionette_env.engine.devices import resolve_device
     from marionette_env.engine.parts import make_world
     from marionette_env.engine.settings import Settings
 
@@ -61,7 +62,8 @@ def run(arguments: argparse.Namespace) -> None:
     names = ("world", "dynamics", "painter", "precision")
     settings = Settings(**{name: getattr(arguments, name) for name in names}, device="cpu")
     fitted, out = make_world(settings), arguments.out
-    settings = replace(settings, world=fitted, device=common.device_name(arguments))
+    # One device for all parts, since they pass states to one another.
+    settings = replace(settings, world=fitted, device=resolve_device(common.device_name(arguments)))
     if arguments.baselines_from and not arguments.recordings:
         raise ValueError("--baselines-from needs --recordings to score the baselines on.")
     on_game = fitted.manifest.game and not arguments.recordings

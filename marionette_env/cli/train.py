@@ -28,6 +28,12 @@ def register(commands: Any) -> None:
     common.add_task_flags(parser)
     common.add_precision(parser, default=None)
     parser.add_argument(
+        "--learner-device",
+        default="auto",
+        metavar="DEVICE",
+        help="where the policy learns (default: auto, which is a GPU only for images)",
+    )
+    parser.add_argument(
         "--preset",
         help="hunt, crests, pixels, pixels-long or a TOML file of changes (default: pixels for "
         "images, or else the task's)",
@@ -66,11 +72,13 @@ def run(arguments: argparse.Namespace) -> None:
         action = "Already trained (raise --steps to go on, or choose another --out):"
     else:
         action = "Resuming" if stored else "Training"
-    print(f"{action} {folder}, on {device}. Curves: {folder / 'tensorboard'}", file=sys.stderr)
+    print(f"{action} {folder}. Curves: {folder / 'tensorboard'}", file=sys.stderr)
     with common.deferred_interrupt(
         f"{folder} is saved. Run the same command to resume."
     ) as stopped:
-        result = ppo.train(folder, config, env_config, seed, device, stopped)
+        result = ppo.train(
+            folder, config, env_config, seed, device, stopped, arguments.learner_device
+        )
 
     scores = score_in(None, str(folder), env_config, arguments.episodes, seed, device)
     figures = {"steps": result.steps_done, "train_seconds": result.seconds, **scores}

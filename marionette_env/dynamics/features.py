@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from marionette_env.state.bodies import Body
 from marionette_env.state.geometry import (
     bearing,
-    facing,
     horizontal,
     rotate,
     with_height,
@@ -55,25 +55,33 @@ class Encoder:
         self.patches = [
             reach * torch.cartesian_prod(axis / 2, axis) for reach in reaches or body_reaches(world)
         ]
+        owners = [index for index, body in enumerate(world.bodies) for _ in range(_probes(body))]
+        self.probe_owner = torch.tensor(owners, device=world.device)
 
     def encode(self, state: WorldState) -> Features:
-        terrain, motion, probes = self.world.terrain, [], []
-        unrepaired = state.roots - state.repair
-        steps = rotate(self.world.skeleton.root_steps(state.pose), state.headings) - state.repair
-        altitude = unrepaired[..., 1] - terrain.height(state.terrain, horizontal(unrepaired))
-        roots = with_height(rotate(horizontal(steps), state.turns - state.headings), altitude)
-        for body, points in enumerate(self.world.skeleton.point_slices):
+        skeleton, xz, motion, local = self.world.skeleton, horizontal(state.roots), [], []
+        for body, points in enumerate(skeleton.point_slices):
+            patch = self.patches[body].expand(state.rows, -1, -1)
+            local += [patch, horizontal(state.pose[:, points][:, 1::PROBE_STRIDE])]
+        turned = rotate(torch.cat(local, 1), state.headings.index_select(1, self.probe_owner))
+        unrepaired, probes = (
+            state.roots - state.repair,
+            xz.index_select(1, self.probe_owner) + turned,
+        )
+        heights = self.world.terrain.height(
+            state.terrain, torch.cat([horizontal(unrepaired), probes], 1)
+        )
+        level, heights = heights.split([xz.shape[1], probes.shape[1]], 1)
+        ground = (heights - level.index_select(1, self.probe_owner)).clamp(-MAX_RELIEF, MAX_RELIEF)
+
+        steps = rotate(horizontal(skeleton.root_steps(state.pose)), state.headings)
+        steps = rotate(steps - horizontal(state.repair), state.turns - state.headings)
+        roots = with_height(steps, unrepaired[..., 1] - level)
+        for body, points in enumerate(skeleton.point_slices):
             offsets = state.pose[:, points][:, 1:]
             motion += [roots[:, body], offsets.flatten(1), state.turns[:, body, None]]
-            patch = self.patches[body].expand(state.rows, -1, -1)
-            local = torch.cat([patch, horizontal(offsets[:, ::PROBE_STRIDE])], 1)
-            xz = horizontal(state.roots[:, body, None]) + rotate(
-                local, state.headings[:, body, None]
-            )
-            level = unrepaired[:, body, 1] - altitude[:, body]
-            probes.append(terrain.height(state.terrain, xz) - level[:, None])
-        view = wrap_angle(state.camera_yaw[:, None] - state.headings) * self.sees_other
-        ground = torch.cat(probes, 1).clamp(-MAX_RELIEF, MAX_RELIEF)
+        view = wrap_angle(state.camera_yaw[:, None] - state.headings)
+        view = view if self.sees_other else 0 * view
         return Features(torch.cat(motion, 1), self._situation(state, view), ground, view)
 
     def decode(self, motion: Tensor, state: WorldState) -> dict[str, Tensor]:
@@ -95,18 +103,21 @@ class Encoder:
         }
 
     def _situation(self, state: WorldState, view: Tensor) -> Tensor:
-        per_body = [facing(view), view[..., None] / math.pi, state.ledger.enraged[..., None]]
+        per_body = [*_sin_cos(view), view[..., None] / math.pi, state.ledger.enraged[..., None]]
         if len(self.world.bodies) == 2 and self.sees_other:
             other = rotate(state.roots.flip(1) - state.roots, -state.headings)
-            distance = horizontal(other).norm(dim=-1, keepdim=True)
+            distance, toward = horizontal(other).norm(dim=-1, keepdim=True), bearing(other)
             per_body += [
-                other / (distance + NEAR),
-                distance / (distance + NEAR),
-                facing(bearing(other)),
-                bearing(other)[..., None] / math.pi,
-                facing(state.headings.flip(1) - state.headings),
+                torch.cat([other, distance], -1) / (distance + NEAR),
+                *_sin_cos(toward),
+                toward[..., None] / math.pi,
+                *_sin_cos(state.headings.flip(1) - state.headings),
             ]
         return torch.cat([torch.cat(per_body, -1).flatten(1), state.ledger.broken], 1)
+
+
+def _sin_cos(angle: Tensor) -> tuple[Tensor, Tensor]:
+    return angle.sin()[..., None], angle.cos()[..., None]
 
 
 def body_reaches(world: World) -> tuple[float, ...]:
@@ -119,8 +130,11 @@ def context_sizes(world: World, sees_other: bool) -> tuple[int, int]:
     """How many channels ``Features.situation`` and ``Features.ground`` have."""
     bodies = world.bodies
     per_body = 13 if sees_other and len(bodies) == 2 else 4
-    probes = sum(PATCH_SIDE**2 + len(body.points[1::PROBE_STRIDE]) for body in bodies)
-    return per_body * len(bodies) + len(world.moves.parts), probes
+    return per_body * len(bodies) + len(world.moves.parts), sum(map(_probes, bodies))
+
+
+def _probes(body: Body) -> int:
+    return PATCH_SIDE**2 + len(body.points[1::PROBE_STRIDE])
 
 
 def motion_sizes(world: World) -> list[int]:

@@ -11,9 +11,10 @@ def choosing_stage(dynamics: Dynamics, temperature: float, plays_player: bool) -
     """Unless the dynamics may play the player, a kernel need not work out its move."""
 
     def run(frame: Frame) -> None:
-        state = frame.previous
-        counters, bodies = (state.seed, state.episode, state.frame), state.headings.shape[1]
-        draws = noise.uniform(*counters, noise.Purpose.TOKENS, bodies)
+        state, stream = frame.previous, frame.stream
+        if stream is None or stream.seed is not state.seed or stream.episode is not state.episode:
+            stream = frame.stream = noise.Stream(state.seed, state.episode)
+        draws = stream.uniform(state.frame, noise.Purpose.TOKENS, state.headings.shape[1])
         frame.choice = dynamics.choose(state, draws, temperature)
         frame.proposed = frame.choice.moves
 

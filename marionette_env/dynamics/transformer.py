@@ -44,7 +44,7 @@ class Block(nn.Module):
             keys, values = entries.float().chunk(2, -1)
             queries = queries.float().reshape(len(x), -1, keys.shape[-1])
             scores = torch.baddbmm(bias, queries, keys.mT, alpha=keys.shape[-1] ** -0.5)
-            attended = scores.softmax(-1) @ values
+            attended = scores.softmax(-1).bmm(values)
         x = x + self.merge(attended.reshape(*x.shape[:-1], -1))
         return x + self.contract(F.gelu(self.expand(self.mlp_norm(x))))
 
@@ -53,6 +53,8 @@ class WindowTransformer(nn.Module):
     """Position enters only as a penalty on a key's age (ALiBi), so a row needs no shared clock."""
 
     slopes: Tensor
+    penalties: Tensor
+    slots: Tensor
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
@@ -62,12 +64,14 @@ class WindowTransformer(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         slopes = 2 ** (1 - 4 * torch.arange(config.heads) / config.heads)
         self.register_buffer("slopes", slopes, persistent=False)
+        self.register_buffer("penalties", -slopes[:, None], persistent=False)
+        self.register_buffer("slots", torch.arange(config.window), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """The training pass over whole clips, ``(clips, frames, width)``."""
         frames = torch.arange(x.shape[1], device=x.device)
         ages = frames[:, None] - frames
-        bias = self._bias(ages, (ages >= 0) & (ages < self.config.window)).flatten(0, 1)
+        bias = self._bias(ages, (ages < 0) | (ages >= self.config.window)).flatten(0, 1)
         for block in self.blocks:
             x = block(x, *block.queries_and_entries(x), bias)
         return self.norm(x)
@@ -82,14 +86,14 @@ class WindowTransformer(nn.Module):
         ``frame`` ``(rows,)`` counts the frames that each row has seen. Zeroing it resets the row.
         """
         window, rows = self.config.window, torch.arange(len(x), device=x.device)
-        ages = (frame[:, None] - torch.arange(window, device=x.device)) % window
-        bias, slot = self._bias(ages, ages <= frame[:, None]), frame % window
+        ages = (frame[:, None] - self.slots) % window
+        bias, slot = self._bias(ages, ages > frame[:, None]), ages[:, 0]
         for layer, block in enumerate(self.blocks):
             queries, entries = block.queries_and_entries(x)
             cache[rows, layer, slot] = entries.to(cache.dtype)
             x = block(x, queries, cache[:, layer], bias)
         return self.norm(x)
 
-    def _bias(self, ages: Tensor, visible: Tensor) -> Tensor:
+    def _bias(self, ages: Tensor, hidden: Tensor) -> Tensor:
         """``(N, heads, keys)`` from ``(N, keys)``."""
-        return torch.where(visible, -ages, -torch.inf)[:, None] * self.slopes[:, None]
+        return (ages[:, None] * self.penalties).masked_fill_(hidden[:, None], -torch.inf)

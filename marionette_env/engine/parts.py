@@ -10,7 +10,10 @@ from marionette_env.dynamics.checked import CheckedDynamics
 from marionette_env.dynamics.learned import LearnedDynamics, model_config
 from marionette_env.dynamics.packing import int8_obstacle
 from marionette_env.dynamics.protocol import Dynamics
-from marionette_env.engine.settings import Settings, resolve_device
+from marionette_env.engine.devices import resolve_device
+from marionette_env.engine.graphs import Graphs
+from marionette_env.engine.settings import Settings
+from marionette_env.kernels import gpu
 from marionette_env.painter.protocol import CheckedPainter
 from marionette_env.precision import has_fast_bfloat16, has_fast_int8, has_narrow_int8
 from marionette_env.worlds.folder import find_painter, load_world
@@ -18,11 +21,16 @@ from marionette_env.worlds.world import World
 
 
 def make_world(settings: Settings) -> World:
-    """On its device, and with the painter's folder if the settings name another."""
+    """On a GPU wherever the settings allow one."""
+    return find_world(settings).to(resolve_device(settings.device))
+
+
+def find_world(settings: Settings) -> World:
+    """With the painter's folder, if the settings name another."""
     world, painter = load_world(settings.world), settings.painter
     if isinstance(painter, str | os.PathLike) and not _is_users(painter):
         world = replace(world, painter_folder=find_painter(painter))
-    return world.to(resolve_device(settings.device))
+    return world
 
 
 def make_dynamics(world: World, settings: Settings, has_kernels: bool) -> tuple[Dynamics, str, str]:
@@ -70,6 +78,16 @@ def make_painter(world: World, settings: Settings) -> tuple[Any, str | None]:
     if not reason:
         painter.use_kernels(int8)
     return painter, reason
+
+
+def make_graphs(world: World, settings: Settings, users_objects: list[object]) -> Graphs:
+    device, obstacle = world.device, "cuda_graph=False" if settings.cuda_graph is False else None
+    if settings.cuda_graph and device.type == "cpu":
+        raise ValueError("cuda_graph=True needs device='cuda'. Set that, or leave cuda_graph out.")
+    if device.type != "cuda":
+        obstacle = f"graphs are for CUDA, and the device is {device}"
+    not_compiled = gpu.obstacle(device) if settings.fused else "fused=False"
+    return Graphs(device, obstacle, not_compiled, users_objects)
 
 
 def can_paint(world: World, settings: Settings) -> bool:

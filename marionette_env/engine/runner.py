@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TypedDict
 
 import torch
 from torch import Tensor
 
+from marionette_env.engine.capture import run_stage
 from marionette_env.engine.interleaving import Interleaving
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.spans import Spans
@@ -94,10 +96,8 @@ class Runner:
         for _ in range(frames):
             frame.previous = frame.state
             for stage in self.stages:
-                if stage.edits_copies:
-                    _run_on_copies(stage, frame)
-                else:
-                    stage.run(frame)
+                run = partial(_run_on_copies, stage) if stage.edits_copies else stage.run
+                run_stage(stage.author, run, frame)
             if after_frame is not None:
                 after_frame(frame)
         return frame

@@ -1,7 +1,6 @@
 """The arguments that every interface of the env takes."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -10,7 +9,6 @@ import torch
 
 from marionette_env.checks import one_of, real_number, unknown_name, whole_number
 from marionette_env.dynamics.protocol import Dynamics
-from marionette_env.isolation import is_forked
 from marionette_env.kernels import jit
 from marionette_env.painter.protocol import MAX_IMAGE_SIZE, Painter
 from marionette_env.plugins import names_code
@@ -48,9 +46,10 @@ class Settings:
     denoising_steps: int = 1
     temperature: float = 1.0
     precision: str = "auto"
-    fused: bool = True  # on the CPU, kernels stand in for torch
+    fused: bool = True  # kernels stand in for torch on the CPU, and a GPU's step is compiled
     painter: str | os.PathLike[str] | Painter | None = None  # None is the world's own
     render_view: str | None = None  # what render() shows; None is the env's own picture
+    cuda_graph: bool | None = None  # None replays steps as a graph wherever the device is a GPU
 
     def __post_init__(self) -> None:
         one_of("obs_mode", self.obs_mode, OBS_MODES)
@@ -61,6 +60,10 @@ class Settings:
         one_of("precision", self.precision, PRECISIONS)
         if not isinstance(self.fused, bool):
             raise ValueError(f"fused must be True or False, got {self.fused!r:.80}.")
+        if self.cuda_graph not in (None, True, False):
+            raise ValueError(
+                f"cuda_graph must be True, False or None, got {self.cuda_graph!r:.80}."
+            )
         whole_number("frame_skip", self.frame_skip, 1, MAX_FRAME_SKIP)
         whole_number("image_size", self.image_size, 8, MAX_IMAGE_SIZE)
         whole_number("denoising_steps", self.denoising_steps, 1, MAX_DENOISING_STEPS)
@@ -89,35 +92,3 @@ class Settings:
                     + unknown_name("argument", name, known)
                 )
         return cls(**arguments)
-
-
-def resolve_device(device: str | torch.device) -> torch.device:
-    name = str(device)
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() and _can_start_cuda() else "cpu"
-    if name == "cpu":
-        return torch.device("cpu")
-    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
-        raise ValueError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    if int(match[1] or 0) >= torch.cuda.device_count():
-        raise ValueError(
-            f"Device {name!r} was asked for, but torch {torch.__version__} sees "
-            f"{torch.cuda.device_count()} CUDA GPUs. Use device='cpu', or install a CUDA build of "
-            "torch on a machine with a GPU."
-        )
-    if not _can_start_cuda():
-        raise ValueError(
-            "This process was forked from one that uses CUDA, so it cannot. Use device='cpu', "
-            "start it with the 'spawn' method, or use one batch: gym.make_vec with no "
-            "vectorization_mode."
-        )
-    return torch.device("cuda", int(match[1]) if match[1] else torch.cuda.current_device())
-
-
-def _can_start_cuda() -> bool:
-    try:
-        if is_forked():
-            torch.cuda.init()
-    except RuntimeError:
-        return False
-    return True

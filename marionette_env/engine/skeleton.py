@@ -13,6 +13,7 @@ from torch import Tensor
 
 from marionette_env.checks import whole_number
 from marionette_env.engine import parts, restoring, starting
+from marionette_env.engine.devices import choose_device
 from marionette_env.engine.frame import frame_stages
 from marionette_env.engine.observation import Observer
 from marionette_env.engine.runner import PlanEntry, Runner, kernel_tables
@@ -35,13 +36,19 @@ class SkeletonEngine:
     """It holds no episode, so it plays any number of rows. Scripts must fit a batch of ``rows``."""
 
     def __init__(
-        self, settings: Settings, rows: int = 1, max_episode_steps: int | None = None
+        self,
+        settings: Settings,
+        rows: int = 1,
+        max_episode_steps: int | None = None,
+        gives_tensors: bool = False,
     ) -> None:
         self.rows = whole_number("num_envs", rows, 1, MAX_ROWS)
         if max_episode_steps not in (None, -1):  # -1 is Gymnasium's word for no limit
             max_episode_steps = whole_number("max_episode_steps", max_episode_steps, 1, FOREVER)
         self.max_episode_steps = None if max_episode_steps == -1 else max_episode_steps
-        self.world = world = parts.make_world(settings)
+        world = parts.find_world(settings)
+        device, self._device_reason = choose_device(settings, world, self.rows, gives_tensors)
+        self.world = world = world.to(device)
         self.device, self.tables = world.device, kernel_tables(world, settings)
         self.task = resolve_task(settings.task, world)
         self.task.check(world)
@@ -77,6 +84,16 @@ class SkeletonEngine:
         self.chain.check(batch, has_action_gpt=settings.dynamics != "game")
         self.observer = Observer(self.world, self.task, self.example, self.tables)
         self._runners: dict[tuple, Runner] = {}
+        self.graphs = parts.make_graphs(self.world, settings, self._users_objects())
+
+    def _users_objects(self) -> list[object]:
+        painter = getattr(self.vision.painter, "painter", None) if self._paints else None
+        found = (*self.chain.rules, self.task, getattr(self.dynamics, "model", None), painter)
+        return [each for each in found if each is not None and _is_users(each)]
+
+    @property
+    def _paints(self) -> bool:
+        return self.has_pixels and self.settings.view == "painted"
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -123,7 +140,7 @@ class SkeletonEngine:
             before, actions, frames, show if hooks else None
         )
         if may_wait:
-            self._refuse_nan(frame)
+            self.refuse_nan(frame)
         state, reward, running = frame.state, frame.reward, ~before.ended
         if trees.may_be_set(frame.diverged):
             reward = reward + torch.where(frame.diverged, self.task.forfeit(state, self.world), 0)
@@ -134,14 +151,25 @@ class SkeletonEngine:
         flags = terminated, truncated, frame.success, frame.diverged
         return state, Outcome(reward, *flags, frame.corrections)
 
-    def observe(self, state: WorldState, may_wait: bool = True) -> tuple[WorldState, Any]:
+    def observe(
+        self, state: WorldState, may_wait: bool = True, most: int | None = None
+    ) -> tuple[WorldState, Any]:
         if not self.has_pixels:
             return state, self.observer.observe(state)
-        state = self.vision.refresh(state, self.settings.view, self.settings.image_size, may_wait)
-        picture = self.vision.picture(state, self.settings.view)
+        view, size = self.settings.view, self.settings.image_size
+        state = self.vision.refresh(state, view, size, may_wait, most)
+        return state, self._with_picture(state, self.vision.picture(state, view))
+
+    def glimpse(self, state: WorldState, wanted: Tensor) -> Any:
+        if not self.has_pixels:
+            return self.observer.observe(state)
+        picture = self.vision.glimpse(state, self.settings.view, self.settings.image_size, wanted)
+        return self._with_picture(state, picture)
+
+    def _with_picture(self, state: WorldState, picture: Tensor) -> Any:
         if self.settings.obs_mode == "state+rgb":
-            return state, {"rgb": picture, "state": self.observer.observe(state)}
-        return state, picture
+            return {"rgb": picture, "state": self.observer.observe(state)}
+        return picture
 
     def info(self, state: WorldState, outcome: Outcome) -> dict[str, Tensor]:
         """``is_success`` is always there, since a wrapper may end the episode at any step."""
@@ -163,8 +191,7 @@ class SkeletonEngine:
         )
         state = trees.map_tensors(lambda tensor: tensor.detach().to(self.device), state)
         # A user's task may have a use for NaN or infinity.
-        is_users = not type(self.task).__module__.startswith("marionette_env.")
-        free = self.task.initial_facts(self.example, self.world) if is_users else {}
+        free = self.task.initial_facts(self.example, self.world) if _is_users(self.task) else {}
         restoring.check_ranges(state, self.world, self.example.ledger.facts.keys() - free.keys())
         state = self.with_own_facts(state)
         # A snapshot from another observation mode has another canvas, or none.
@@ -175,6 +202,11 @@ class SkeletonEngine:
         plan = self._runner("step", self.example).plan()
         plan += self.observer.plan() if "state" in self.settings.obs_mode else []
         return plan + (self.vision.plan(self.settings.view) if self.has_pixels else [])
+
+    def device_plan(self) -> list[PlanEntry]:
+        found = [("device", str(self.device), self._device_reason)]
+        found += [("launches", *self.graphs.describe())] * (self.device.type != "cpu")
+        return [{"stage": stage, "runs_in": how, "reason": why} for stage, how, why in found]
 
     def with_own_facts(self, state: WorldState, renewed: str | None = None) -> WorldState:
         """``state`` with just this engine's facts. Those that it lacks begin afresh, as do those
@@ -234,15 +266,19 @@ class SkeletonEngine:
 
     def _show(self, hooks: Sequence[FrameHook], may_wait: bool, frame: Frame) -> None:
         if may_wait:
-            self._refuse_nan(frame)
+            self.refuse_nan(frame)
         state, plays = replace(frame.state, memory={}), frame.plays.clone()
         for hook in hooks:
             hook(state, frame.actions, torch.where(plays, frame.earned, 0), plays)
 
-    def _refuse_nan(self, frame: Frame) -> None:
-        self.chain.refuse_nan(frame.corrections)
-        if not np.isfinite(frame.reward.numpy(force=True)).all():
+    def refuse_nan(self, totals: Frame | Outcome) -> None:
+        self.chain.refuse_nan(totals.corrections)
+        if not np.isfinite(totals.reward.numpy(force=True)).all():
             raise ValueError(
                 f"Task {type(self.task).__name__!r} gave a reward of NaN or infinity. The step was "
                 "not taken. Look in its judge() for a division by zero or the like."
             )
+
+
+def _is_users(part: object) -> bool:
+    return not type(part).__module__.startswith("marionette_env.")

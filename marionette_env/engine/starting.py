@@ -16,10 +16,10 @@ from marionette_env.worlds.world import World
 
 def first_frame(world: World, seed: Tensor, episode: Tensor) -> WorldState:
     """From int64 ``(rows,)`` counters, before any rule, task or dynamics has had a say."""
-    frame = torch.zeros_like(seed)
-    draws = noise.uniform(seed, episode, frame, noise.Purpose.START)[:, 0]
+    frame, stream = torch.zeros_like(seed), noise.Stream(seed, episode)
+    draws = stream.uniform(frame, noise.Purpose.START)[:, 0]
     start = take_rows(world.starts, (draws * len(world.starts.terrain)).long())
-    looks = noise.uniform(seed, episode, frame, noise.Purpose.LOOK)[:, 0]
+    looks = stream.uniform(frame, noise.Purpose.LOOK)[:, 0]
     return WorldState(
         **vars(start),
         turns=torch.zeros_like(start.headings),

@@ -43,7 +43,7 @@ def in_bounds(state: WorldState, world: World) -> Tensor:
     valid = state.pose.flatten(1).abs().amax(1) <= POSE_LIMIT
     valid &= (state.roots[:, OPPONENT] - state.roots[:, PLAYER]).norm(dim=-1) < RANGE_LIMIT
     bodies = _is_body_in_bounds(world.moves, state.ledger, state.roots[..., 1], state.headings)
-    return valid & bodies.all(1) & state.camera_yaw.isfinite()
+    return valid & bodies.all(1) & (state.camera_yaw.abs() < np.inf)
 
 
 def _tally_stage(world: World) -> Stage:

@@ -1,5 +1,6 @@
 """Pictures of states, in three views."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
@@ -9,11 +10,14 @@ import torch
 from torch import Tensor
 
 from marionette_env.bridge.bars import draw_bars
+from marionette_env.bridge.camera import follow_camera
 from marionette_env.bridge.control import Bridge
 from marionette_env.engine import parts
+from marionette_env.engine.devices import free_on_gpu
 from marionette_env.engine.guards import GIVEN, refuse_out_of_range
 from marionette_env.engine.runner import PlanEntry, plan_entry
 from marionette_env.engine.settings import VIEWS, Settings
+from marionette_env.kernels import gpu
 from marionette_env.kernels.jit import runs_on
 from marionette_env.rules.checked import indices_in_range
 from marionette_env.state.props import Props, check_props
@@ -29,6 +33,8 @@ MAX_PIXELS = 2**29
 MAX_PAINTED_GAP = 4  # frames back that the painter was trained to look
 # Rows are drawn in chunks of about this many pixels, which bounds memory.
 PIXELS_AT_ONCE = {"control": 2**20, "painted": 2**19, "game": 2**19}
+# On a GPU, a chunk may take this share of the free memory. A pixel needs less where Triton draws.
+GPU_SHARE, PIXEL_BYTES = 0.25, {True: 2**10, False: 2**13}
 
 
 class Vision:
@@ -58,8 +64,14 @@ class Vision:
         return parts.make_painter(self.world, self.settings)
 
     def plan(self, view: str) -> list[PlanEntry]:
-        in_kernels = runs_on(self.world.device)
-        drawing = () if in_kernels else self.settings.without_kernels(self.world) or ()
+        device = self.world.device
+        in_kernels = runs_on(device) or gpu.runs_on(device)
+        reason = (
+            self.settings.without_kernels(self.world)
+            if device.type == "cpu"
+            else gpu.obstacle(device)
+        )
+        drawing = () if in_kernels else reason or ()
         plan = [plan_entry("game's picture" if view == "game" else "bridge", drawing)]
         return plan + (
             [plan_entry("painter", self._painting[1] or ())] if view == "painted" else []
@@ -91,10 +103,18 @@ class Vision:
             f"{view}.frame": torch.full_like(state.frame, -1),
         }
 
-    def refresh(self, state: WorldState, view: str, size: int, may_wait: bool = True) -> WorldState:
+    def refresh(
+        self,
+        state: WorldState,
+        view: str,
+        size: int,
+        may_wait: bool = True,
+        most: int | None = None,
+    ) -> WorldState:
         """``state`` with a canvas that shows it. Only rows that have changed get a new picture.
 
-        Unless it ``may_wait`` for the device to say which those are, all rows are drawn.
+        Unless it ``may_wait`` for the device to say which those are, all rows are drawn, or else
+        the ``most`` that can have changed.
         """
         blank = self.blank_canvas(state, view, size) if f"{view}.image" not in state.canvas else {}
         canvas, props = state.canvas | blank, self.props(state)
@@ -107,10 +127,8 @@ class Vision:
         gap = state.frame - drawn_at
         follows = (drawn_at >= 0) & (gap >= 1) & (gap <= MAX_PAINTED_GAP)
         image, bare = image.clone(), replace(state, memory={}, canvas={})
-        chosen = (
-            stale.nonzero()[:, 0] if may_wait else torch.arange(state.rows, device=state.device)
-        )
-        for rows in chosen.split(max(PIXELS_AT_ONCE[view] // size**2, 1)):
+        chosen = stale.nonzero()[:, 0] if may_wait else (~stale).byte().argsort(stable=True)[:most]
+        for rows in chosen.split(self._rows_at_once(view, size)):
             if len(rows):
                 some, their_props = take_rows(bare, rows), props and take_rows(props, rows)
                 if view == "painted":
@@ -123,6 +141,18 @@ class Vision:
         fresh = {f"{view}.image": image, f"{view}.shows": subject, f"{view}.frame": state.frame}
         return replace(state, canvas=canvas | fresh)
 
+    def glimpse(self, state: WorldState, view: str, size: int, wanted: Tensor) -> Tensor:
+        """Pictures that need only hold in the ``wanted`` rows, made without waiting. Triton's
+        kernels pass over the other rows, so a textured painter gives its draft, which they make."""
+        is_drafted = view == "painted" and self.painter.is_textured
+        if not (gpu.runs_on(state.device) and (is_drafted or view == "control")):
+            return self.picture(self.refresh(state, view, size, may_wait=False), view)
+        camera = replace(follow_camera(state, self.world), is_on=wanted)
+        if view == "control":
+            return self.bridge.draw(state, (size, size), self.props(state), camera=camera)
+        drafts = self.painter.draft(state, size, self.props(state), camera)
+        return draw_bars(drafts, state.ledger, self.world)
+
     def picture(self, state: WorldState, view: str) -> Tensor:
         """A copy of a refreshed canvas, uint8 ``(rows, size, size, 3)``. Control gets no bars."""
         image = state.canvas[f"{view}.image"]
@@ -133,6 +163,18 @@ class Vision:
         if props is not None:
             check_props(props, state.rows)
         return props
+
+    def _rows_at_once(self, view: str, size: int) -> int:
+        pixels, device = PIXELS_AT_ONCE[view], self.world.device
+        if device.type != "cpu":
+            is_lean = view == "control" or (view == "painted" and self.painter.is_textured)
+            pixels = self._gpu_bytes // PIXEL_BYTES[is_lean and gpu.runs_on(device)]
+        return max(pixels // size**2, 1)
+
+    @cached_property
+    def _gpu_bytes(self) -> int:
+        """A power of two, so that the chunks seldom depend on what else the GPU holds."""
+        return 2 ** int(math.log2(max(GPU_SHARE * free_on_gpu(self.world.device), 1)))
 
     @staticmethod
     def _subject(state: WorldState, props: Props | None) -> Tensor:

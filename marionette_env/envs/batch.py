@@ -3,7 +3,7 @@
 import atexit
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -90,10 +90,39 @@ class Batch(Generic[SomeEngine, State]):
             watcher.step(outcome)
         return outcome
 
-    def observe(self) -> Any:
-        """A new tensor with a row for each episode, or a dict of those."""
-        self._state, observation = self.engine.observe(self.state, self.may_wait)
+    def observe(self, most: int | None = None) -> Any:
+        """A new tensor with a row for each episode, or a dict of those. See ``Engine.observe``."""
+        self._state, observation = self.engine.observe(self.state, self.may_wait, most)
         return observation
+
+    def observe_ended(self, ended: Tensor) -> Any:
+        """Like ``observe``, but it need only hold in the rows that have ``ended``."""
+        return self.observe() if self.may_wait else self.engine.glimpse(self.state, ended)
+
+    @property
+    def works_unseen(self) -> bool:
+        """Whether ``perform`` runs in one piece on the device. What looks on does so from the
+        host, between frames."""
+        return self.device.type != "cpu" and not (self.watchers or self.frame_hooks)
+
+    def perform(
+        self, work: Callable[..., Any], *options: Hashable, compiles: bool = True, **given: Tensor
+    ) -> Any:
+        """``work(batch, *options, **given)``. If it ``works_unseen``, that batch may not wait, and
+        the caller must make the checks that it therefore leaves out."""
+        if not self.works_unseen:
+            return work(self, *options, **given)
+
+        def as_function(tensors: dict[str, Any]) -> dict[str, Any]:
+            batch = object.__new__(Batch)
+            vars(batch).update(vars(self), may_wait=False, _state=tensors["state"])
+            results = work(batch, *options, **tensors["given"])
+            return {"results": results, "state": batch.state}
+
+        tensors = {"state": self.state, "given": given}
+        done = self.engine.graphs.run((work, *options), as_function, tensors, compiles)
+        self._state = done["state"]
+        return done["results"]
 
     def info(self, outcome: Outcome) -> dict[str, Tensor]:
         """The info of the step that gave ``outcome``, each ``(rows,)``."""

@@ -8,11 +8,13 @@ import psutil
 import torch
 from gymnasium import spaces
 
+from marionette_env.engine.devices import free_on_gpu
 from marionette_env.envs.protocol import Engine
 from marionette_env.state.rows import named_tensors
 
 # In copies of a row's state, and a little above the peaks that `marionette bench` measures.
 STATE_COPIES = {"kernels": 3, "torch": 7}
+GRAPH_COPIES = 4  # the fixed inputs and results of a step's graph, and of a reset's
 OBSERVATION_COPIES = 4  # the last one, the new one, a final one, and the picture before its bars
 TRIFLE_BYTES = 2**24  # not worth asking the system about
 ADDRESS_LIMITS = (("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data"))
@@ -27,6 +29,7 @@ def bytes_per_row(engine: Engine) -> int:
     space = engine.observation_space
     boxes: Any = space.values() if isinstance(space, spaces.Dict) else [space]
     copies = STATE_COPIES[engine.execution_plan()[0]["runs_in"]]  # the dynamics' stage
+    copies += 0 if engine.graphs.obstacle else GRAPH_COPIES
     return copies * state + OBSERVATION_COPIES * sum(box.low.nbytes for box in boxes)
 
 
@@ -48,9 +51,8 @@ def check_total(size: float, device: torch.device, subject: str, remedy: str) ->
 
 
 def free_bytes(device: torch.device, cgroup: Path = Path("/sys/fs/cgroup")) -> float:
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
+    if device.type != "cpu":
+        return free_on_gpu(device)
     free = psutil.virtual_memory().available
     for limit, statistics, key in CGROUP_FILES:  # a container may have less than its host
         with suppress(OSError, ValueError, KeyError):

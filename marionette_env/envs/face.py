@@ -16,7 +16,7 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.snapshot import Snapshot
 from marionette_env.isolation import isolated
 from marionette_env.rules import ForceMovesRule, ScriptPathRule
-from marionette_env.state.rows import map_tensors
+from marionette_env.state.rows import map_tensors, to_host
 from marionette_env.worlds.world import World
 
 
@@ -72,8 +72,11 @@ class Face:
 
     def execution_plan(self) -> list[PlanEntry]:
         """A dict for each stage of a step, in order: its name as "stage", whether it "runs_in"
-        "kernels" or in "torch", and for torch, which is slower on a CPU, the "reason"."""
-        return self.simulation.engine.execution_plan()
+        "kernels" or in "torch", and for torch, which is slower on a CPU, the "reason".
+
+        Where there was a choice of device, the stages "device" and, on a GPU, "launches" follow.
+        """
+        return self.simulation.execution_plan()
 
     def action_masks(self) -> Any:
         """Bool ``(rows, commands)``: which commands the next step would obey. Idle always is."""
@@ -106,7 +109,10 @@ class Face:
         plans = inputs.plans(commands, starts.rows, self.commands).to(self.device)
         if seeds is not None:
             seeds = inputs.seed_table(seeds, plans.shape[:2]).to(self.device)
-        return map_tensors(self._output, roll_out(self.simulation.engine, starts, plans, seeds))
+        futures = roll_out(
+            self.simulation.engine, starts, plans, seeds, None, self.simulation.may_wait
+        )
+        return map_tensors(self._output, self._fetched(futures))
 
     def edit(self, *edits: str, rows: Any = None) -> Any:
         """Make edits such as "monster.health = 50" in ``rows``, or all; return the observation."""
@@ -151,7 +157,11 @@ class Face:
             self.simulation.remove_rule(rule.name)
 
     def _observation(self) -> Any:
-        return map_observation(self._output, self.simulation.observe())
+        return map_observation(self._output, self._fetched(self.simulation.observe()))
+
+    def _fetched(self, results: Any) -> Any:
+        """A tree of tensors, where ``_output`` can take each without waiting."""
+        return results if self.device.type == "cpu" else to_host(results)
 
     def _output(self, tensor: Tensor) -> Any:
         """``tensor``, which the env no longer refers to, in the form that the face returns."""

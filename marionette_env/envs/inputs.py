@@ -95,14 +95,14 @@ def check_options(options: Any, known: Sequence[str]) -> Mapping[str, Any]:
     return options or {}
 
 
-def reset_mask(mask: Any, rows: int, device: torch.device) -> Tensor:
+def reset_mask(mask: Any, rows: int) -> Tensor:
     array = _array(mask)
     if array.dtype != bool or array.shape != (rows,):
         raise ValueError(
             f"reset_mask must be a bool array of shape ({rows},), "
             f"got {array.dtype} of shape {array.shape}."
         )
-    return torch.tensor(array.copy(), device=device)
+    return torch.from_numpy(array.copy())
 
 
 def row_indices(rows: Any, count: int, device: torch.device) -> Tensor:

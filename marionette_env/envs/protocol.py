@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from marionette_env.engine.graphs import Graphs
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.step import FrameHook, Outcome
 
@@ -20,6 +21,7 @@ class Engine(Protocol):
 
     device: torch.device
     example: Any  # a state of one row
+    graphs: Graphs
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -44,8 +46,19 @@ class Engine(Protocol):
     ) -> tuple[Any, Outcome]:
         """Rows that have ended stand still. Errors are raised only if it ``may_wait`` for them."""
 
-    def observe(self, state: Any, may_wait: bool = True) -> tuple[Any, Any]:
-        """The state, which may now remember a picture, and a new tensor or dict of tensors."""
+    def refuse_nan(self, totals: Outcome) -> None:
+        """Raise what a step would have, had it waited."""
+
+    def observe(
+        self, state: Any, may_wait: bool = True, most: int | None = None
+    ) -> tuple[Any, Any]:
+        """The state, which may now remember a picture, and a new tensor or dict of tensors.
+
+        ``most`` is a bound on the rows that have changed since they were last observed.
+        """
+
+    def glimpse(self, state: Any, wanted: Tensor) -> Any:
+        """An observation that need only hold in the ``wanted`` rows, made without waiting."""
 
     def info(self, state: Any, outcome: Outcome) -> dict[str, Tensor]:
         """Each ``(rows,)``."""
@@ -55,3 +68,6 @@ class Engine(Protocol):
 
     def execution_plan(self) -> list[PlanEntry]:
         """What runs each stage of a step."""
+
+    def device_plan(self) -> list[PlanEntry]:
+        """Which device does, and how its work is launched."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import capacity
-from marionette_env.state.rows import map_tensors, take_rows
+from marionette_env.state.rows import map_tensors, take_rows, to_host
 from marionette_env.state.world_state import WorldState
 
 ROWS_AT_ONCE = {"cpu": 2048, "other": 65536}
@@ -36,6 +36,7 @@ def roll_out(
     plans: Tensor,
     seeds: Tensor | None = None,
     guide: Callable[[Tensor], Tensor] | None = None,
+    may_wait: bool = True,
 ) -> Rollouts:
     """``plans`` is ``(starts, candidates, horizon)``. ``guide`` maps observations to commands.
 
@@ -57,7 +58,7 @@ def roll_out(
         state = take_rows(starts, torch.arange(count, device=starts.device).repeat(len(some)))
         if seeds is not None:
             state = replace(state, seed=seeds[:, chosen].T.flatten())
-        played = _play(engine, state, some.flatten(0, 1), guide)
+        played = _play(engine, state, some.flatten(0, 1), guide, may_wait)
         parts.append(map_tensors(lambda each: each.unflatten(0, (-1, count)), played))
     return map_tensors(lambda *each: torch.cat(each).transpose(0, 1).contiguous(), *parts)
 
@@ -67,16 +68,27 @@ def _play(
     state: WorldState,
     plans: Tensor,
     guide: Callable[[Tensor], Tensor] | None,
+    may_wait: bool,
 ) -> Rollouts:
-    played, outcomes, steps = [], [], torch.zeros_like(state.frame)
-    for commands in plans.T:
-        if guide is not None and (asks := commands == GUIDED).any():
+    def step(given: dict[str, Any]) -> dict[str, Any]:
+        state, outcome = engine.step(given["state"], given["commands"], may_wait=on_host)
+        return {"state": state, "outcome": outcome, "played": ~given["state"].ended}
+
+    played, outcomes, counts, on_host = [], [], [], state.device.type == "cpu"
+    has_asks = (plans == GUIDED).any(0).tolist() if guide else [False] * plans.shape[1]
+    for commands, is_guided in zip(plans.T, has_asks, strict=True):
+        if guide is not None and is_guided:
+            asks = (commands == GUIDED).nonzero()[:, 0]
             seen = engine.observer.observe(take_rows(replace(state, memory={}), asks))
-            commands = commands.masked_scatter(asks, guide(seen))
-        steps += ~state.ended
-        state, outcome = engine.step(state, commands)
+            commands = commands.index_put((asks,), guide(seen))
+        done = engine.graphs.run("rollout", step, {"state": state, "commands": commands})
+        state = done["state"]
         played.append(commands)
-        outcomes.append(outcome)
+        outcomes.append(done["outcome"])
+        counts.append(done["played"])
+    if may_wait and not on_host:
+        engine.refuse_nan(to_host(map_tensors(lambda *each: torch.stack(each).sum(0), *outcomes)))
+    steps = torch.stack(counts).sum(0)
     endings = {
         name: torch.stack([getattr(outcome, name) for outcome in outcomes]).any(0)
         for name in ("terminated", "truncated", "success", "diverged")

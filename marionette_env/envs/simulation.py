@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
+from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import VIEWS, Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import inputs
@@ -46,15 +47,27 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
     observation_space = _of_engine("observation_space")
     commands = _of_engine("world.commands")
 
-    def __init__(self, rows: int, settings: Settings, max_episode_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        rows: int,
+        settings: Settings,
+        max_episode_steps: int | None = None,
+        gives_tensors: bool = False,
+    ) -> None:
+        """One that ``gives_tensors`` takes any GPU for "auto", and never waits for it."""
+        self._gives_tensors = gives_tensors
+
+        def set_up() -> None:
+            engine = SkeletonEngine(settings, rows, max_episode_steps, gives_tensors)
+            Batch.__init__(self, engine.rows, engine)
+
         try:
-            engine = SkeletonEngine(settings, rows, max_episode_steps)
-            super().__init__(engine.rows, engine)
+            set_up()
         except jit.CannotCompile as error:
             jit.give_up(f"this version of Numba cannot compile the kernels ({error})")
-            engine = SkeletonEngine(settings, rows, max_episode_steps)
-            super().__init__(engine.rows, engine)
-        self._gate = Gate(engine.world)
+            set_up()
+        self.may_wait = not gives_tensors or self.device.type == "cpu"
+        self._gate = Gate(self.world)
 
     @property
     def observation_fields(self) -> dict[str, slice]:
@@ -65,6 +78,10 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
         """In the world's own time."""
         rate = FRAMES_PER_SECOND / self.settings.frame_skip
         return int(rate) if rate.is_integer() else rate
+
+    def execution_plan(self) -> list[PlanEntry]:
+        is_named = self.device.type == "cpu" and str(self.settings.device) != "auto"
+        return self.engine.execution_plan() + ([] if is_named else self.engine.device_plan())
 
     def describe(self) -> dict[str, Any]:
         """How the episodes are played, for a recording's ``info``."""
@@ -141,7 +158,7 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             "rows": self.rows,
             "settings": self.settings,
             "max_episode_steps": self.engine.max_episode_steps,
-            "may_wait": self.may_wait,
+            "gives_tensors": self._gives_tensors,
             "version": 2,
             "snapshot": None if self._state is None else self.get_state(),
         }
@@ -155,7 +172,9 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             and has_bundled_painter(settings.world)
         ):
             settings = replace(settings, painter=FIRST_PAINTER)
-        Simulation.__init__(self, saved["rows"], settings, saved["max_episode_steps"])
-        self.may_wait = saved["may_wait"]
+        gives_tensors = saved.get("gives_tensors") or not saved.get("may_wait", True)
+        Simulation.__init__(
+            self, saved["rows"], settings, saved["max_episode_steps"], gives_tensors
+        )
         if saved["snapshot"] is not None:
             self.set_state(saved["snapshot"])

@@ -4,13 +4,12 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.error import ResetNeeded
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
 from marionette_env.engine.settings import Settings
-from marionette_env.envs import inputs
-from marionette_env.envs.face import Face, row_of
+from marionette_env.envs import inputs, stepping
+from marionette_env.envs.face import Face, map_observation, row_of
 from marionette_env.envs.simulation import Simulation
 from marionette_env.isolation import isolated
 from marionette_env.state.bodies import FRAMES_PER_SECOND
@@ -27,9 +26,9 @@ class SingleMarionetteEnv(Face, gym.Env):
     def __init__(
         self, *, render_mode: str | None = None, num_envs: int = 1, **settings: Any
     ) -> None:
-        if num_envs != 1 or {"autoreset_mode", "output", "cuda_graph"} & settings.keys():
+        if num_envs != 1 or {"autoreset_mode", "output"} & settings.keys():
             raise ValueError(
-                "gym.make gives a single env. For num_envs, autoreset_mode, output or cuda_graph, "
+                "gym.make gives a single env. For num_envs, autoreset_mode or output, "
                 "use gym.make_vec('Marionette-v0', num_envs=N)."
             )
         if render_mode is not None:
@@ -47,16 +46,26 @@ class SingleMarionetteEnv(Face, gym.Env):
         seed = None if seed is None else whole_number("seed", seed, 0, inputs.MAX_SEED)
         self.simulation.reset([seed], look=look)
         super().reset(seed=seed)
-        return self._observation(), _numbers(self.simulation.first_info())
+        return self._observation(), _numbers(self._fetched(self.simulation.first_info()))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         commands = inputs.commands(action, (), self.commands)
-        if self.simulation.state.ended:
-            raise ResetNeeded("The episode has ended. Call reset() before the next step().")
-        with self.simulation.all_or_nothing():
-            outcome = self.simulation.step(commands.to(self.device))
-            info = _numbers(self.simulation.info(outcome))
-            return self._observation(), float(outcome.reward), bool(outcome.terminated), False, info
+        simulation = self.simulation
+        with simulation.all_or_nothing():
+            actions = commands.to(self.device, non_blocking=True)
+            results = self._fetched(simulation.perform(stepping.step_one, actions=actions))
+            outcome = results["outcome"]
+            if simulation.works_unseen:
+                stepping.refuse_ended(results["waiting"])
+                simulation.engine.refuse_nan(outcome)
+        seen = row_of(map_observation(self._output, results["seen"]), 0)
+        return (
+            seen,
+            float(outcome.reward),
+            bool(outcome.terminated),
+            False,
+            _numbers(results["info"]),
+        )
 
     def action_masks(self) -> np.ndarray:
         """Bool ``(commands,)``: which commands the next step would obey. Idle always is."""

@@ -1,24 +1,23 @@
 """The ``gym.make_vec`` face: the native batch."""
 
+import weakref
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import logger, spaces
-from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from marionette_env.checks import one_of
 from marionette_env.engine.settings import Settings
-from marionette_env.envs import inputs, per_env
-from marionette_env.envs.cuda_graph import GraphedStep
-from marionette_env.envs.face import Face, row_of
+from marionette_env.envs import inputs, per_env, stepping
+from marionette_env.envs.face import Face, map_observation, row_of
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import NO_RENDER_MODE, SingleMarionetteEnv
 from marionette_env.isolation import isolated
-from marionette_env.state.rows import may_be_set
+from marionette_env.state.rows import map_tensors
 
 _AUTORESET_MODES = {
     spelling: mode for mode in AutoresetMode for spelling in (mode.value, mode.name.lower())
@@ -35,6 +34,7 @@ class MarionetteEnv(Face, VectorEnv):
 
     metadata = SingleMarionetteEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
     returns: Any = None  # an array (rows,) that the rewards are added to, before any wrapper
+    _shown: Any = None  # on a GPU, a weak reference to the state that was last observed
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class MarionetteEnv(Face, VectorEnv):
         output: str = "numpy",
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
-        cuda_graph: bool = False,
+        cuda_graph: bool | None = None,
         **settings: Any,
     ) -> None:
         if not isinstance(autoreset_mode, AutoresetMode):
@@ -54,11 +54,8 @@ class MarionetteEnv(Face, VectorEnv):
             one_of("render_mode", render_mode, self.metadata["render_modes"])
         self.autoreset_mode, self.render_mode = autoreset_mode, render_mode
         self.output = one_of("output", output, ("numpy", "torch"))
-        self.simulation = Simulation(num_envs, Settings.from_arguments(settings), max_episode_steps)
-        self.simulation.may_wait = output == "numpy" or self.device.type == "cpu"
-        if cuda_graph and self.simulation.may_wait:
-            raise ValueError("cuda_graph=True needs device='cuda' and output='torch'. Set both.")
-        self._graph = GraphedStep(self.simulation, self._step_on_device) if cuda_graph else None
+        chosen = Settings.from_arguments(settings | {"cuda_graph": cuda_graph})
+        self.simulation = Simulation(num_envs, chosen, max_episode_steps, output == "torch")
         self.num_envs = self.simulation.rows
         self.metadata = self.metadata | {
             "autoreset_mode": autoreset_mode,
@@ -76,28 +73,48 @@ class MarionetteEnv(Face, VectorEnv):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         """Restart all rows, or those in ``options["reset_mask"]``. Row ``i`` gets ``seed + i``."""
         given = inputs.check_options(options, ("reset_mask", "look"))
-        seeds, mask = inputs.seeds(seed, self.num_envs), None
+        seeds, mask, simulation = inputs.seeds(seed, self.num_envs), None, self.simulation
         if "reset_mask" in given:
-            mask = inputs.reset_mask(given["reset_mask"], self.num_envs, self.device)
-        self.simulation.reset(seeds, mask, look=given.get("look"))
+            on_host = inputs.reset_mask(given["reset_mask"], self.num_envs)
+            mask = on_host.to(self.device, non_blocking=True)
+        is_shown = self._shown is not None and self._shown() is simulation.state
+        if mask is not None and seeds is None and given.get("look") is None and is_shown:
+            most = _rounded_up(int(on_host.sum()), self.num_envs) if simulation.has_pixels else None
+            results = simulation.perform(stepping.restart_rows, most, compiles=False, mask=mask)
+        else:
+            simulation.reset(seeds, mask, look=given.get("look"))
+            restarted = ~simulation.state.ended if mask is None else mask
+            results = stepping.first_sight(simulation, restarted)
         if seeds is not None:
             super().reset(seed=seeds[0])
-        restarted = ~self.simulation.state.ended if mask is None else mask
-        return self._observation(), self._info(self.simulation.first_info(), restarted)
+        results = self._fetched(results)
+        return self._shown_as(results["seen"]), self._info(results["info"])
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        simulation = self.simulation
-        if not (isinstance(actions, Tensor) and actions.device.type == self.device.type != "cpu"):
-            commands = inputs.commands(actions, (self.num_envs,), self.commands).to(self.device)
-            if simulation.may_wait:
-                with simulation.all_or_nothing():
-                    return self._step(commands, None)
-            actions = commands
-        inputs.check_action_shape(tuple(actions.shape), (self.num_envs,))
-        # What looks on does so from the host, which a graph would leave out.
-        watched = simulation.watchers or simulation.frame_hooks
-        step = self._step_on_device if self._graph is None or watched else self._graph
-        return tuple(step(actions.detach().to(self.device)).values())
+        simulation, is_dense = self.simulation, self.output == "torch"
+        if isinstance(actions, Tensor) and actions.device.type == self.device.type != "cpu":
+            inputs.check_action_shape(tuple(actions.shape), (self.num_envs,))
+            actions, is_checked = actions.detach(), False
+        else:
+            actions = inputs.commands(actions, (self.num_envs,), self.commands)
+            is_checked = simulation.may_wait
+        options = self.autoreset_mode, is_dense, is_checked
+        with simulation.all_or_nothing():
+            actions = actions.to(self.device, non_blocking=True)
+            results = self._fetched(
+                simulation.perform(stepping.step_rows, *options, actions=actions)
+            )
+            outcome = results["outcome"]
+            if simulation.works_unseen and simulation.may_wait:
+                if self.autoreset_mode is AutoresetMode.DISABLED:
+                    stepping.refuse_waiting(results["waiting"])
+                simulation.engine.refuse_nan(outcome)
+        reward = self._output(outcome.reward if is_dense else outcome.reward.double())
+        if self.returns is not None:
+            self.returns += reward
+        terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
+        info = self._info(results["info"]) | self._final_info(results.get("final"))
+        return self._shown_as(results["seen"]), reward, terminated, truncated, info
 
     def render(self) -> Any:
         """A tuple of every row's picture. ``render_rows`` draws only those that are wanted."""
@@ -126,72 +143,36 @@ class MarionetteEnv(Face, VectorEnv):
             )
         per_env.write(self, name, dict(enumerate(values)), self.num_envs)
 
-    def _step_on_device(self, actions: Tensor) -> dict[str, Any]:
-        results = self._step(*inputs.flagged_commands(actions, len(self.commands)))
-        return dict(
-            zip(
-                ("observations", "rewards", "terminated", "truncated", "info"), results, strict=True
-            )
-        )
+    # Envs that an earlier release pickled with cuda_graph=True name this method.
+    _step_on_device = step
 
-    def _step(
-        self, commands: Tensor, flags: Tensor | None
-    ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        """``flags`` says which actions were invalid, where checking them was left to the device."""
-        simulation = self.simulation
-        waiting = simulation.state.ended
-        if self.autoreset_mode is AutoresetMode.DISABLED and simulation.may_wait and waiting.any():
-            raise ResetNeeded(
-                f"Row {int(waiting.nonzero()[0])} has ended, and autoreset is disabled. Call "
-                "reset(options={'reset_mask': terminated | truncated}) before the next step()."
-            )
-        outcome = simulation.step(commands)
-        done = outcome.terminated | outcome.truncated
-        info, facts = {}, None
-        if self.autoreset_mode is AutoresetMode.SAME_STEP:
-            facts, restart = simulation.info(outcome), done | waiting
-            if self.output == "torch" or done.any():
-                info = self._final_info(facts, done)
-        else:
-            restart = waiting
-        resets = self.autoreset_mode is not AutoresetMode.DISABLED
-        if resets and may_be_set(restart):
-            simulation.reset(mask=restart)
-            if facts is not None:
-                first = simulation.first_info()
-                facts = {name: first[name].where(restart, own) for name, own in facts.items()}
-        # A row that only waited has an outcome of zeros, so it too gets a reset's info.
-        info = self._info(facts or simulation.info(outcome), ~waiting | resets) | info
-        if flags is not None:
-            info |= self._info({"invalid_action": flags}, ~waiting)
-        reward = outcome.reward if self.output == "torch" else outcome.reward.double()
-        if self.returns is not None:
-            self.returns += self._output(reward)
-        terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
-        return self._observation(), self._output(reward), terminated, truncated, info
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_shown"}
 
-    def _info(self, values: dict[str, Tensor], mask: Tensor) -> dict[str, Any]:
-        if self.output == "numpy" and not mask.any():
-            return {}
-        info = {}
-        for name, value in values.items():
-            info[name], info[f"_{name}"] = self._output(value * mask), self._output(mask.clone())
-        return info
+    def _shown_as(self, observations: Any) -> Any:
+        if self.simulation.works_unseen:
+            self._shown = weakref.ref(self.simulation.state)
+        return map_observation(self._output, observations)
 
-    def _final_info(self, values: dict[str, Tensor], done: Tensor) -> dict[str, Any]:
-        if self.output == "torch":
-            final_obs: Any = self.simulation.observe()
-        else:
-            final_obs = np.full(self.num_envs, None, dtype=object)
-            observations = self._observation()
-            for row in np.flatnonzero(self._output(done)).tolist():
-                final_obs[row] = row_of(observations, row)
-        return {
-            "final_obs": final_obs,
-            "_final_obs": self._output(done.clone()),
-            "final_info": self._info(values, done),
-            "_final_info": self._output(done.clone()),
-        }
+    def _info(self, masked: dict[str, Tensor]) -> dict[str, Any]:
+        info = {name: self._output(values) for name, values in masked.items()}
+        return info if self.output == "torch" or info[f"_{next(iter(info))}"].any() else {}
+
+    def _final_info(self, final: dict[str, Any] | None) -> dict[str, Any]:
+        if final is None or self.output == "torch":
+            return final or {}
+        final, final_obs = map_tensors(self._output, final), np.full(self.num_envs, None, object)
+        for row in (ended := np.flatnonzero(final["_final_obs"]).tolist()):
+            final_obs[row] = row_of(final["final_obs"], row)
+        return final | {"final_obs": final_obs} if ended else {}
+
+    def _fetched(self, results: Any) -> Any:
+        return results if self.output == "torch" else super()._fetched(results)
 
     def _output(self, tensor: Tensor) -> Any:
         return tensor if self.output == "torch" else super()._output(tensor)
+
+
+def _rounded_up(count: int, rows: int) -> int:
+    """To one of a few sizes, since each needs a graph of its own."""
+    return min((size for size in (4, 32, 256, 2048) if count <= size < rows), default=rows)

@@ -21,9 +21,10 @@ from marionette_env.fitting import loop, losses
 from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.initialise import ModelChoices, new_model
 from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.fitting.prefetch import Prefetcher
 from marionette_env.fitting.team import ALONE, Team
 from marionette_env.isolation import isolated
-from marionette_env.precision import has_fast_bfloat16
+from marionette_env.precision import has_fast_bfloat16, in_bfloat16
 from marionette_env.state.rows import take_rows, to_device
 from marionette_env.worlds.folder import save_world
 from marionette_env.worlds.world import World
@@ -31,6 +32,7 @@ from marionette_env.worlds.world import World
 FIT_FOLDER = "fit-dynamics"
 VALIDATION_CLIPS = 512
 VALIDATION_PASSES = 4
+BATCHES_AHEAD = 2
 
 
 class FitConfig(ModelChoices):
@@ -124,13 +126,13 @@ class _DynamicsJob:
         self.optimisers = make_optimisers(
             self.model, lambda name: ".layers." in name, config.learning_rate, config.weight_decay
         )
+        self.batches = Prefetcher(self._read, self.device)
 
     def loss(self, step: int, spent: float) -> Tensor:
         config, model, rows = self.config, self.model, self.team.rows
-        rng = np.random.default_rng([self.seed, step])
-        clips = self._sample(
-            rng, config.clips, "varied" if spent < config.variants_until else "train", rows
-        )
+        split = "varied" if spent < config.variants_until else "train"
+        clips, rng = self.batches.take((step, split))
+        self.batches.expect((step + 1 + later, split) for later in range(BATCHES_AHEAD))
         generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
 
         def uniform(count: int, *shape: int) -> Tensor:
@@ -146,7 +148,7 @@ class _DynamicsJob:
 
         level = config.input_noise * uniform(config.clips, 1, 1) ** 2
         motion += (uniform(config.clips, *motion.shape[1:]) - 0.5) * (12**0.5 * level)
-        with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
+        with in_bfloat16(self.device, self.bfloat16):
             if spent >= config.own_outputs_from:
                 half = slice(len(range(config.clips // 2)[rows]))
                 passes = int(rng.integers(config.own_output_passes)) + 1
@@ -163,7 +165,7 @@ class _DynamicsJob:
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
         count = min(VALIDATION_CLIPS, 8 * self.config.clips)
-        clips = self._sample(np.random.default_rng(0), count, "validation", slice(None))
+        clips = self._fixed_sample(count, "validation")
         recorded = losses.recorded_inputs(self.model, clips)
         inputs = losses.with_own_outputs(self.model, clips, recorded, VALIDATION_PASSES)
         found = losses.errors(self.model, self.skeleton, clips, inputs, recorded, ALONE)
@@ -179,13 +181,19 @@ class _DynamicsJob:
 
     def export(self) -> None:
         if self.config.noise_rank:
-            clips = self._sample(np.random.default_rng(0), VALIDATION_CLIPS, "train", slice(None))
+            clips = self._fixed_sample(VALIDATION_CLIPS, "train")
             axes = losses.error_axes(self.model, clips, self.config.noise_rank)
             self.model.noise_axes.copy_(self.config.noise_scale * axes)
         weights = {name: tensor.cpu().half() for name, tensor in self.model.state_dict().items()}
         config = self.model.config.model_dump(mode="json")
         save_world(replace(self.world, model_config=config, weights=weights), self.out)
 
-    def _sample(self, rng: np.random.Generator, count: int, split: str, rows: slice) -> Clips:
-        clips = self.dataset.sample(rng, count, self.config.clip_frames + 1, split, rows)
-        return to_device(clips, self.device)
+    def _read(self, key: tuple[int, str]) -> tuple[Clips, np.random.Generator]:
+        """A step's batch from a split, and the generator for the rest of that step's draws."""
+        (step, split), config = key, self.config
+        rng, frames = np.random.default_rng([self.seed, step]), config.clip_frames + 1
+        return self.dataset.sample(rng, config.clips, frames, split, self.team.rows), rng
+
+    def _fixed_sample(self, count: int, split: str) -> Clips:
+        rng, frames = np.random.default_rng(0), self.config.clip_frames + 1
+        return to_device(self.dataset.sample(rng, count, frames, split), self.device)

@@ -41,9 +41,8 @@ class Shot:
 class Script:
     """The states and props of a batch of clips, yet to be drawn."""
 
-    source: int  # the recording
     states: WorldState  # (clips, frames, ...)
-    props: Props | None
+    props: dict[str, Tensor]  # the fields of ``Props``; empty where the pictures are imported
     footage: dict[str, Tensor]  # (clips, frames, ...); empty where the game draws the pictures
 
 
@@ -74,9 +73,10 @@ class Footage:
 
     def script(
         self, rng: np.random.Generator, clips: int, frames: int, rows: slice = slice(None)
-    ) -> Script:
-        """Draws ``clips`` random moments, and reads only their ``rows``. In the game, each gets a
-        random look, and some get props around the player."""
+    ) -> tuple[Script, int]:
+        """Draws ``clips`` random moments of one recording, and reads only their ``rows``, on the
+        host. Also gives that recording's number. In the game, each clip gets a random look, and
+        some get props around the player."""
         source = int(rng.choice(len(self.totals), p=self.totals / self.totals.sum()))
         lengths, drawn, pieces = self.lengths[source], [], []
         for episode in rng.choice(len(lengths), clips, p=lengths / lengths.sum()):
@@ -96,32 +96,33 @@ class Footage:
                 "with one and those without apart."
             )
         batch = map_tensors(lambda *parts: torch.stack(parts), *pieces)
-        states, props = batch["states"], None
+        states, props = batch["states"], {}
         if self.renderers[source]:
             looks = rng.integers(len(self.worlds[source].manifest.looks), size=(clips, 1))
             states.look[:] = torch.from_numpy(looks[rows])
             middle = take_rows(states, (slice(None), frames // 2))
-            props = to_device(scatter_props(middle, rng, clips, rows), self.device)
-        states, footage = to_device(states, self.device), to_device(batch["footage"], self.device)
-        return Script(source, states, props, footage)
+            props = vars(scatter_props(middle, rng, clips, rows))
+        return Script(states, props, batch["footage"]), source
 
-    def shoot(self, script: Script, frame: int, size: int, jitter: Tensor | None = None) -> Shot:
+    def shoot(
+        self, script: Script, source: int, frame: int, size: int, jitter: Tensor | None = None
+    ) -> Shot:
         """Draw one frame. ``jitter`` ``(clips, points, 3)`` disturbs the subject alone."""
         state = take_rows(script.states, (slice(None), frame))
         footage = take_rows(script.footage, (slice(None), frame))
-        state, camera = as_filmed(state, footage, self.worlds[script.source])
+        state, camera = as_filmed(state, footage, self.worlds[source])
         disturbed = state
         if jitter is not None:
             # A predicted joint errs more the farther it is from the root.
             reach = 0.5 + state.pose.norm(dim=-1, keepdim=True)
             disturbed = replace(state, pose=state.pose + jitter * reach)
-        bridge = self.bridges[script.source]
-        if renderer := self.renderers[script.source]:
-            picture, on_body = renderer.draw_with_mask(state, (size, size), script.props)
+        bridge, props = self.bridges[source], Props(**script.props) if script.props else None
+        if renderer := self.renderers[source]:
+            picture, on_body = renderer.draw_with_mask(state, (size, size), props)
         else:
             bones = bridge.draw(disturbed, (CONTROL_SCALE * size,) * 2, camera=camera)[..., 1]
             picture, on_body = footage["picture"], F.max_pool2d(bones.float(), CONTROL_SCALE) > 0
-        return Shot(Subject(bridge, disturbed, camera, script.props), picture, on_body)
+        return Shot(Subject(bridge, disturbed, camera, props), picture, on_body)
 
     def _usable_lengths(self, recording: Recording) -> np.ndarray:
         """Each episode's frames, or 0 if it has no pictures."""

@@ -115,7 +115,10 @@ def run(
     bar_format = "fit {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     spent = budget.spent(progress.steps, progress.seconds)
 
+    norms: dict[int, Tensor] = {}  # of gradients, by step: a look at one waits for a GPU
+
     def save() -> None:
+        _refuse_nan(norms)
         carried = job.carried()
         if writer:
             _save(job, path, progress, identity, carried)
@@ -136,14 +139,17 @@ def run(
             share = min((progress.steps + 1) / WARM_UP_STEPS, (1 - spent) / DECAY_SHARE, 1.0)
             for group, peak in zip(groups, peak_rates, strict=True):
                 group["lr"] = peak * share
-            loss = _descend(job, progress.steps, spent)
+            loss, norms[progress.steps] = _descend(job, progress.steps, spent)
             progress.steps += 1
             progress.seconds, stops = job.team.agree(time.monotonic() - started, should_stop())
             spent = budget.spent(progress.steps, progress.seconds)
             bar.update(int(1000 * spent) - bar.n)
-            if writer and progress.steps % LOG_STEPS == 1:
-                writer.add_scalar("train/loss", loss, progress.steps)
-                bar.set_postfix(step=progress.steps, loss=f"{loss:.4f}", refresh=False)
+            is_logged = progress.steps % LOG_STEPS == 1
+            if is_logged or loss.is_cpu:
+                _refuse_nan(norms)
+            if writer and is_logged:
+                writer.add_scalar("train/loss", logged := float(loss), progress.steps)
+                bar.set_postfix(step=progress.steps, loss=f"{logged:.4f}", refresh=False)
             if progress.seconds - saved_at > budget.save_seconds:
                 save()
                 saved_at = progress.seconds
@@ -152,19 +158,27 @@ def run(
     return progress
 
 
-def _descend(job: Job, step: int, spent: float) -> float:
+def _descend(job: Job, step: int, spent: float) -> tuple[Tensor, Tensor]:
+    """The loss, and the norm of its gradient."""
     job.model.zero_grad()
     loss = job.loss(step, spent)
     loss.backward()
     job.team.add_gradients(job.model.parameters())
-    if not nn.utils.clip_grad_norm_(job.model.parameters(), 1.0, foreach=True).isfinite():
-        raise ValueError(
-            f"The loss became NaN at step {step}. The last checkpoint is kept; fit again with a "
-            "lower learning_rate."
-        )
+    norm = nn.utils.clip_grad_norm_(job.model.parameters(), 1.0, foreach=True)
     for optimiser in job.optimisers:
         optimiser.step()
-    return loss.item()
+    return loss.detach(), norm
+
+
+def _refuse_nan(norms: dict[int, Tensor]) -> None:
+    """It empties ``norms``."""
+    are_finite = torch.stack([*norms.values()]).isfinite().tolist() if norms else []
+    if not all(are_finite):
+        raise ValueError(
+            f"The loss became NaN at step {[*norms][are_finite.index(False)]}. The last checkpoint "
+            "is kept; fit again with a lower learning_rate."
+        )
+    norms.clear()
 
 
 def _save(

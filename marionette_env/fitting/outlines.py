@@ -28,10 +28,11 @@ def trainable_draft(network: TexturedNetwork, subject: Subject, size: int) -> Te
 
 def _with_moving_shadows(buffers: Buffers, scene: Scene, camera: Camera) -> Buffers:
     size, caster = buffers.depth.shape[1], buffers.caster.flatten()
-    index = (caster >= 0).nonzero()[:, 0]
+    index = _among(torch.arange(len(caster), device=caster.device), caster >= 0)
     row, points = index // size**2, _rays(camera, size, index) * buffers.depth.view(-1, 1)[index]
     u, v = (scene.sun_axes.index_select(0, row) * points[:, None]).sum(2).T
-    shadow = shadow_feature(clearance(_pick(scene.casters, row, caster[index]).T, u, v))
+    casters = _pick(scene.casters, row, caster[index].clamp_min(0))
+    shadow = shadow_feature(clearance(casters.T, u, v)).where(caster[index] >= 0, 0)
     features = buffers.features.flatten().index_add(
         0, index * len(FEATURES) + SHADOW, _moving(shadow)
     )
@@ -45,17 +46,24 @@ def _with_moving_outlines(
     the outer ray the inner one's colour. Both rays take half of that change."""
     size, cone, depth = shaded.shape[1], buffers.cone, buffers.depth.flatten()
     index = torch.arange(cone.numel(), device=cone.device).view_as(cone)
-    above, left = index[:, :-1][cone.diff(dim=1) != 0], index[..., :-1][cone.diff(dim=2) != 0]
+    above, left = (
+        _among(index.narrow(axis, 0, size - 1), cone.diff(dim=axis) != 0) for axis in (1, 2)
+    )
     pairs = torch.stack([torch.cat([above, left]), torch.cat([above + size, left + 1])])
     pairs = pairs.gather(0, depth[pairs].argsort(0))  # the nearer ray is the inner one
-    front, rays = cone.flatten()[pairs[0]], _rays(camera, size, pairs[1])
+    (front, back), rays = cone.flatten()[pairs], _rays(camera, size, pairs[1])
     gap = _clearance_on_screen(_pick(cones, pairs[0] // size**2, front.clamp_min(0)), rays)
     gap = gap * (size / (2 * HALF_VIEW))  # in rays
     # Elsewhere the two surfaces cut through one another, and neither has an outline.
-    gap = gap.where((front >= 0) & (gap > -0.5) & (gap < 2), 0)
+    gap = gap.where((front >= 0) & (front != back) & (gap > -0.5) & (gap < 2), 0)
     flat = shaded.flatten(0, 2)
     change = (flat[pairs[1]] - flat[pairs[0]]).detach() * _moving(gap)[:, None] / 2
     return flat.index_add(0, pairs.flatten(), change.repeat(2, 1)).view_as(shaded)
+
+
+def _among(places: Tensor, wanted: Tensor) -> Tensor:
+    """Those that are wanted. On a GPU they all are, since picking some would wait for it."""
+    return places[wanted] if places.is_cpu else places.flatten()
 
 
 def _rays(camera: Camera, size: int, index: Tensor) -> Tensor:

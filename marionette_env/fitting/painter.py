@@ -20,6 +20,7 @@ from marionette_env.fitting.footage import Footage, Shot
 from marionette_env.fitting.optimisers import make_optimisers
 from marionette_env.fitting.outlines import trainable_draft
 from marionette_env.fitting.painter_config import PainterConfig
+from marionette_env.fitting.prefetch import Prefetcher
 from marionette_env.fitting.team import ALONE, Team
 from marionette_env.isolation import isolated
 from marionette_env.painter import sampler
@@ -27,7 +28,8 @@ from marionette_env.painter.folder import PainterParts, load_painter, save_paint
 from marionette_env.painter.layers import from_bytes, placed, to_bytes
 from marionette_env.painter.network import CONTROL_SCALE, Conditions, PainterNetwork
 from marionette_env.painter.textured import Drafted, TexturedNetwork
-from marionette_env.precision import has_fast_bfloat16
+from marionette_env.precision import has_fast_bfloat16, in_bfloat16
+from marionette_env.state.rows import to_device
 from marionette_env.worlds.folder import (
     FIRST_PAINTER,
     PAINTER_FOLDER,
@@ -147,6 +149,7 @@ class _PainterJob:
             config.weight_decay,
         )
         self.streams: dict[int, _Stream] = {}
+        self.scripts = Prefetcher(self._read, footage.device)
 
     def adopt(self, parts: PainterParts) -> None:
         shapes = [
@@ -163,11 +166,11 @@ class _PainterJob:
 
     def loss(self, step: int, spent: float) -> Tensor:
         config, device, rows = self.config, self.footage.device, self.team.rows
-        turn, stream = divmod(step, STREAMS)
-        showing, frame = divmod(turn + stream, config.clip_frames)
-        cycle = (showing + stream) // config.showings
-        if stream not in self.streams or self.streams[stream].cycle != cycle:
+        stream, cycle, frame = self._shown_at(step)
+        if not self._is_filmed(stream, cycle):
             self.streams[stream] = _Stream(cycle, self._film(stream, cycle))
+        coming = (self._shown_at(step + 1 + later)[:2] for later in range(STREAMS))
+        self.scripts.expect(each for each in coming if not self._is_filmed(*each))
         shot, previous = (
             self.streams[stream].shots[frame],
             self.streams[stream].painted if frame else None,
@@ -201,14 +204,15 @@ class _PainterJob:
 
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
-        script = self.footage.script(
+        script, source = self.footage.script(
             np.random.default_rng([self.seed, 0]), VALIDATION_CLIPS, VALIDATION_FRAMES
         )
+        script = to_device(script, self.footage.device)
         generator, painted = torch.Generator().manual_seed(0), None
         level = torch.zeros(VALIDATION_CLIPS, device=self.footage.device)
         sigma = (level + sampler.FIRST_SIGMA)[:, None, None, None]
         for frame in range(VALIDATION_FRAMES):
-            shot = self.footage.shoot(script, frame, self.footage.size)
+            shot = self.footage.shoot(script, source, frame, self.footage.size)
             noise = sigma * torch.randn(shot.picture.shape, generator=generator).to(level.device)
             painted = self._denoise(noise, sigma, shot, painted, level, level == 0)[0].clamp(-1, 1)
         assert painted is not None
@@ -240,16 +244,28 @@ class _PainterJob:
             PainterParts(self.model, self.scheduler, self.anchors), self.out / PAINTER_FOLDER
         )
 
-    def _film(self, stream: int, cycle: int) -> list[Shot]:
-        config, rng = self.config, np.random.default_rng([self.seed, 1, stream, cycle])
-        script = self.footage.script(rng, config.clips, config.clip_frames, self.team.rows)
+    def _shown_at(self, step: int) -> tuple[int, int, int]:
+        """The stream, its cycle, and the frame of its clips."""
+        turn, stream = divmod(step, STREAMS)
+        showing, frame = divmod(turn + stream, self.config.clip_frames)
+        return stream, (showing + stream) // self.config.showings, frame
+
+    def _is_filmed(self, stream: int, cycle: int) -> bool:
+        return stream in self.streams and self.streams[stream].cycle == cycle
+
+    def _read(self, key: tuple[int, int]) -> tuple[dict[str, Any], int]:
+        """The script and the jitter of a stream's cycle, and the number of their recording."""
+        config, rng = self.config, np.random.default_rng([self.seed, 1, *key])
+        script, source = self.footage.script(rng, config.clips, config.clip_frames, self.team.rows)
         levels = config.pose_jitter * rng.random((config.clips, 1, 1, 1)) ** 2
         drawn = levels * rng.normal(size=(config.clips, *script.states.pose.shape[1:]))
-        jitter = torch.from_numpy(drawn[self.team.rows]).to(script.states.pose)
-        size = self._size(stream)
+        return {"script": script, "jitter": torch.from_numpy(drawn[self.team.rows]).float()}, source
+
+    def _film(self, stream: int, cycle: int) -> list[Shot]:
+        (read, source), size = self.scripts.take((stream, cycle)), self._size(stream)
         return [
-            self.footage.shoot(script, frame, size, jitter[:, frame])
-            for frame in range(config.clip_frames)
+            self.footage.shoot(read["script"], source, frame, size, read["jitter"][:, frame])
+            for frame in range(self.config.clip_frames)
         ]
 
     def _size(self, stream: int) -> int:
@@ -279,7 +295,7 @@ class _PainterJob:
             control = subject.control(CONTROL_SCALE * size)
             conditions = Conditions(control, subject.camera, anchor, previous, level)
         timestep = self.scheduler.precondition_noise(sigma.flatten())
-        with torch.autocast(noisy.device.type, torch.bfloat16, self.bfloat16):
+        with in_bfloat16(noisy.device, self.bfloat16):
             output = self.model(
                 self.scheduler.precondition_inputs(noisy, sigma), timestep, conditions
             )

@@ -67,7 +67,7 @@ class Team:
         """The greatest of each over all processes, once all have got here."""
         if self.size == 1:
             return list(values)
-        greatest = torch.tensor(values or [0], dtype=torch.float64, device=self.device)
+        greatest = torch.tensor(values or [0], dtype=torch.float64)
         distributed.all_reduce(greatest, distributed.ReduceOp.MAX)
         return greatest.tolist()
 
@@ -90,7 +90,7 @@ def launched_team(device: torch.device) -> Iterator[Team]:
                 f"each needs its own. Use --nproc-per-node {gpus}, or --device cpu."
             )
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:
         yield Team(device, distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -31,10 +31,10 @@ def call(builder: Any, name: str, *arguments: Any, result: Any = None) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def broadcast(builder: Any, value: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, LANES), None)
+def broadcast(builder: Any, value: Any, count: int = LANES) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, count), None)
     first = builder.insert_element(empty, value, INT32(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, LANES), None))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, count), None))
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
@@ -84,6 +84,36 @@ def gather(_: Any, array: Any, offset: Any, indices: Any) -> Any:
         return call(builder, "llvm.masked.gather.v16f32.v16p0", *given, result=VECTOR)
 
     return _LANES(array, types.intp, _LANES), emit
+
+
+def make_bilinear(channels: int) -> Any:
+    """``bilinear(texels, at, line, right, down, out, to)`` mixes the texel at ``at``, the next one,
+    and the two a ``line`` further on, into ``out`` at ``to``. All count floats."""
+    vector = ir.VectorType(ir.FloatType(), channels)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        texels, at, line, right, down, out, to = arguments
+
+        def texel(index: Any) -> Any:
+            pointer = _pointer(context, builder, signature.args[0], texels, index)
+            return builder.load(pointer, typ=vector, align=4)
+
+        def mix(first: Any, second: Any, share: Any) -> Any:
+            terms = builder.fsub(second, first), broadcast(builder, share, channels), first
+            return call(builder, f"llvm.fmuladd.v{channels}f32", *terms)
+
+        near, far = (
+            mix(texel(index), texel(builder.add(index, index.type(channels))), right)
+            for index in (at, builder.add(at, line))
+        )
+        target = _pointer(context, builder, signature.args[5], out, to)
+        builder.store(mix(near, far, down), builder.bitcast(target, vector.as_pointer()), align=4)
+
+    def typed(_: Any, texels: Any, at: Any, line: Any, u: Any, v: Any, out: Any, to: Any) -> Any:
+        index, share = types.intp, types.float32
+        return types.void(texels, index, index, share, share, out, index), emit
+
+    return intrinsic(typed)
 
 
 @intrinsic

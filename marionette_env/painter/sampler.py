@@ -11,12 +11,14 @@ from torch import Tensor
 from marionette_env.bridge.camera import Camera, follow_camera
 from marionette_env.bridge.control import Bridge
 from marionette_env.painter.folder import load_painter
+from marionette_env.painter.gpu_draft import GpuDraft
 from marionette_env.painter.kernels import PainterKernels
 from marionette_env.painter.layers import SIGMA_DATA, from_bytes, placed, to_bytes
 from marionette_env.painter.network import CONTROL_SCALE, Conditions
 from marionette_env.painter.shapes import Subject
 from marionette_env.painter.textured import Drafted, TexturedNetwork
 from marionette_env.painter.textured_kernels import TexturedKernels
+from marionette_env.precision import exact_convolutions
 from marionette_env.state import noise
 from marionette_env.state.props import Props
 from marionette_env.state.rows import take_rows
@@ -53,6 +55,8 @@ class DiffusionPainter:
         placed(self.network, world.device)
         if bfloat16:
             self.network.halve()
+        on_gpu = self.is_textured and world.device.type != "cpu"
+        self.gpu_draft = GpuDraft(self.network) if on_gpu else None
         self.pixels_at_once = PIXELS_AT_ONCE if world.device.type == "cpu" else sys.maxsize
         if not self.is_textured:
             anchors = from_bytes(parts.anchors.to(world.device))
@@ -61,9 +65,8 @@ class DiffusionPainter:
         sigmas = torch.tensor([FIRST_SIGMA, *np.geomspace(*LATER_SIGMAS, denoising_steps - 1)])
         # The scheduler takes noise levels as places on its Karras ramp, from 0 to 1.
         root = 1 / self.scheduler.config["rho"]
-        self.ramp = (FIRST_SIGMA**root - sigmas**root) / (
-            FIRST_SIGMA**root - LATER_SIGMAS[1] ** root
-        )
+        ramp = (FIRST_SIGMA**root - sigmas**root) / (FIRST_SIGMA**root - LATER_SIGMAS[1] ** root)
+        self.steps = _linear_steps(self.scheduler, ramp)
 
     @torch.no_grad()
     def paint(
@@ -85,14 +88,18 @@ class DiffusionPainter:
             their_props = props and take_rows(props, rows)
             subject = Subject(self.bridge, own["state"], own["camera"], their_props)
             conditions = self._conditions(subject, own["previous"], own["follows"], use_anchor)
-            pictures.append(self._denoise(_first_sample(own["state"], own["previous"]), conditions))
+            with exact_convolutions(state.device):
+                sample = _first_sample(own["state"], own["previous"])
+                pictures.append(self._denoise(sample, conditions))
         return torch.cat(pictures)
 
     @torch.no_grad()
-    def draft(self, state: WorldState, size: int) -> Tensor:
+    def draft(
+        self, state: WorldState, size: int, props: Props | None = None, camera: Camera | None = None
+    ) -> Tensor:
         """A textured painter's picture before any denoising, uint8 ``(rows, size, size, 3)``."""
-        subject = Subject(self.bridge, state, follow_camera(state, self.world), None)
-        return to_bytes(self.network.draft(subject, size)[..., :3])
+        subject = Subject(self.bridge, state, camera or follow_camera(state, self.world), props)
+        return to_bytes(self._draft(subject, size)[..., :3])
 
     def use_kernels(self, int8: bool) -> None:
         kernels = TexturedKernels if self.is_textured else PainterKernels
@@ -100,27 +107,38 @@ class DiffusionPainter:
         if not self.is_textured:  # whose kernels keep to the cache by themselves
             self.pixels_at_once = sys.maxsize
 
+    def _draft(self, subject: Subject, size: int) -> Tensor:
+        return (self.gpu_draft or self.network.draft)(subject, size)
+
     def _conditions(
         self, subject: Subject, previous: Tensor, follows: Tensor, use_anchor: bool
     ) -> Drafted | Conditions:
         size, look = previous.shape[1], subject.state.look
         past = from_bytes(previous) * follows[:, None, None, None], (~follows).float()
         if self.is_textured:
-            return Drafted(self.network.draft(subject, size), look, *past)
+            return Drafted(self._draft(subject, size), look, *past)
         anchor = self.anchors[look] if use_anchor else self.no_anchor.expand(len(look), -1)
         return Conditions(subject.control(CONTROL_SCALE * size), subject.camera, anchor, *past)
 
     def _denoise(self, sample: Tensor, conditions: Drafted | Conditions) -> Tensor:
-        scheduler = self.scheduler
-        scheduler.set_timesteps(sigmas=self.ramp)
-        scheduler.set_begin_index(0)
-        for timestep in scheduler.timesteps:
-            timesteps = torch.full_like(conditions.previous_noise, float(timestep))
-            scaled = scheduler.scale_model_input(sample, timestep)
-            sample = scheduler.step(self.network(scaled, timesteps, conditions), timestep, sample)[
-                0
-            ]
+        for timestep, scale, of_sample, of_output in self.steps:
+            timesteps = torch.full_like(conditions.previous_noise, timestep)
+            output = self.network(sample * scale, timesteps, conditions)
+            sample = (sample * of_sample).add_(output, alpha=of_output)
         return to_bytes(sample)
+
+
+def _linear_steps(scheduler: EDMEulerScheduler, ramp: Tensor) -> list[tuple[float, ...]]:
+    """Each step's timestep, the scale of the network's input, and the weights of the sample and of
+    the network's output in the next sample. The scheduler itself works on the host."""
+    scheduler.set_timesteps(sigmas=ramp)
+    scheduler.set_begin_index(0)
+    steps, (sample, output) = [], torch.eye(2)
+    for timestep in scheduler.timesteps:
+        scale = scheduler.scale_model_input(sample, timestep)[0]
+        weights = scheduler.step(output, timestep, sample)[0]
+        steps.append((float(timestep), float(scale), *weights.tolist()))
+    return steps
 
 
 def _first_sample(state: WorldState, like: Tensor) -> Tensor:

@@ -62,6 +62,10 @@ class Shader(nn.Module):
         skins = torch.cat([skins[:bones].flatten(0, 1), skins[bones:, 0]]).flatten(0, 1)
         return [TEXTURE_GAIN * each for each in (self.sky, self.ground, skins[None])]
 
+    def padded_textures(self) -> list[Tensor]:
+        """For kernels: as ``repeating`` gives them, with the channels last."""
+        return [repeating(each).permute(0, 2, 3, 1).contiguous() for each in self.textures()]
+
     def weights(self) -> list[Tensor]:
         first, *others = self.layers
         for kinds, inputs in (OPTIONAL_INPUTS[name] for name in self.without):

@@ -9,7 +9,7 @@ from marionette_env.bridge.camera import FAR
 from marionette_env.bridge.pixel_math import saturate
 from marionette_env.kernels import matmul
 from marionette_env.kernels.jit import inlined, kernel
-from marionette_env.kernels.lanes import LANES, fma, larger, load, spread, store
+from marionette_env.kernels.lanes import LANES, fma, larger, load, make_bilinear, spread, store
 from marionette_env.kernels.threads import over_rows
 from marionette_env.kernels.tiles import PANEL, TILE_ROWS, make_tile
 from marionette_env.painter.layer_kernels import empty
@@ -25,21 +25,18 @@ from marionette_env.painter.shader import (
     TEXTURE_CHANNELS,
     WIDTH,
     Shader,
-    repeating,
 )
 from marionette_env.state.kernels import f32
 
 LAYERS, FIRST_TEXEL, KIND_COUNT = 3, len(FEATURES), len(KINDS)
 GROUND_CHANNELS = TEXTURE_CHANNELS // len(GROUND_PERIODS)
 _tile = make_tile(TILE_ROWS, False)
+_mix_all, _mix_level = make_bilinear(TEXTURE_CHANNELS), make_bilinear(GROUND_CHANNELS)
 
 
 class ShaderKernel:
     def __init__(self, shader: Shader) -> None:
-        self.textures = tuple(
-            matmul.aligned(repeating(each).permute(0, 2, 3, 1).numpy())
-            for each in shader.textures()
-        )
+        self.textures = tuple(each.numpy() for each in shader.padded_textures())
         by_network = zip(*(weight.flatten(0, 1) for weight in shader.weights()), strict=True)
         self.linears = matmul.pack(
             [(weight[:-1].T, weight[-1], False) for own in by_network for weight in own]
@@ -85,44 +82,41 @@ def _shade_rows(
     drafts: np.ndarray,
 ) -> None:
     """The rays of a line of pixels are queued by kind, so that each network takes many at once."""
+    sky, ground, solid = textures
     for row in range(len(drafts)):
         for line in range(drafts.shape[1]):
             in_sky = on_ground = on_solids = 0
-            for y in range(RAYS * line, RAYS * line + RAYS):
-                for x in range(depths.shape[2]):
-                    cone, across, down = (
-                        cones[row, y, x],
-                        places[row, y, x, 0],
-                        places[row, y, x, 1],
-                    )
+            # Unsigned indices spare Numba's checks for negative ones.
+            for y in range(np.uint32(RAYS * line), np.uint32(RAYS * line + RAYS)):
+                for x in range(np.uint32(depths.shape[2])):
+                    cone = cones[row, y, x]
+                    across, down = places[row, y, x, 0], places[row, y, x, 1]
                     if not np.isfinite(across + down):
                         across = down = f32(0)
                     if cone >= 0:
                         kind, at, on_solids = SOLID, on_solids, on_solids + 1
                         down = f32(saturate(down)) * f32(SKIN_TEXELS[0] - 1)
                         down += f32(skins[row, cone] * SKIN_TEXELS[0])
-                        column = _wrapped(across) * f32(SKIN_TEXELS[1])
-                        _look_up(
-                            textures[SOLID], 0, column, down, TEXTURE_CHANNELS, queues[kind, at]
-                        )
+                        texel = _texel(solid, 0, _wrapped(across) * f32(SKIN_TEXELS[1]), down)
+                        _mix_all(solid, *texel, queues, _slot(queues, kind, at))
                     elif depths[row, y, x] < FAR:
                         kind, at, on_ground = GROUND, on_ground, on_ground + 1
                         for level in range(len(GROUND_PERIODS)):
                             scale = f32(1 / GROUND_PERIODS[level])
                             u = _wrapped(across * scale) * f32(GROUND_TEXELS)
                             v = _wrapped(down * scale) * f32(GROUND_TEXELS)
-                            _look_up(
-                                textures[GROUND], level, u, v, GROUND_CHANNELS, queues[kind, at]
-                            )
+                            to = _slot(queues, kind, at) + level * GROUND_CHANNELS
+                            _mix_level(ground, *_texel(ground, level, u, v), queues, to)
                     else:
                         kind, at, in_sky = SKY, in_sky, in_sky + 1
                         share = saturate((down - SKY_SLOPES[0]) / (SKY_SLOPES[1] - SKY_SLOPES[0]))
-                        column = _wrapped(across) * f32(SKY_TEXELS[1])
                         down = f32(share * (SKY_TEXELS[0] - 1))
-                        _look_up(textures[SKY], 0, column, down, TEXTURE_CHANNELS, queues[kind, at])
-                    pixels[kind, at] = x // RAYS
+                        texel = _texel(sky, 0, _wrapped(across) * f32(SKY_TEXELS[1]), down)
+                        _mix_all(sky, *texel, queues, _slot(queues, kind, at))
+                    ray = np.uint32(at)
+                    pixels[kind, ray] = x // RAYS
                     for channel in range(FIRST_TEXEL):
-                        queues[kind, at, channel] = features[row, y, x, channel]
+                        queues[kind, ray, channel] = features[row, y, x, channel]
             for kind, count in enumerate((in_sky, on_ground, on_solids)):
                 first = LAYERS * (KIND_COUNT * looks[row] + kind)
                 _add_colours(linears, first, queues[kind], count, hidden, pixels[kind], sums)
@@ -138,16 +132,16 @@ def _wrapped(value: np.float32) -> np.float32:
 
 
 @inlined
-def _look_up(
-    texture: np.ndarray, level: int, u: np.float32, v: np.float32, channels: int, out: np.ndarray
-) -> None:
-    i, j = np.uint32(u), np.uint32(v)
-    right, down = u - f32(i), v - f32(j)
-    for at in range(channels):
-        near, far = texture[level, j, i, at], texture[level, j + 1, i, at]
-        near += (texture[level, j, i + 1, at] - near) * right
-        far += (texture[level, j + 1, i + 1, at] - far) * right
-        out[FIRST_TEXEL + level * channels + at] = near + (far - near) * down
+def _texel(texture: np.ndarray, level: int, u: np.float32, v: np.float32) -> tuple:
+    """Its index, the length of a line, and how far (u, v) lies toward the next texels."""
+    (_, lines, columns, channels), i, j = texture.shape, np.int32(u), np.int32(v)
+    index = ((level * lines + j) * columns + i) * channels
+    return index, columns * channels, u - f32(i), v - f32(j)
+
+
+@inlined
+def _slot(queues: np.ndarray, kind: int, ray: int) -> int:
+    return (kind * queues.shape[1] + ray) * queues.shape[2] + FIRST_TEXEL
 
 
 @kernel

@@ -30,14 +30,14 @@ class BodyCollisionRule(Rule):
             return state
         first, second = (body.footprint for body in world.bodies)
         xz, forward = horizontal(state.roots), facing(state.headings)
-        gap = segment_gap(
-            xz[:, 0] + first.back * forward[:, 0],
-            xz[:, 0] + first.front * forward[:, 0],
-            xz[:, 1] + second.back * forward[:, 1],
-            xz[:, 1] + second.front * forward[:, 1],
-        )
+        ends = [
+            xz[:, body].add(forward[:, body], alpha=along)
+            for body, footprint in enumerate((first, second))
+            for along in (footprint.back, footprint.front)
+        ]
+        gap = segment_gap(*ends)
         distance = gap.norm(dim=-1, keepdim=True)
-        sideways = facing(state.headings[:, 0] + torch.pi / 2)
+        sideways = torch.stack([forward[:, 0, 1], -forward[:, 0, 0]], -1)
         apart = torch.where(distance > COINCIDENT, gap / distance.clamp_min(COINCIDENT), sideways)
         push = apart * (first.radius + second.radius - distance).clamp_min(0)
         share = second.mass / (first.mass + second.mass)

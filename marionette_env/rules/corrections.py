@@ -48,8 +48,9 @@ def measure(rule: str, world: World) -> Stage:
         else:
             shifts = world.skeleton.world_points(after) - world.skeleton.world_points(before)
         moved = shifts.norm(dim=-1).amax(1)
-        counts = (moved < RANGE_LIMIT) & ~frame.previous.ended
-        frame.corrections[rule] = frame.corrections[rule] + torch.where(counts, moved, 0)
+        counts = (moved < RANGE_LIMIT).masked_fill_(frame.previous.ended, False)
+        total = frame.corrections[rule]
+        frame.corrections[rule] = torch.where(counts, total + moved, total)
 
     return Stage("", run, [Kernel(_measure, correction=rule)])
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marionette_env.kernels.formulas import Value, formula, where
+from marionette_env.kernels.formulas import Triple, Value, at_most, formula, where
 from marionette_env.kernels.jit import helper
 from marionette_env.state.stage import Frame, Kernel, Stage
 from marionette_env.state.world_state import NO_MOVE, Ledger
@@ -49,7 +49,7 @@ class Gate:
         moves = self.moves
         wanted = ledger.move.repeat(len(self.command_tokens), 1, 1)
         wanted[..., PLAYER] = self.command_tokens[:, None]
-        _, allowed = _resolve(moves, moves.first_entry, ledger, wanted)
+        _, allowed, _ = _resolve(moves, moves.first_entry, ledger, wanted)
         interruption = moves.duration[moves.entry(ledger.interrupt.clamp_min(0))]
         busy = torch.where(ledger.interrupt != NO_MOVE, interruption, moves.frames_left(ledger))
         mask = (allowed & (busy < frames) & (ledger.health > 0))[..., PLAYER].T.contiguous()
@@ -71,34 +71,29 @@ def is_free(moves: Any, first_entry: Value, ledger: Any) -> Value:
 
 
 @formula
-def _holds(moves: Any, first_entry: Value, ledger: Any, wanted: Value) -> Value:
-    return (wanted == ledger.move) & (moves.duration[first_entry + ledger.move] == 0)
-
-
-@formula
-def _resolve(moves: Any, first_entry: Value, ledger: Any, wanted: Value) -> tuple[Value, Value]:
-    """``wanted`` with combos continued, and whether the body can pay for it."""
+def _resolve(moves: Any, first_entry: Value, ledger: Any, wanted: Value) -> Triple:
+    """``wanted`` with combos continued, whether the body can pay for it, and whether the move that
+    it is in can be held."""
     current = first_entry + ledger.move
-    follow_up = moves.combo_next[current]
+    follow_up, is_held = moves.combo_next[current], moves.duration[current] == 0
     chains = (follow_up != NO_MOVE) & (wanted == moves.combo_opener[current])
     token = where(chains, follow_up, wanted)
     entry = first_entry + token
     has_stamina = ledger.stamina >= moves.stamina_cost[entry]
     has_potion = ledger.potions >= moves.potion_cost[entry]
-    return token, (has_stamina & has_potion) | _holds(moves, first_entry, ledger, token)
+    return token, (has_stamina & has_potion) | (is_held & (token == ledger.move)), is_held
 
 
 @formula
 def _admit(moves: Any, first_entry: Value, ledger: Any, wanted: Value) -> None:
-    resolved, allowed = _resolve(moves, first_entry, ledger, wanted)
-    token = where(allowed, resolved, 0)
-    interrupted = ledger.interrupt != NO_MOVE
+    resolved, allowed, is_held = _resolve(moves, first_entry, ledger, wanted)
+    token, interrupted = resolved * allowed, ledger.interrupt != NO_MOVE
     free = is_free(moves, first_entry, ledger) & (ledger.health > 0)
-    starts = interrupted | (free & ~_holds(moves, first_entry, ledger, token))
+    starts = interrupted | (free & ~(is_held & (token == ledger.move)))
+    stays = ~starts
     ledger.move = where(interrupted, ledger.interrupt, where(starts, token, ledger.move))
-    ledger.phase = where(starts, 0, ledger.phase + 1)
-    ledger.interrupt = where(interrupted, NO_MOVE, ledger.interrupt)
-    ledger.landed = ledger.landed & ~starts
+    ledger.phase, ledger.landed = (ledger.phase + 1) * stays, ledger.landed & stays
+    ledger.interrupt = at_most(ledger.interrupt, NO_MOVE)
     entry = first_entry + ledger.move
     ledger.stamina = ledger.stamina - moves.stamina_cost[entry] * starts
     ledger.potions = ledger.potions - moves.potion_cost[entry] * starts

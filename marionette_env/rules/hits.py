@@ -11,7 +11,7 @@ from marionette_env.kernels.formulas import Value, dot, formula, plus, single, w
 from marionette_env.kernels.jit import helper
 from marionette_env.state import kernels as space
 from marionette_env.state.bodies import Capsule
-from marionette_env.state.geometry import rotate, segment_gap
+from marionette_env.state.geometry import segment_gap
 from marionette_env.state.stage import Frame, Kernel, Stage
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -22,34 +22,35 @@ BROKEN_DAMAGE_SCALE = 0.5
 def hits_stage(world: World) -> Stage:
     """Gives the damage that each body takes, marks the moves that landed, and wears parts down."""
     moves, bodies = world.moves, world.bodies
-    tests = [
-        HitTest(world, attacker)
-        for attacker, body in enumerate(bodies)
-        if len(bodies) == 2 and bodies[1 - attacker].capsules
-        if any(move.strike for move in body.moves)
+    tests = [HitTest(world, attacker) for attacker in range(2)] if len(bodies) == 2 else []
+    possible = [
+        test
+        for test in tests
+        if bodies[test.victim].capsules and any(move.strike for move in bodies[test.attacker].moves)
     ]
+    both = _BothTests(world, tests) if possible else None
 
     def run(frame: Frame) -> None:
         ledger = frame.state.ledger
-        striking, exposed = _strikes(moves, moves, ledger), _is_exposed(moves, moves, ledger)
-        landed, part_damage = ledger.landed.clone(), ledger.part_damage
-        power, frame.damage = _power(moves, moves, ledger), torch.zeros_like(ledger.health)
-        for test in tests:
-            scale, part = test(frame.state, frame.previous)
-            lands = (scale >= 0) & striking[:, test.attacker] & exposed[:, test.victim]
-            weakened = (test.weakened_by[ledger.move[:, test.attacker]] & ledger.broken).any(-1)
-            dealt = _dealt(power[:, test.attacker], weakened, scale.clamp_min(0)) * lands
-            landed[:, test.attacker] |= lands
-            frame.damage[:, test.victim] = dealt
-            part_damage = part_damage + part * dealt[:, None]
-        ledger = replace(ledger, landed=landed, part_damage=part_damage)
-        frame.state = replace(frame.state, ledger=ledger)
+        if both is None:
+            frame.damage = torch.zeros_like(ledger.health)
+            return
+        entry = moves.entry(ledger.move)
+        scale, part = both(frame.state, frame.previous, entry)
+        exposed = _is_exposed(moves, entry, ledger).flip(1)
+        lands = (scale >= 0) & _strikes(moves, entry, ledger) & exposed
+        weakened = (both.weakened_by[entry] & ledger.broken[:, None]).any(-1)
+        dealt = _dealt(_power(moves, moves, entry, ledger), weakened, scale.clamp_min(0)) * lands
+        part_damage = ledger.part_damage + (part * dealt[..., None]).sum(1)
+        ledger = replace(ledger, landed=ledger.landed | lands, part_damage=part_damage)
+        frame.state, frame.damage = replace(frame.state, ledger=ledger), dealt.flip(1)
 
-    return Stage("hits", run, [Kernel(_spare_all), *(Kernel(_blow, vars(each)) for each in tests)])
+    blows = (Kernel(_blow, vars(test)) for test in possible)
+    return Stage("hits", run, [Kernel(_spare_all), *blows])
 
 
 class HitTest:
-    """Tests the striking capsule of one body's move against the other body's capsules."""
+    """The striking capsule of each of one body's moves, and the other body's capsules."""
 
     def __init__(self, world: World, attacker: int) -> None:
         def column(values: list) -> Tensor:
@@ -62,7 +63,8 @@ class HitTest:
 
         def is_part(body: int, names: list[str | None]) -> Tensor:
             parts = [(owner, part.name) for owner, part in world.moves.parts]
-            return column([[(body, name) == part for part in parts] for name in names]).bool()
+            table = column([[(body, name) == part for part in parts] for name in names])
+            return table.bool().view(len(names), len(parts))
 
         self.attacker, self.victim = attacker, 1 - attacker
         self.root_points = world.skeleton.root_points
@@ -70,33 +72,46 @@ class HitTest:
         self.strike_ends = column([ends(attacker, move.strike) for move in moves])
         self.strike_radius = column([move.strike.radius if move.strike else 0.0 for move in moves])
         self.weakened_by = is_part(attacker, [move.weakened_by for move in moves])
-        self.capsule_ends = column([ends(self.victim, capsule) for capsule in capsules])
+        self.capsule_ends = (
+            column([ends(self.victim, each) for each in capsules]).long().view(-1, 2)
+        )
         self.capsule_radius = column([capsule.radius for capsule in capsules])
         self.damage_scale = column([capsule.damage_scale for capsule in capsules])
         self.part = is_part(self.victim, [capsule.part for capsule in capsules])
 
-    def __call__(self, state: WorldState, previous: WorldState) -> tuple[Tensor, Tensor]:
-        """Of the most tender capsule touched: its damage scale ``(rows,)``, or -1 if none is, and
-        the breakable part that it belongs to, bool ``(rows, parts)``."""
-        move = state.ledger.move[:, self.attacker]
-        ends = self.strike_ends[move]
-        now, before = (self._place(frame, self.attacker, ends) for frame in (state, previous))
-        # A fast limb would skip over a body between frames, so its halfway position counts too.
-        sweep = torch.stack([now, (now + before) / 2], 1)[:, :, None]
-        capsule_ends = self.capsule_ends.flatten().expand(state.rows, -1)
-        capsules = self._place(state, self.victim, capsule_ends).unflatten(1, (1, -1, 2))
-        distance = segment_gap(*sweep.unbind(-2), *capsules.unbind(-2)).norm(dim=-1).amin(1)
-        touched = distance <= self.strike_radius[move, None] + self.capsule_radius
-        scale, capsule = torch.where(touched, self.damage_scale, -1.0).max(1)
-        return scale, self.part[capsule]
 
-    def _place(self, state: WorldState, body: int, points: Tensor) -> Tensor:
-        """World positions ``(rows, K, 3)`` of one body's ``points`` ``(rows, K)``."""
-        points = points[..., None]
-        offsets = state.pose.gather(1, points.expand(-1, -1, 3)) * (
-            points != self.root_points[body]
+class _BothTests:
+    """The two bodies' tests as one, with the capsules of both in one list."""
+
+    def __init__(self, world: World, tests: list[HitTest]) -> None:
+        def joined(name: str) -> Tensor:
+            return torch.cat([getattr(test, name) for test in tests])
+
+        self.skeleton, self.part = world.skeleton, joined("part")
+        self.strike_ends, self.strike_radius = joined("strike_ends"), joined("strike_radius")
+        self.capsule_ends, self.capsule_radius = joined("capsule_ends"), joined("capsule_radius")
+        self.weakened_by = joined("weakened_by")
+        attackers = [test.attacker for test in tests for _ in range(len(test.capsule_radius))]
+        self.attackers = torch.tensor(attackers, device=world.device)
+        self.damage_scales = torch.stack(
+            [joined("damage_scale").where(self.attackers == each.attacker, -1) for each in tests]
         )
-        return rotate(offsets, state.headings[:, body, None]) + state.roots[:, body, None]
+
+    def __call__(
+        self, state: WorldState, previous: WorldState, entry: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Of the most tender capsule that each body touches: its damage scale ``(rows, 2)``, or -1
+        if there is none, and the breakable part that it belongs to, bool ``(rows, 2, parts)``."""
+        now, before = map(self.skeleton.world_points, (state, previous))
+        # A fast limb would skip over a body between frames, so its halfway position counts too.
+        sweep, entry = torch.stack([now, now.lerp(before, 0.5)], 1), entry[:, self.attackers]
+        ends = self.strike_ends[entry].view(state.rows, 1, 2 * len(self.attackers), 1)
+        strikes = sweep.gather(2, ends.expand(-1, 2, -1, 3)).unflatten(2, (-1, 2))
+        capsules = now[:, None, self.capsule_ends]
+        distance = segment_gap(*strikes.unbind(-2), *capsules.unbind(-2)).norm(dim=-1).amin(1)
+        touched = distance <= self.strike_radius[entry] + self.capsule_radius
+        scale, capsule = torch.where(touched[:, None], self.damage_scales, -1.0).max(2)
+        return scale, self.part[capsule]
 
 
 @formula
@@ -105,21 +120,19 @@ def _within(windows: Value, entry: Value, phase: Value) -> Value:
 
 
 @formula
-def _strikes(moves: Any, body: Any, ledger: Any) -> Value:
-    entry = body.first_entry + ledger.move
+def _strikes(moves: Any, entry: Value, ledger: Any) -> Value:
     return moves.strikes[entry] & _within(moves.active, entry, ledger.phase) & ~ledger.landed
 
 
 @formula
-def _is_exposed(moves: Any, body: Any, ledger: Any) -> Value:
-    entry = body.first_entry + ledger.move
+def _is_exposed(moves: Any, entry: Value, ledger: Any) -> Value:
     return (ledger.health > 0) & ~_within(moves.invulnerable, entry, ledger.phase)
 
 
 @formula
-def _power(moves: Any, body: Any, ledger: Any) -> Value:
+def _power(moves: Any, body: Any, entry: Value, ledger: Any) -> Value:
     rage = where(ledger.enraged, body.rage_damage_scale, single(1.0))
-    return moves.damage[body.first_entry + ledger.move] * rage
+    return moves.damage[entry] * rage
 
 
 @formula
@@ -136,15 +149,16 @@ def _spare_all(own: Any, frame: Any, world: Any) -> None:
 def _blow(test: Any, frame: Any, world: Any) -> None:
     moves, state = world.moves, frame.state
     attacker, victim = state[test.attacker], state[test.victim]
-    if not _strikes(moves, moves[test.attacker], attacker):
+    entry = moves[test.attacker].first_entry + attacker.move
+    if not _strikes(moves, entry, attacker):
         return
     capsule = _most_tender_touched(test, state, frame.previous, attacker.move)
-    if capsule < 0 or not _is_exposed(moves, moves[test.victim], victim):
+    if capsule < 0 or not _is_exposed(moves, moves[test.victim].first_entry + victim.move, victim):
         return
     weakened = False
     for part in range(len(state.broken)):
         weakened |= test.weakened_by[attacker.move, part] & state.broken[part]
-    power = _power(moves, moves[test.attacker], attacker)
+    power = _power(moves, moves[test.attacker], entry, attacker)
     frame.damage[test.victim] = dealt = _dealt(power, weakened, test.damage_scale[capsule])
     attacker.landed = True
     for part in range(len(state.broken)):

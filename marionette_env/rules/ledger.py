@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from marionette_env.kernels.formulas import Value, at_least, at_most, formula, single, where
 from marionette_env.kernels.jit import helper
@@ -35,7 +34,7 @@ def ledger_stage(world: World) -> Stage:
         for part, (owner, move) in enumerate(zip(owners, moves.break_moves, strict=True)):
             if move != NO_MOVE:
                 reels = breaks[:, part] & (ledger.health[:, owner] > 0)
-                ledger.interrupt[:, owner] = torch.where(reels, move, ledger.interrupt[:, owner])
+                ledger.interrupt[:, owner].masked_fill_(reels, move)
         frame.state = replace(state, ledger=ledger)
 
     parts = {"owner": np.array(owners, int), "break_move": np.array(moves.break_moves, int)}

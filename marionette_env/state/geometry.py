@@ -18,12 +18,12 @@ def wrap_angle(angle: Tensor) -> Tensor:
 
 def rotate(vectors: Tensor, heading: Tensor) -> Tensor:
     """Turn xyz ``(..., 3)`` or xz ``(..., 2)`` vectors by ``heading`` ``(...)``: body to world."""
-    cos, sin = heading.cos(), heading.sin()
-    x, z = vectors[..., 0], vectors[..., -1]
-    turned_x, turned_z = x * cos + z * sin, z * cos - x * sin
-    if vectors.shape[-1] == 2:
-        return torch.stack([turned_x, turned_z], -1)
-    return torch.stack([turned_x, vectors[..., 1].expand_as(turned_x), turned_z], -1)
+    turned, sin = vectors * heading.cos()[..., None], heading.sin()
+    turned[..., 0].addcmul_(vectors[..., -1], sin)
+    turned[..., -1].addcmul_(vectors[..., 0], sin, value=-1)
+    if vectors.shape[-1] == 3:
+        turned[..., 1] = vectors[..., 1]
+    return turned
 
 
 def bearing(vectors: Tensor) -> Tensor:
@@ -59,21 +59,15 @@ def heading_from_6d(columns: Tensor) -> Tensor:
 def segment_gap(start_a: Tensor, end_a: Tensor, start_b: Tensor, end_b: Tensor) -> Tensor:
     """The shortest vector from segment b to segment a. Points ``(..., D)`` broadcast."""
     along_a, along_b, between = end_a - start_a, end_b - start_b, start_a - start_b
-    aa = _dot(along_a, along_a).clamp_min(EPSILON)
-    bb = _dot(along_b, along_b).clamp_min(EPSILON)
-    ab, a_between, b_between = (
-        _dot(along_a, along_b),
-        _dot(along_a, between),
-        _dot(along_b, between),
-    )
-    on_a = ((ab * b_between - bb * a_between) / (aa * bb - ab * ab).clamp_min(EPSILON)).clamp(0, 1)
-    on_b = ((ab * on_a + b_between) / bb).clamp(0, 1)
+    three = torch.stack(torch.broadcast_tensors(along_a, along_b, between), -2)
+    dots = (three[..., :2, None, :] * three[..., None, :, :]).sum(-1).flatten(-2)
+    aa, ab, a_between, _, bb, b_between = dots.split(1, -1)
+    aa, bb = aa.clamp_min(EPSILON), bb.clamp_min(EPSILON)
+    skew = (aa * bb).addcmul(ab, ab, value=-1).clamp_min(EPSILON)
+    on_a = ((ab * b_between).addcmul(bb, a_between, value=-1) / skew).clamp(0, 1)
+    on_b = (b_between.addcmul(ab, on_a) / bb).clamp(0, 1)
     on_a = ((ab * on_b - a_between) / aa).clamp(0, 1)
-    return between + on_a * along_a - on_b * along_b
-
-
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1, keepdim=True)
+    return between.addcmul(on_a, along_a).addcmul(on_b, along_b, value=-1)
 
 
 def separation(roots: Tensor) -> Tensor:

@@ -24,19 +24,32 @@ class Purpose(IntEnum):
     POSE = 8
 
 
+class Stream:
+    """The part of a hash that all of an episode's draws share, from int64 counters ``(rows,)``."""
+
+    def __init__(self, seed: Tensor, episode: Tensor) -> None:
+        self.seed, self.episode = seed, episode
+        # The draws of a reset are few, and NumPy takes a quarter of torch's time for each step.
+        self.in_numpy = seed.is_cpu and not torch.compiler.is_compiling()
+        self.key = _key(seed.numpy(), episode.numpy()) if self.in_numpy else _key(seed, episode)
+
+    def uniform(self, frame: Tensor, purpose: int, count: int = 1) -> Tensor:
+        if self.in_numpy:
+            bits = _bits(self.key, frame.numpy(), np.arange(*_slots(purpose, count)))
+            return torch.from_numpy((bits & 0xFFFFFF).astype(np.float32) / 2**24)
+        slots = torch.arange(*_slots(purpose, count), device=frame.device)
+        return (_bits(self.key, frame, slots) & 0xFFFFFF).float() / 2**24
+
+
 def uniform(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int = 1) -> Tensor:
     """Draws in [0, 1), ``(rows, count)``, from int64 counters ``(rows,)``. ``count`` < 65,536."""
-    if seed.is_cpu and not torch.compiler.is_compiling():
-        # The draws of a reset are few, and NumPy takes a quarter of torch's time for each step.
-        bits = _bits(seed.numpy(), episode.numpy(), frame.numpy(), purpose, np.arange(count))
-        return torch.from_numpy((bits & 0xFFFFFF).astype(np.float32) / 2**24)
-    slots = torch.arange(count, device=seed.device)
-    return (_bits(seed, episode, frame, purpose, slots) & 0xFFFFFF).float() / 2**24
+    return Stream(seed, episode).uniform(frame, purpose, count)
 
 
 def normal(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int) -> Tensor:
     """Standard normal draws, ``(rows, count)``, three from each hash."""
-    bits = _bits(seed, episode, frame, purpose, torch.arange(-(-count // 3), device=seed.device))
+    slots = torch.arange(*_slots(purpose, -(-count // 3)), device=seed.device)
+    bits = _bits(_key(seed, episode), frame, slots)
     thirds = [(bits >> NORMAL_BITS * third).int() & (2**NORMAL_BITS - 1) for third in range(3)]
     return normal_levels(torch.cat(thirds, 1)[:, :count])
 
@@ -54,13 +67,20 @@ def pick(weights: Tensor, draws: Tensor) -> Tensor:
 
 def tempered(logits: Tensor, temperature: float) -> Tensor:
     """Probabilities ``(..., K)``. At temperature 0 the likeliest has all of it."""
-    return (logits / max(temperature, 1e-6)).softmax(-1)
+    return (logits if temperature == 1 else logits / max(temperature, 1e-6)).softmax(-1)
 
 
-def _bits(seed: Any, episode: Any, frame: Any, purpose: int, slots: Any) -> Any:
-    """On tensors or arrays."""
-    stream = _scramble(_scramble(seed) + episode)
-    return _scramble(stream[:, None] ^ ((frame[:, None] << 24) + (slots + (int(purpose) << 16))))
+def _slots(purpose: int, count: int) -> tuple[int, int]:
+    return int(purpose) << 16, (int(purpose) << 16) + count
+
+
+def _key(seed: Any, episode: Any) -> Any:
+    """On tensors or arrays, as are the rest."""
+    return _scramble(_scramble(seed) + episode)
+
+
+def _bits(key: Any, frame: Any, slots: Any) -> Any:
+    return _scramble(key[:, None] ^ ((frame[:, None] << 24) + slots))
 
 
 def _scramble(bits: Any) -> Any:

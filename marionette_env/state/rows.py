@@ -1,6 +1,7 @@
 """Row-wise operations on trees: nested dataclasses and dicts of tensors with a leading row axis."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,6 +38,18 @@ def named_tensors(tree: object, prefix: str = "") -> dict[str, Tensor]:
     }
 
 
+def leaves(tree: object) -> list[Tensor]:
+    if isinstance(tree, Tensor):
+        return [tree]
+    return [leaf for child in _children(tree).values() for leaf in leaves(child)]
+
+
+def with_leaves(tree: Tree, tensors: Iterable[Tensor]) -> Tree:
+    """The reverse of ``leaves``."""
+    remaining = iter(tensors)
+    return map_tensors(lambda _: next(remaining), tree)
+
+
 def pop_branch(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """Remove the tensors whose names start with ``prefix``, and return them without it."""
     names = [name for name in tensors if name.startswith(prefix)]
@@ -57,6 +70,35 @@ def copy_into(target: Tensor, source: Tensor) -> None:
         as_numpy(target)[...] = as_numpy(source)
     else:
         target.copy_(source)
+
+
+def copy_all(targets: Tree, sources: Tree) -> None:
+    """On a GPU it takes one launch for each type."""
+    pairs = defaultdict(list)
+    matched = leaves(map_tensors(lambda _, source: source, targets, sources))
+    for pair in zip(leaves(targets), matched, strict=True):
+        pairs[pair[0].dtype].append(pair)
+    for alike in pairs.values():
+        torch._foreach_copy_([pair[0] for pair in alike], [pair[1] for pair in alike])
+
+
+def to_host(tree: Tree) -> Tree:
+    """In one copy, and so with one wait for the device."""
+    tensors = leaves(tree)
+    # The widest types go first, so that each begins at a multiple of its size.
+    order = sorted(range(len(tensors)), key=lambda at: -tensors[at].element_size())
+    joined = torch.cat([tensors[at].contiguous().view(-1).view(torch.uint8) for at in order])
+    try:
+        parts = joined.cpu().split([tensors[at].nbytes for at in order])
+    except NotImplementedError:
+        raise ValueError(
+            "Tensors on device='meta' hold no data. Use gym.make_vec with output='torch'."
+        ) from None
+    for at, part in zip(order, parts, strict=True):
+        # A view of a small part would keep the whole alive.
+        part = part if 2 * len(part) > len(joined) else part.clone()
+        tensors[at] = part.view(tensors[at].dtype).view(tensors[at].shape)
+    return with_leaves(tree, tensors)
 
 
 def as_numpy(tensor: Tensor) -> np.ndarray:

@@ -63,12 +63,8 @@ class Skeleton:
 
     def world_points(self, state: Placed) -> Tensor:
         """World positions ``(rows, points, 3)``."""
-        offsets = self.offsets(state.pose)
-        placed = [
-            rotate(offsets[:, points], state.headings[:, body, None]) + state.roots[:, body, None]
-            for body, points in enumerate(self.point_slices)
-        ]
-        return torch.cat(placed, 1)
+        turned = rotate(self.offsets(state.pose), state.headings.index_select(1, self.owner))
+        return turned + state.roots.index_select(1, self.owner)
 
     def joints(self, state: WorldState) -> dict[str, Tensor]:
         """World positions ``(rows, joints, 3)`` by body or attachment name, root first."""

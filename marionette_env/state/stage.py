@@ -8,6 +8,7 @@ from torch import Tensor
 
 from marionette_env.kernels.programs import ACCEPTED, SPAN_ROWS, Call
 from marionette_env.kernels.structs import Struct
+from marionette_env.state.noise import Stream
 from marionette_env.state.world_state import Ledger, WorldState
 
 
@@ -21,6 +22,7 @@ class Frame:
     row: int  # in a kernel, the env's number in the batch
     given: Ledger  # in a replay, what stands in for the move filter's result
 
+    stream: Stream | None = None  # of noise: a step's frames share it
     choice: Any  # the dynamics' own
     proposed: Tensor  # (rows, bodies): the moves that the dynamics chose
     wanted: Tensor  # those, after the action and any script

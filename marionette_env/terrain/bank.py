@@ -32,7 +32,9 @@ class TerrainBank:
         texel = 2 / (side * tile - 1)
         index = torch.arange(count, device=heights.device)
         self._corners = torch.stack([index % side, index // side], -1) * (tile * texel) - 1
-        self._atlas_span = cells * texel
+        self._per_metre = texel / cell_size
+        half = torch.eye(2, device=heights.device) * (cell_size / 2)
+        self._around = torch.cat([half, -half])
 
     @cached_property
     @isolated
@@ -48,14 +50,12 @@ class TerrainBank:
 
     def height(self, terrain: Tensor, xz: Tensor) -> Tensor:
         """The ground's y ``(rows, points)`` at world ``xz`` ``(rows, points, 2)``."""
-        laps = xz / self.period
-        grid = torch.add(self._corners[terrain, None], laps - laps.floor(), alpha=self._atlas_span)
+        grid = torch.add(self._corners[terrain, None], xz % self.period, alpha=self._per_metre)
         sampled = F.grid_sample(self._atlas, grid[None], padding_mode="border", align_corners=True)
         return sampled[0, 0]
 
     def gradient(self, terrain: Tensor, xz: Tensor) -> Tensor:
         """The uphill direction times the slope, ``(rows, points, 2)``, across one cell."""
-        half = torch.eye(2, device=xz.device) * (self.cell_size / 2)
-        probes = xz[:, :, None] + torch.cat([half, -half])
+        probes = xz[:, :, None] + self._around
         heights = self.height(terrain, probes.flatten(1, 2)).unflatten(1, (-1, 2, 2))
         return (heights[:, :, 0] - heights[:, :, 1]) / self.cell_size

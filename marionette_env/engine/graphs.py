@@ -1,0 +1,201 @@
+"""Replays an engine's work as CUDA graphs, and falls back to eager torch where it cannot."""
+
+import sys
+import warnings
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marionette_env.engine.capture import Probe, Recorder, observed_by
+from marionette_env.precision import exact_convolutions
+from marionette_env.state import rows as trees
+
+Work = Callable[[Any], Any]
+"""From one tree of tensors to another, with no other effect."""
+
+MOST_KEPT = 8  # graphs, each with its own copies of the state
+MOST_COMPILED = 3  # so that work of ever new shapes does not compile for ever
+# Compiled code rounds differently, which now and then changes a sampled move.
+LEAST_AGREEMENT, TOLERANCE, PIXEL_TOLERANCE = 0.98, 0.02, 2.0
+
+
+class Graphs:
+    """``obstacle`` is the reason to use no graph, and ``not_compiled`` to compile none, if there is
+    one. A graph would miss a change to an attribute of one of ``users_objects``."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        obstacle: str | None,
+        not_compiled: str | None = None,
+        users_objects: Sequence[object] = (),
+    ) -> None:
+        self.device, self.obstacle, self.not_compiled = device, obstacle, not_compiled
+        self.outside: set[str | None] = set()  # the authors of stages that run between graphs
+        self._users_objects = users_objects
+        self._attributes: list[dict[str, Any]] | None = None
+        self._replays: dict[Hashable, _Replay] = {}
+        self._compiled = 0
+
+    def run(self, name: Hashable, work: Work, given: Any, compiles: bool = True) -> Any:
+        """``work(given)``. Work of the same ``name`` must do the same. The first call with each
+        layout of ``given`` waits for the device."""
+        self._notice_changes()
+        if self.obstacle:
+            return work(given)
+        layout = trees.named_tensors(given).items()
+        key = (name, frozenset((path, each.shape, each.dtype) for path, each in layout))
+        replay = self._replays.pop(key, None) or self._make(work, given, compiles)
+        if replay is None:
+            return work(given)
+        self._replays[key] = replay
+        if len(self._replays) > MOST_KEPT:
+            del self._replays[next(iter(self._replays))]
+        return replay(given)
+
+    def describe(self) -> tuple[str, str]:
+        """How steps are launched, and why if there is a quicker way."""
+        if self.obstacle:
+            return "eager", self.obstacle
+        return ("graph", self.not_compiled) if self.not_compiled else ("compiled graph", "")
+
+    def _make(self, work: Work, given: Any, compiles: bool) -> "_Replay | None":
+        work(given)  # whatever is set up at first use is no part of the graph
+        self._notice_changes()
+        with Probe(self.device) as probe, observed_by(probe):
+            expected = work(given)
+        self._notice_changes()
+        self._keep_outside(dict(reversed(probe.found)))
+        if self.obstacle:
+            return None
+        attempt = partial(_checked_replay, work, given, expected, self.device, self.outside)
+        if compiles and not self.not_compiled and self._compiled < MOST_COMPILED:
+            self._compiled += 1
+            if isinstance(replay := attempt(compiles=True), _Replay):
+                return replay
+            self.not_compiled = replay
+            warnings.warn(f"Marionette's CUDA graph is not compiled, since {replay}.", stacklevel=2)
+        if isinstance(replay := attempt(compiles=False), _Replay):
+            return replay
+        self._give_up(replay)
+        return None
+
+    def _keep_outside(self, operations: dict[str | None, str]) -> None:
+        if None in operations:
+            self._give_up(f"the step calls torch's {operations[None]}, which needs the host")
+        elif operations.keys() - self.outside and not self.obstacle:
+            self.outside |= operations.keys()
+            self.not_compiled = "; ".join(
+                f"{author} calls torch's {name}, which needs the host"
+                for author, name in operations.items()
+            )
+            warnings.warn(
+                f"{self.not_compiled}, so it runs outside the CUDA graph, which is slower. Avoid "
+                "item(), nonzero(), masks as indices, and tensors made from lists.",
+                stacklevel=2,
+            )
+
+    def _notice_changes(self) -> None:
+        if self.obstacle or not self._users_objects:
+            return
+        now = [_plain_attributes(each) for each in self._users_objects]
+        for owner, old, new in zip(self._users_objects, self._attributes or now, now, strict=True):
+            for name in old.keys() & new.keys():
+                if old[name] is not new[name] and old[name] != new[name]:
+                    self._give_up(f"{type(owner).__name__}.{name} changes, and no graph sees that")
+        self._attributes = now
+
+    def _give_up(self, reason: str) -> None:
+        if not self.obstacle:
+            self.obstacle, self._replays = reason, {}
+            warnings.warn(
+                f"Marionette steps without a CUDA graph, which is slower, since {reason}. "
+                "cuda_graph=False does the same without this warning.",
+                stacklevel=2,
+            )
+
+
+class _Replay:
+    """A graph reads and writes fixed tensors, so what it is given and gives is copied."""
+
+    def __init__(
+        self, work: Work, given: Any, like: Any, recorder: Recorder, compiles: bool
+    ) -> None:
+        self.given, self.recorder = trees.map_tensors(_fresh_copy, given), recorder
+
+        def on_leaves(*tensors: Tensor) -> list[Tensor]:
+            return trees.leaves(work(trees.with_leaves(self.given, tensors)))
+
+        tensors = trees.leaves(self.given)
+        body = _compiled(on_leaves, tensors) if compiles else on_leaves
+        self.results = trees.with_leaves(like, recorder.record(partial(body, *tensors)))
+        self._constants = body  # a compiled graph reads tensors that only this holds
+
+    def __call__(self, given: Any) -> Any:
+        trees.copy_all(self.given, given)
+        self.recorder.replay()
+        results = trees.map_tensors(_empty_like, self.results)
+        trees.copy_all(results, self.results)
+        return results
+
+
+def _checked_replay(
+    work: Work,
+    given: Any,
+    expected: Any,
+    device: torch.device,
+    outside: Collection[str | None],
+    compiles: bool,
+) -> _Replay | str:
+    """Or else the reason why there is none."""
+    try:
+        with torch.no_grad(), exact_convolutions(device):
+            replay = _Replay(work, given, expected, Recorder(device, set(outside)), compiles)
+        agreement = _agreement(replay(given), expected)
+    except Exception as error:  # drivers, compilers and users' code fail in ways without number
+        first_line = str(error).strip().partition("\n")[0]
+        return f"{'compiling' if compiles else 'recording'} failed: {first_line:.200}"
+    if agreement < LEAST_AGREEMENT:
+        return f"its first replay differed from an eager step in {1 - agreement:.0%} of the envs"
+    return replay
+
+
+def _compiled(function: Callable[..., list[Tensor]], tensors: list[Tensor]) -> Callable:
+    """Traced as it runs, so that the compiler meets torch's operations and none of our Python."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    print(
+        "Marionette is compiling a step for the GPU. This can take minutes, once; fused=False "
+        "does without it.",
+        file=sys.stderr,
+    )
+    compiled = torch.compile(make_fx(function)(*tensors), fullgraph=True, dynamic=False)
+    compiled(*tensors)
+    return compiled
+
+
+def _agreement(found: Any, expected: Any) -> float:
+    """The share of rows that are alike in every tensor."""
+
+    def alike(one: Tensor, other: Tensor) -> Tensor:
+        one, other = one[:, None].flatten(1), other[:, None].flatten(1)
+        if one.dtype == torch.uint8:
+            return (one.float() - other).abs().mean(1) <= PIXEL_TOLERANCE
+        if one.is_floating_point():
+            return one.isclose(other, TOLERANCE, TOLERANCE, equal_nan=True).all(1)
+        return (one == other).all(1)
+
+    rows = torch.stack(trees.leaves(trees.map_tensors(alike, found, expected))).all(0)
+    return float(rows.float().mean())
+
+
+def _plain_attributes(owner: object) -> dict[str, Any]:
+    own = getattr(owner, "__dict__", {})
+    return {name: value for name, value in own.items() if isinstance(value, int | float | str)}
+
+
+_empty_like = partial(torch.empty_like, memory_format=torch.contiguous_format)
+_fresh_copy = partial(torch.clone, memory_format=torch.contiguous_format)
