@@ -55,6 +55,7 @@ class WindowTransformer(nn.Module):
     slopes: Tensor
     penalties: Tensor
     slots: Tensor
+    depths: Tensor
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
@@ -66,6 +67,7 @@ class WindowTransformer(nn.Module):
         self.register_buffer("slopes", slopes, persistent=False)
         self.register_buffer("penalties", -slopes[:, None], persistent=False)
         self.register_buffer("slots", torch.arange(config.window), persistent=False)
+        self.register_buffer("depths", torch.arange(config.layers)[:, None], persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """The training pass over whole clips, ``(clips, frames, width)``."""
@@ -90,7 +92,8 @@ class WindowTransformer(nn.Module):
         bias, slot = self._bias(ages, ages > frame[:, None]), ages[:, 0]
         for layer, block in enumerate(self.blocks):
             queries, entries = block.queries_and_entries(x)
-            cache[rows, layer, slot] = entries.to(cache.dtype)
+            # With tensors for all indices, a compiler writes in place and copies no cache.
+            cache[rows, self.depths[layer], slot] = entries.to(cache.dtype)
             x = block(x, queries, cache[:, layer], bias)
         return self.norm(x)
 

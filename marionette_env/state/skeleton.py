@@ -38,6 +38,9 @@ class Skeleton:
             pairs = [(joint, parent) for joint, parent in enumerate(body.parents) if parent > 0]
             self.bones[body.name] = torch.tensor(pairs, device=device).long().view(-1, 2) + first
         self.root_points = torch.tensor(firsts, device=device)
+        self._is_root = torch.tensor(
+            [[at in firsts] for at in range(self.point_count)], device=device
+        )
         owners = [index for index, count in enumerate(counts) for _ in range(count)]
         self.owner = torch.tensor(owners, device=device)
 
@@ -59,7 +62,7 @@ class Skeleton:
 
     def offsets(self, pose: Tensor) -> Tensor:
         """Every point's offset from its root, which is zero for the root itself."""
-        return pose.index_fill(-2, self.root_points, 0.0)
+        return pose.masked_fill(self._is_root, 0.0)
 
     def world_points(self, state: Placed) -> Tensor:
         """World positions ``(rows, points, 3)``."""
