@@ -74,7 +74,7 @@ def test_evaluate_says_when_the_worlds_disagree(world, tmp_path, capsys):
         for name, each in world.weights.items()
     }
     save_world(replace(world, weights=still), tmp_path)
-    assert main(["evaluate", "scripted", "--world", str(tmp_path), "--episodes", "24"]) == 0
+    assert main(["evaluate", "scripted", "--world", str(tmp_path), "--episodes", "96"]) == 0
     assert "points less often in the model" in capsys.readouterr().out
 
 

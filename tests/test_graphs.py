@@ -237,10 +237,10 @@ def test_a_fit_gives_the_cpus_weights_and_does_not_wait_at_each_step(
     monkeypatch.setattr(painter, "VALIDATION_CLIPS", 1)
     monkeypatch.setattr(painter, "STREAMS", 1)
     network = {"image_size": 16, "block_out_channels": [8, 8], "head_channels": 8}
-    small = {"network": network, "clips": 1, "clip_frames": 1, "showings": 1}
+    small = {"network": network, "clips": 1, "clip_frames": 2, "showings": 1}
     fit, config = {
         "dynamics": (fit_dynamics, load_preset("dynamics", tiny_preset, FitConfig)),
-        "painter": (painter.fit_painter, load_preset("painter", None, PainterConfig, **small)),
+        "painter": (painter.fit_painter, load_preset("painter", "textured", PainterConfig, **small)),
     }[stage]
 
     def weights(device, steps):

@@ -118,7 +118,8 @@ def on_solid(solid: Value, stand: Value, ray: Triple, depth: Value) -> tuple:
     axis = unit(plus(triple(solid, END), triple(solid, START), -1.0))
     first = cross(axis, triple(solid, 8))
     around = atan2(dot(normal, cross(axis, first)), dot(normal, first)) / math.tau
-    place = (around, CAP_SHARE * (1 + dot(normal, axis)) + (1 - 2 * CAP_SHARE) * along)
+    along = CAP_SHARE * (1 + dot(normal, axis)) + (1 - 2 * CAP_SHARE) * along
+    place = (around, along)
     height = stand[STAND_POSITION + 1] + depth * ray[1]
     seen = (dot(normal, ray), _far(depth), height / 2, 0 * depth, 4 * ray[1])
     return normal + seen + place
