@@ -5,7 +5,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
-parts="dynamics experiments blind persistence painter painter-parts painter-policy baselines ppo planner crests"
+parts="dynamics experiments blind persistence painter painter-parts painter-policy"
+parts+=" painter-speed baselines ppo planner crests"
 parts+=" compare long withheld gru speed sweep counts"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -46,6 +47,7 @@ for part in ${*:-$parts}; do
       "$bin/marionette" train --obs-mode rgb --dynamics game --steps 300000 --out "$scratch/seer"
       "$bin/python" benchmarks/painter.py policy "$scratch/seer" \
         >benchmarks/results/painter-policy.json ;;
+    painter-speed) "$bin/python" benchmarks/painter.py speed >benchmarks/results/painter-speed.json ;;
     baselines)
       for player in idle random attack_only scripted pretrained; do
         measure "baseline-$player" evaluate "$player" --episodes 1000

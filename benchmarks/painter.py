@@ -1,15 +1,17 @@
-"""What each part of the painter buys, and whether a pixel policy can tell it from the game.
+"""What each part of the painter buys, whether a pixel policy can tell it from the game, and speed.
 
     python benchmarks/painter.py parts [PAINTER ...]
     python benchmarks/painter.py policy RUN
+    python benchmarks/painter.py speed
 
 `parts` scores the bundled painter with more denoising steps, and each PAINTER beside it. `policy`
-needs a run that was trained on 64x64 RGB frames. Both use new terrain, and print JSON.
+needs a run that was trained on 64x64 RGB frames. All use new terrain, and print JSON.
 """
 
 import argparse
 import json
 import tempfile
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +19,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from marionette_env.agents import timing
 from marionette_env.agents.collection import record
 from marionette_env.agents.evaluation import wilson_interval
 from marionette_env.agents.players import make_player
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.vector import MarionetteEnv
 from marionette_env.game.arena import on_new_terrain
 from marionette_env.metrics.painting import measure_fidelity
 from marionette_env.worlds.folder import load_world
@@ -88,11 +92,27 @@ def policy(game: Settings, run: str, episodes: int) -> dict[str, Any]:
     return figures
 
 
+def speed(game: Settings, rounds: int = 30) -> dict[str, Any]:
+    """Median steps/s of painted envs, which take turns. A step paints one frame for each env."""
+    cases = [(name, 64, rows) for rows in (1, 64) for name in PAINTERS]
+    cases += [("arena", 128, rows) for rows in (1, 64)]
+    works, found = {}, defaultdict(list)
+    for name, size, rows in cases:
+        chosen = replace(game, dynamics="learned", obs_mode="rgb", painter=name, image_size=size)
+        env = MarionetteEnv(rows, **vars(chosen))
+        env.reset(seed=0)
+        works[f"{name}, {size} px, {rows} envs"] = timing.random_play(env, "vector")
+    for _ in range(rounds):
+        for name, work in works.items():
+            found[name] += timing.rates(work, 0.1, 1)
+    return {name: np.median(rates) for name, rates in found.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=("parts", "policy"))
+    parser.add_argument("what", choices=("parts", "policy", "speed"))
     parser.add_argument("folders", nargs="*")
     parser.add_argument("--count", type=int, default=128, help="of clips or episodes")
     arguments = parser.parse_args()
@@ -100,6 +120,8 @@ def main() -> None:
     game = Settings(world=world, dynamics="game", device="cpu")
     if arguments.what == "parts":
         figures = parts(game, arguments.folders, arguments.count)
+    elif arguments.what == "speed":
+        figures = speed(game)
     elif len(arguments.folders) == 1:
         figures = policy(game, arguments.folders[0], arguments.count)
     else:

@@ -240,7 +240,10 @@ def test_a_fit_gives_the_cpus_weights_and_does_not_wait_at_each_step(
     small = {"network": network, "clips": 1, "clip_frames": 2, "showings": 1}
     fit, config = {
         "dynamics": (fit_dynamics, load_preset("dynamics", tiny_preset, FitConfig)),
-        "painter": (painter.fit_painter, load_preset("painter", "textured", PainterConfig, **small)),
+        "painter": (
+            painter.fit_painter,
+            load_preset("painter", "textured", PainterConfig, **small),
+        ),
     }[stage]
 
     def weights(device, steps):
