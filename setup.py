@@ -10,11 +10,12 @@ setup(
     package_dir={"marionette_env": "marionette_env", **MAPPED},
     package_data={
         "marionette_env": ["py.typed"],
-        "marionette_env.agents": ["*.safetensors"],
+        "marionette_env.agents": ["*.json", "*.safetensors"],
         "marionette_env.configs": ["*/*.toml"],
         "marionette_env.worlds": [
-            "arena/*.json",
-            "arena/*.safetensors",
+            "*.safetensors",
+            "*/*.json",
+            "*/*.safetensors",
             "arena/painter/*",
             "painters/*/*",
         ],

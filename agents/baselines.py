@@ -23,10 +23,17 @@ class Policy(Protocol):
 class Baseline:
     """``env`` is any face of the env, or anything else with its commands, fields and world."""
 
+    needs: tuple[str, ...] = ()  # fields of the observation
+
     def __init__(self, env: Any, seed: int = 0) -> None:
         env = getattr(env, "unwrapped", env)
         self.commands: Sequence[str] = env.commands
         self.fields: dict[str, slice] = env.observation_fields
+        if missing := [name for name in self.needs if name not in self.fields]:
+            raise ValueError(
+                f"That player reads {', '.join(missing)}, which this env's observation lacks. Use "
+                "fields='all'."
+            )
         self.bodies = env.world.bodies
         self.rng = np.random.default_rng(seed)
 
@@ -56,12 +63,12 @@ class RandomPolicy(Baseline):
     """A uniform command at every step."""
 
     def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
-        return self.rng.integers(len(self.commands), size=len(seen["state"]))
+        return self.rng.integers(len(self.commands), size=_rows(seen))
 
 
 class IdlePolicy(Baseline):
     def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
-        return np.zeros(len(seen["state"]), dtype=np.int64)
+        return np.zeros(_rows(seen), dtype=np.int64)
 
 
 class Hunter(Baseline):
@@ -83,6 +90,8 @@ def require_arena(world: World) -> None:
 class AttackOnlyPolicy(Hunter):
     """Walks up, faces the monster and keeps attacking."""
 
+    needs = ("other_offset", "own_offset", "distance")
+
     def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
         return self.first_of((_can_reach(seen), "light_attack"), otherwise="forward")
 
@@ -90,8 +99,14 @@ class AttackOnlyPolicy(Hunter):
 class ScriptedPolicy(Hunter):
     """Reads telegraphs: rolls through attacks, strikes in the openings, and drinks when safe."""
 
+    needs: tuple[str, ...] = (
+        *AttackOnlyPolicy.needs,
+        *("health", "stamina", "potions", "monster_move", "busy_for", "threatens", "strikes_in"),
+    )
+
     def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
-        monster_move = np.array(self.bodies[0].move_names)[seen["monster_move"].argmax(1)]
+        clips = [move.clip or move.name for move in self.bodies[0].moves]
+        monster_move = np.array(clips)[seen["monster_move"].argmax(1)]
         charges = monster_move == "charge"
         swipes = np.char.startswith(monster_move, "tail_swipe")
         left, _, ahead = seen["own_offset"].T
@@ -128,13 +143,14 @@ class ScriptedPolicy(Hunter):
 class NoisyPolicy(ScriptedPolicy):
     """The scripted hunter with lapses, in which it holds a random command for a few steps.
 
-    Each row has a lapse rate of its own, so that a recording covers play of every quality.
+    Without a ``rate``, each row has its own, so that a recording covers play of every quality.
     """
 
     HOLD = 0.6  # the chance that a lapse lasts another step
 
-    def __init__(self, env: Any, seed: int = 0) -> None:
+    def __init__(self, env: Any, seed: int = 0, rate: float | None = None) -> None:
         super().__init__(env, seed)
+        self.rate = rate
         self.lapse = np.empty(0, dtype=np.int64)
         self.lapse_rate = np.empty(0)
 
@@ -143,6 +159,7 @@ class NoisyPolicy(ScriptedPolicy):
         rows = len(scripted)
         if len(self.lapse) != rows:
             self.lapse, self.lapse_rate = np.full(rows, -1), self.rng.random(rows) ** 2
+            self.lapse_rate = self.lapse_rate if self.rate is None else np.full(rows, self.rate)
         stays, starts = self.rng.random((2, rows))
         fresh = np.where(
             starts < self.lapse_rate, self.rng.integers(len(self.commands), size=rows), -1
@@ -166,7 +183,11 @@ class CommandSequence(Baseline):
         self.remaining = chain.from_iterable(repeat(*run) for run in runs)
 
     def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
-        return np.full(len(seen["state"]), next(self.remaining, 0))
+        return np.full(_rows(seen), next(self.remaining, 0))
+
+
+def _rows(seen: dict[str, np.ndarray]) -> int:
+    return len(next(iter(seen.values())))
 
 
 def _can_reach(seen: dict[str, np.ndarray]) -> np.ndarray:

@@ -31,6 +31,11 @@ def resampled(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return interquartile_mean(np.stack(means))
 
 
+def mean_estimate(values: np.ndarray, rng: np.random.Generator) -> Estimate:
+    """Of independent ``values``."""
+    return estimate(resampled(values[None], rng))
+
+
 def estimate(samples: np.ndarray) -> Estimate:
     """From the result of ``resampled``, or from arithmetic on several."""
     low, high = np.percentile(samples[1:], [2.5, 97.5]).tolist()

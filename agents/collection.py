@@ -14,6 +14,7 @@ from marionette_env.agents.players import absolute_name, make_player, own_observ
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
+from marionette_env.engine.parts import find_world
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.isolation import isolated
@@ -23,7 +24,6 @@ from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.world_state import NO_MOVE, WorldState
 from marionette_env.tasks import Hunt, Verdict, resolve_task
 from marionette_env.workers import Workers
-from marionette_env.worlds.folder import load_world
 from marionette_env.worlds.world import OPPONENT, World
 
 DEFAULT_PLAYERS = {"noisy": 0.5, "random": 0.25, "scripted": 0.15, "attack_only": 0.1}
@@ -78,7 +78,7 @@ def record(
     monster starts wounded, so that poor players meet its rage too. An imported world is played in
     its own task, by default at random. The result does not depend on ``workers``.
     """
-    world = load_world(settings.world)
+    world = find_world(settings)
     if players is None:
         players = DEFAULT_PLAYERS if world.manifest.game else {"random": 1.0}
     if episodes is None and hours is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marionette_env.agents.players import make_player, play_out
+from marionette_env.agents.players import make_player, play_out, with_own_fields
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
@@ -81,7 +81,7 @@ def play_episodes(
 ) -> Episodes:
     """Play ``episodes`` to their ends, one per row, so that short ones are not over-counted."""
     whole_number("episodes", episodes, 1, MAX_EPISODES)
-    first = first_row_seed(Use.EVALUATION, seed)
+    first, settings = first_row_seed(Use.EVALUATION, seed), with_own_fields(settings, player)
     played = Episodes(np.zeros(episodes), np.zeros(episodes, bool))
     shown = {"desc": f"{settings.dynamics!s:.40}", "unit": "episode"}
     with progress_bar(total=episodes, **shown) as bar:

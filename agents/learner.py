@@ -101,7 +101,7 @@ def untrained_model(
 def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
     if not env.simulation.has_pixels:
         _check_memory(env, config)
-        return env
+        return env if config.state_stack == 1 else VecFrameStack(env, config.state_stack)
     stack_bytes = 3 * config.frame_stack * env.simulation.settings.image_size**2
     # SB3 holds a rollout twice while it reorders it.
     capacity.check_fits(env.num_envs, 2 * config.rollout_steps * stack_bytes, torch.device("cpu"))
@@ -111,6 +111,7 @@ def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
 def _check_memory(env: MarionetteVecEnv, config: PPOConfig) -> None:
     """For states. SB3 holds a rollout twice while it reorders it, and has two networks."""
     (size,), samples = env.observation_space.shape or (0,), env.num_envs * config.rollout_steps
+    size *= config.state_stack
     cpu, remedy = torch.device("cpu"), "Lower rollout_steps or num_envs."
     capacity.check_total(2 * 4 * size * samples, cpu, "A rollout", remedy)
     weights = sum(a * b for a, b in pairwise((size, *config.hidden_sizes)))
@@ -136,15 +137,19 @@ def _image_network(config: PPOConfig) -> dict[str, Any]:
 def _state_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
     fields = env.observation_fields
     for name in config.ignored_fields:
-        one_of("observation field", name, fields)
+        one_of("observation field", name, env.simulation.engine.observer.every_field)
     kept = [field for name, field in fields.items() if name not in config.ignored_fields]
     if not kept:
         raise ValueError("ignored_fields names every field. Leave the policy something to see.")
+    columns = [column for field in kept for column in range(field.start, field.stop)]
+    size = max(field.stop for field in fields.values())
     return {
         "net_arch": list(config.hidden_sizes),
         "activation_fn": torch.nn.ReLU,
         "features_extractor_class": StandardisedFields,
         "features_extractor_kwargs": {
-            "columns": [column for field in kept for column in range(field.start, field.stop)]
+            "columns": [
+                at * size + column for at in range(config.state_stack) for column in columns
+            ]
         },
     }

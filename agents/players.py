@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,16 @@ import torch
 from marionette_env.agents.baselines import BASELINES, Policy, require_arena
 from marionette_env.agents.crest_runner import CrestRunner
 from marionette_env.agents.planner import Planner
+from marionette_env.agents.pose_reader import PoseReader
 from marionette_env.checks import unknown_name
+from marionette_env.engine.settings import Settings
 from marionette_env.envs import inputs
 from marionette_env.envs.face import map_observation
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome
 from marionette_env.tasks import TASKS
 
-NAMES = (*BASELINES, "planner", "pretrained")
+NAMES = (*BASELINES, "pose_reader", "planner", "pretrained")
 
 
 def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
@@ -29,18 +32,31 @@ def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
         return Planner(simulation, seed, guide=_trained(guide, simulation) if guide else None)
     if name == "scripted" and "crest_offsets" in simulation.observation_fields:
         return CrestRunner(simulation, seed)
+    if name == "pose_reader":
+        return PoseReader(simulation, seed)
     if name in BASELINES:
         return BASELINES[name](simulation, seed)
     return _trained(name, simulation)
 
 
 def own_observations(name: str) -> dict[str, Any]:
-    """The env's settings that give a run's policy what it was trained to read. Else none."""
-    if name in NAMES or not Path(name).is_dir():
+    """The env's settings that give a player what it reads, as far as they are known."""
+    if is_planner(name):
+        return own_observations(name.partition(":")[2] or "scripted")
+    if name in NAMES:
+        return {"fields": "pose" if name == "pose_reader" else "all"}
+    if not Path(name).is_dir():
         return {}
     from marionette_env.agents.runs import read_run
 
-    return read_run(Path(name)).env.model_dump(include={"obs_mode", "image_size"})
+    return read_run(Path(name)).env.model_dump(include={"obs_mode", "image_size", "fields"})
+
+
+def with_own_fields(settings: Settings, player: Any) -> Settings:
+    """Unless they name fields themselves, with those that a named player reads."""
+    if settings.fields is not None or not isinstance(player, str):
+        return settings
+    return replace(settings, fields=own_observations(player).get("fields"))
 
 
 def absolute_name(name: str) -> str:

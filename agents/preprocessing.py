@@ -85,4 +85,4 @@ def _remedy(seen: Shape, given: Shape) -> str:
     if seen and given and len(seen) != len(given):
         wanted = "rgb or control" if len(seen) == 3 else "state"
         return f"Give it the observation mode that it was trained on: --obs-mode {wanted}."
-    return "Use the world and task that it was trained in."
+    return "Use the world, task and fields that it was trained in."

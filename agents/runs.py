@@ -57,6 +57,7 @@ class PPOConfig(Record):
     # For states.
     hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]
     ignored_fields: tuple[str, ...]
+    state_stack: Annotated[int, Field(ge=1, le=16)] = 1
     # For images.
     frame_stack: Annotated[int, Field(ge=1, le=16)] = 2
     conv_channels: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (16, 16)
@@ -86,6 +87,8 @@ class EnvConfig(Record):
     temperature: float = 1.0
     precision: str = "auto"
     painter: str | None = None  # None is the world's own
+    fields: str | tuple[str, ...] | None = None  # None is the world's own; a run stores which
+    split: Literal["train", "test"] = "train"
 
     @model_serializer(mode="wrap")
     def _omit_own_painter(self, serialise: Any) -> dict[str, Any]:
@@ -112,6 +115,10 @@ class EnvConfig(Record):
         is_folder = self.painter is not None and not names_code(self.painter)
         painter = lasting_name(str(self.painter)) if is_folder else self.painter
         return self.model_copy(update={"world": lasting_name(self.world), "painter": painter})
+
+    def with_named_fields(self) -> Self:
+        """So that a policy reads the same fields in a world whose own are others."""
+        return self.changed(fields=self.fields or load_world(self.world).manifest.fields)
 
 
 class Preset(PPOConfig):
@@ -165,9 +172,14 @@ def choose_preset(
     """
     asked = dict(load_preset("ppo", preset, Preset, changes, **overrides).env) | dict(env)
     base = "pixels" if asked["obs_mode"] != "state" else asked["task"]
-    if base not in preset_names("ppo") or preset in preset_names("ppo"):
-        base = None
-    return load_preset("ppo", preset, Preset, changes, base=base, **overrides)
+    bases = [base] if base in preset_names("ppo") else []
+    fields = asked["fields"] or load_world(asked["world"]).manifest.fields
+    if base != "pixels" and (
+        fields == "pose" or (not isinstance(fields, str) and "state" in fields)
+    ):
+        bases.append("pose")
+    bases = [] if preset in preset_names("ppo") else bases
+    return load_preset("ppo", preset, Preset, changes, base=bases, **overrides)
 
 
 def is_run(folder: Path) -> bool:
@@ -180,6 +192,7 @@ def read_run(folder: Path) -> Run:
             f"No run at {folder}: it has no {RUN_FILE}. Make one with `marionette train`."
         )
     run = Run.parse(storage.read_json(folder / RUN_FILE, "run"), f"{folder / RUN_FILE} is damaged")
+    run = run.model_copy(update={"env": run.env.changed(fields=run.env.fields or "all")})
     is_bundled = run.env.painter is None and has_bundled_painter(run.env.world)
     if is_bundled and run.painter_hash == FIRST_PAINTER_HASH:
         return run.model_copy(update={"env": run.env.changed(painter=FIRST_PAINTER)})

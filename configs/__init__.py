@@ -24,7 +24,7 @@ def load_preset(
     preset: str | None,
     schema: type[Config],
     changes: Iterable[str] = (),
-    base: str | None = None,
+    base: str | list[str] | None = None,
     **overrides: Any,
 ) -> Config:
     """The default preset of ``kind``, changed in turn by ``base`` and ``preset`` (names or TOML
@@ -33,7 +33,7 @@ def load_preset(
     A file may also name, as its ``base``, a bundled preset that comes just before it.
     """
     values = _read(kind, DEFAULT_PRESETS[kind])
-    for layer in (base, preset):
+    for layer in (*(base if isinstance(base, list) else [base]), preset):
         if layer is not None:
             values = merged(values, _with_base(kind, layer))
     given = {name: value for name, value in overrides.items() if value is not None}

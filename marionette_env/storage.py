@@ -25,6 +25,8 @@ FORMAT_VERSIONS = {
     "scores": 1,
     "snapshot": 1,
     "fit": 1,
+    "datasets": 1,
+    "scorecard": 1,
 }
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_TENSOR_BYTES = 8 * 2**30

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 GRU = ROOT / "examples/gru_dynamics.py"
-AGENTS = sorted({*GRU.parent.glob("*.py")} - {GRU})
+AGENTS = sorted({*GRU.parent.glob("*.py")} - {GRU, GRU.with_name("broken_models.py")})
 
 
 @pytest.mark.parametrize("path", AGENTS, ids=lambda path: path.stem)

@@ -18,7 +18,7 @@ def test_a_saved_world_keeps_its_hash(world, tmp_path):
 
 
 def test_the_bundled_weights_are_within_25_mb():
-    assert sum(path.stat().st_size for path in BUNDLED["arena"].rglob("*.safetensors")) < 25e6
+    assert sum(p.stat().st_size for p in BUNDLED["arena"].parent.rglob("*.safetensors")) < 25e6
 
 
 @pytest.mark.parametrize("name", ["world.json", "stage.safetensors", "dynamics.safetensors"])

@@ -1,7 +1,7 @@
 """What a comparison is made of."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, PositiveInt, model_validator
 
@@ -26,6 +26,7 @@ class ComparisonConfig(Record):
     arms: Annotated[tuple[ArmName, ...], Field(min_length=1, max_length=32)]
     ceiling: str
     learner: str
+    score_split: Literal["train", "test"] = "train"
     shared: dict[str, JsonValue]
     arm: dict[ArmName, dict[str, JsonValue]]
 

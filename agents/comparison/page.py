@@ -1,6 +1,5 @@
 """A comparison's plots, and one HTML page that holds them, its table and its clips."""
 
-import base64
 import json
 from html import escape
 from pathlib import Path
@@ -9,30 +8,18 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from marionette_env import writing
 from marionette_env.agents.bootstrap import interquartile_mean
 from marionette_env.agents.comparison.summary import PLACES, table_rows
 from marionette_env.agents.comparison.trial import CLIP_FILE
+from marionette_env.metrics import pages
 from marionette_env.metrics.plots import panels, save_figure
 
 PAGE_FILE = "report.html"
 CURVE_SAMPLES = 40
-PAGE = """<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<title>Marionette comparison</title>
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em }}
-table {{ border-collapse: collapse }}
-th, td {{ padding: .3em .8em; border-bottom: 1px solid #ccc; text-align: left }}
-img, video {{ max-width: 100% }}
-figure {{ display: inline-block; margin: 0 1em 1em 0 }}
-</style>
-<h1>Marionette comparison</h1>
-<p>Each arm was trained on {seeds} seeds for {steps:,} steps. Each run was scored on {episodes}
-held-out episodes in each world.</p>
-<table>{table}</table>
+BODY = """\
+<p>Each arm was trained on {seeds} seeds for {steps:,} steps. Each run was scored on
+{episodes} episodes of the {split} split in each world.</p>
+{table}
 <p>Figures are interquartile means over seeds; with fewer than four seeds, that is the mean. The 95%
 intervals come from a bootstrap over seeds and their episodes, and with few seeds they are too
 narrow. None is shown for one seed, or where all scores are equal.
@@ -47,9 +34,7 @@ A gain is the return in the game, less that of random play. The ceiling is the a
 and in the game's.</p>
 {clips}
 <h2>Settings</h2>
-{settings}
-</html>
-"""
+{settings}"""
 
 
 def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Path]) -> None:
@@ -57,15 +42,10 @@ def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Pat
     arms, plots = results["arms"], {}
     for name, figure in {"scores": _scores(arms), "curves": _curves(arms)}.items():
         save_figure(figure, folder / f"{name}.png")
-        plots[name] = _embedded(folder / f"{name}.png", "image/png")
-    table = "".join(
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>\n"
-        for index, row in enumerate(table_rows(results))
-        for tag in ["td" if index else "th"]
-    )
+        plots[name] = pages.embedded((folder / f"{name}.png").read_bytes(), "image/png")
     clips = "".join(
-        f'<figure><video src="{_embedded(run / CLIP_FILE, "video/mp4")}" controls autoplay loop '
-        f"muted></video><figcaption>{escape(name)}</figcaption></figure>\n"
+        f'<figure><video src="{pages.embedded((run / CLIP_FILE).read_bytes(), "video/mp4")}" '
+        f"controls autoplay loop muted></video><figcaption>{escape(name)}</figcaption></figure>\n"
         for name, run in filmed_runs.items()
     )
     settings = "".join(
@@ -74,21 +54,16 @@ def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Pat
         for name, arm in arms.items()
     )
     diverged = max(each["diverged_rate"] for a in arms.values() for each in a["worlds"].values())
-    page = PAGE.format(
-        **{name: results[name] for name in ("seeds", "steps", "episodes")},
+    body = BODY.format(
+        **{name: results[name] for name in ("seeds", "steps", "episodes", "split")},
         **plots,
         ceiling=escape(results["ceiling"]),
         diverged=f"Up to {diverged:.1%} of an arm's episodes diverged." if diverged else "",
-        table=table,
+        table=pages.table(table_rows(results)),
         clips=clips,
         settings=settings,
     )
-    with writing.atomic_path(folder / PAGE_FILE) as partial:
-        partial.write_text(page, encoding="utf-8")
-
-
-def _embedded(path: Path, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    pages.write(folder / PAGE_FILE, "Marionette comparison", body)
 
 
 def _scores(arms: dict[str, Any]) -> Figure:

@@ -35,9 +35,11 @@ def _compare(
         raise ValueError(f"{folder} holds files that are not a comparison. Choose another --out.")
     trials = []
     for arm in config.arms:
-        first = Trial(folder.absolute(), arm, 0, config.preset(arm), config.episodes, device)
+        scoring = config.episodes, device, config.score_split
+        first = Trial(folder.absolute(), arm, 0, config.preset(arm), *scoring)
         own = [replace(first, seed=seed) for seed in range(config.seeds)]
         env = runs.with_stored_painter(first.preset.env, (each.folder for each in own))
+        env = env.with_named_fields()
         own = [replace(each, preset=first.preset.model_copy(update={"env": env})) for each in own]
         _check(own)
         trials += own

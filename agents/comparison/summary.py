@@ -53,7 +53,8 @@ def summarise(config: ComparisonConfig, trials: list[Trial]) -> dict[str, Any]:
     for name, arm in arms.items():
         share = estimate(gains[name] / gains[config.ceiling]) if has_ceiling else None
         arm["share_of_ceiling"] = share
-    return config.model_dump(include={"steps", "seeds", "episodes", "ceiling"}) | {"arms": arms}
+    sizes = config.model_dump(include={"steps", "seeds", "episodes", "ceiling"})
+    return sizes | {"split": trials[0].settings().split, "arms": arms}
 
 
 def table_rows(results: dict[str, Any]) -> list[list[str]]:

@@ -35,6 +35,7 @@ class Scores(Record):
     steps: int  # that the policy had been trained for
     episodes: int
     worlds: dict[str, Played]  # by dynamics
+    split: str = "train"
 
 
 @dataclass(frozen=True)
@@ -45,25 +46,31 @@ class Trial:
     preset: runs.Preset
     episodes: int
     device: str
+    score_split: str = "train"
 
     @property
     def folder(self) -> Path:
         return self.root / self.arm / f"seed-{self.seed}"
 
     def settings(self, **changes: Any) -> Settings:
-        return Settings.from_arguments(dict(self.preset.env) | {"device": self.device} | changes)
+        """For scoring. A world that has no game has no test split either."""
+        env = self.preset.env
+        split = self.score_split if "game" in env.places() else env.split
+        return Settings.from_arguments(
+            dict(env) | {"device": self.device, "split": split} | changes
+        )
 
     def steps_done(self) -> int:
         done = runs.read_run(self.folder).steps_done if runs.is_run(self.folder) else 0
         return min(done, self.preset.steps)
 
     def scores(self) -> Scores | None:
-        """Those on disk, unless they are of another policy or number of episodes."""
+        """Those on disk, unless they are of another policy or of other episodes."""
         if not (path := self.folder / SCORES_FILE).is_file():
             return None
         scores = Scores.parse(storage.read_json(path, "scores"), f"{path} is damaged")
-        wanted = (runs.read_run(self.folder).steps_done, self.episodes)
-        return scores if (scores.steps, scores.episodes) == wanted else None
+        wanted = (runs.read_run(self.folder).steps_done, self.episodes, self.settings().split)
+        return scores if (scores.steps, scores.episodes, scores.split) == wanted else None
 
     def play(self, player: str, place: str, **changes: Any) -> Played:
         """Arms share their episodes, and each seed has its own."""
@@ -84,7 +91,8 @@ def complete(trial: Trial) -> None:
     run = ppo.train(folder, trial.preset.ppo, env, trial.seed, trial.device)
     if trial.scores() is None:
         worlds = {name: trial.play(str(folder), name) for name in env.places()}
-        scores = Scores(steps=run.steps_done, episodes=trial.episodes, worlds=worlds)
+        split = trial.settings().split
+        scores = Scores(steps=run.steps_done, episodes=trial.episodes, worlds=worlds, split=split)
         storage.write_json(folder / SCORES_FILE, "scores", scores.model_dump(mode="json"))
     if trial.seed == 0 and not (folder / CLIP_FILE).exists():
         _film(trial, [*env.places().values()][-1])

@@ -50,6 +50,8 @@ def register(commands: Any) -> None:
     common.add_dynamics(parser, "learned", "learned")
     common.add_painter(parser)
     common.add_world(parser)
+    common.add_split(parser)
+    common.add_fields(parser, "the world's")
     common.add_task_flags(parser)
     common.add_precision(parser)
     parser.add_argument(
@@ -71,7 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
     settings = {name: getattr(arguments, name) for name in ("dynamics", "world", "precision")}
     settings |= {"device": common.device_name(arguments), "fused": not arguments.plain}
     settings |= common.task_settings(arguments) | common.given(painter=arguments.painter)
-    settings |= common.given(cuda_graph=arguments.cuda_graph)
+    settings |= common.given(cuda_graph=arguments.cuda_graph) | common.field_settings(arguments)
     defaults = (OBS_MODES, LOADS, SWEEP_ROWS) if arguments.sweep else (["state"], ["env"], [1024])
     modes, loads = arguments.obs_mode or defaults[0], arguments.load or defaults[1]
     sizes = arguments.num_envs or ([1] if arguments.face == "single" else defaults[2])

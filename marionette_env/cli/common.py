@@ -9,6 +9,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, count
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -48,7 +50,9 @@ def add_group(commands: Any, name: str, summary: str, example: str, choice: str)
 
 
 def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") -> None:
-    parser.add_argument("--world", default=default, help="arena (the default) or a world folder")
+    parser.add_argument(
+        "--world", default=default, help="arena (the default), lair or a world folder"
+    )
 
 
 def add_dynamics(parser: argparse.ArgumentParser, usual: str, default: str | None = None) -> None:
@@ -100,6 +104,33 @@ def add_obs_mode(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_split(parser: argparse.ArgumentParser, usual: str = "train") -> None:
+    parser.add_argument(
+        "--split", choices=("train", "test"), help=f"of terrain and starts (default: {usual})"
+    )
+
+
+def add_fields(
+    parser: argparse.ArgumentParser, usual: str = "a player's own, or the world's"
+) -> None:
+    parser.add_argument(
+        "--fields",
+        nargs="+",
+        metavar="FIELD",
+        help="what the state observation holds: all, pose, extras, or field names "
+        f"(default: {usual})",
+    )
+
+
+def field_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The env's settings among the flags of ``add_fields`` and ``add_split``."""
+    from marionette_env.engine.fields import FIELD_SETS
+
+    names = arguments.fields and tuple(arguments.fields)
+    is_set = names and len(names) == 1 and names[0] in FIELD_SETS
+    return given(fields=names[0] if is_set else names, split=getattr(arguments, "split", None))
+
+
 def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
     parser.add_argument(
         "--precision",
@@ -131,9 +162,9 @@ def task_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def add_workers(parser: argparse.ArgumentParser, jobs: str, threads: str) -> None:
     """``jobs`` and ``threads`` describe the defaults."""
-    count: dict[str, Any] = {"type": whole_from(1), "metavar": "N"}
-    parser.add_argument("--jobs", **count, help=f"processes at once (default: {jobs})")
-    parser.add_argument("--threads", **count, help=f"in each job (default: {threads})")
+    whole: dict[str, Any] = {"type": whole_from(1), "metavar": "N"}
+    parser.add_argument("--jobs", **whole, help=f"processes at once (default: {jobs})")
+    parser.add_argument("--threads", **whole, help=f"in each job (default: {threads})")
     parser.add_argument(
         "--ray",
         nargs="?",
@@ -169,6 +200,7 @@ def add_picture_flags(parser: argparse.ArgumentParser, size: int) -> None:
     add_dynamics(parser, "learned", "learned")
     add_painter(parser)
     add_world(parser, default=None)
+    add_split(parser)
     parser.add_argument("--look", help="meadow, dunes, tundra or embers (default: by the seed)")
     parser.add_argument(
         "--size",
@@ -185,8 +217,14 @@ def add_picture_flags(parser: argparse.ArgumentParser, size: int) -> None:
 
 def picture_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The env's settings among the flags of ``add_picture_flags``."""
-    names = ("dynamics", "painter", "world", "look", "denoising_steps", "device")
+    names = ("dynamics", "painter", "world", "look", "denoising_steps", "device", "split")
     return given(**{name: getattr(arguments, name) for name in names})
+
+
+def unused_path(stem: str, suffix: str = "") -> Path:
+    """In the working directory, with a number if the plain name is taken."""
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(path for name in names if not (path := Path(name + suffix)).exists())
 
 
 def given(**values: Any) -> dict[str, Any]:

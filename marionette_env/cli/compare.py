@@ -25,13 +25,17 @@ def register(commands: Any) -> None:
     )
     common.add_overrides(parser, "shared.gamma=0.9 shared.env.task=crests")
     parser.add_argument(
-        "--arms", nargs="+", metavar="ARM", help="of state, control, painted, game and your own"
+        "--arms",
+        nargs="+",
+        metavar="ARM",
+        help="of state, pose, control, painted, game and your own",
     )
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
     parser.add_argument("--seeds", **count, help="how many runs of each arm")
     parser.add_argument("--steps", **count, help="env steps in each run")
     parser.add_argument("--episodes", **count, help="to score each run on, in each world")
     common.add_world(parser, default=None)
+    common.add_split(parser, "test; it is for scoring, and all arms train in the train split")
     common.add_allow_import(parser)
     common.add_workers(parser, f"a core's worth each, up to {MAX_DEFAULT_JOBS}; on a GPU, 1", "1")
 
@@ -47,6 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     folder, names = arguments.out, ("arms", "seeds", "steps", "episodes")
     changes = common.given(**{name: getattr(arguments, name) for name in names})
+    changes |= common.given(score_split=arguments.split)
     if arguments.world:
         changes["shared"] = {"env": {"world": lasting_name(arguments.world)}}
     if arguments.preset is None and (stored := read_config(folder)):

@@ -22,7 +22,7 @@ def register(commands: Any) -> None:
         "player",
         metavar="PLAYER",
         help="a run folder, a PPO zip, ZIP+VECNORMALIZE_FILE, pretrained, planner, planner:GUIDE, "
-        "scripted, noisy, attack_only, random or idle",
+        "scripted, pose_reader, noisy, attack_only, random or idle",
     )
     common.add_dynamics(parser, "the model, then the game")
     common.add_painter(parser)
@@ -31,8 +31,12 @@ def register(commands: Any) -> None:
         "--episodes", type=common.whole_from(1), default=200, metavar="N", help="default: 200"
     )
     common.add_seed(parser)
-    parser.add_argument("--world", help="arena or a world folder (default: the run's, or arena)")
+    parser.add_argument(
+        "--world", help="arena, lair or a world folder (default: the run's, or arena)"
+    )
+    common.add_split(parser, "the run's, or train")
     common.add_obs_mode(parser)
+    common.add_fields(parser)
     common.add_task_flags(parser)
     common.add_precision(parser, default=None)
 
@@ -50,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     changes = common.given(world=arguments.world, obs_mode=arguments.obs_mode)
     changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
     changes |= common.given(dynamics=arguments.dynamics, painter=arguments.painter)
-    env_config = env_config.changed(**changes)
+    env_config = env_config.changed(**changes, **common.field_settings(arguments))
     if arguments.dynamics == "game":  # which draws its own pictures
         env_config = env_config.changed(painter=None)
     common.refuse_imports(arguments, player, env_config.imports - runs.import_names(changes))
@@ -68,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
     scores = score_in(
         arguments.dynamics, player, env_config, arguments.episodes, arguments.seed, device
     )
-    figures = {"player": player, "seed": arguments.seed}
+    figures = {"player": player, "seed": arguments.seed, "split": env_config.split}
     if arguments.dynamics:
         figures |= {"dynamics": arguments.dynamics, **scores[arguments.dynamics]}
     else:

@@ -56,6 +56,7 @@ def _add_minari_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--obs-mode", choices=("state", "rgb", "control"), default="state", help="default: state"
     )
+    common.add_fields(parser, "the world's")
     parser.add_argument("--task", help="work out rewards and endings anew (default: as recorded)")
     parser.add_argument("--world", help="the fitted world that the dataset's env plays in")
 
@@ -67,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
     with common.terminate_as_interrupt():
         if arguments.format == "minari":
             choices = (arguments.id, arguments.obs_mode, arguments.task, arguments.world)
-            report = exporters.export_minari(*job, *choices)
+            report = exporters.export_minari(*job, *choices, **common.field_settings(arguments))
         elif arguments.format == "bvh":
             report = exporters.export_bvh(*job, arguments.rotations_only)
         else:

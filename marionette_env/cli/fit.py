@@ -18,8 +18,8 @@ def register(commands: Any) -> None:
     parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
     _add_fit_flags(
         parser,
-        "small, mocap, paper, blind, or a TOML file of changes "
-        "(default: mocap for clustered tokens, or else small)",
+        "small, scarce, mocap, paper, blind, or a TOML file of changes (default: mocap for "
+        "clustered tokens, scarce for under 15 minutes of the game, or else small)",
     )
     summary = "fit the painter to the game's or imported pictures, and add it to a world"
     parser = common.add_command(
@@ -61,11 +61,12 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
 
 def run_dynamics(arguments: argparse.Namespace) -> None:
     from marionette_env.configs import preset_names
-    from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
+    from marionette_env.fitting.dynamics import FitConfig, fit_dynamics, usual_preset
 
-    def base(world: Any) -> str | None:
-        is_named = arguments.preset in preset_names("dynamics")
-        return "mocap" if world.codebooks and not is_named else None
+    def base(recordings: Any) -> str | None:
+        if arguments.preset in preset_names("dynamics"):
+            return None
+        return usual_preset(recordings, arguments.out)
 
     _fit(arguments, "dynamics", FitConfig, fit_dynamics, base)
 
@@ -74,7 +75,7 @@ def run_painter(arguments: argparse.Namespace) -> None:
     from marionette_env.fitting.painter import fit_painter, goes_on_without_textures
     from marionette_env.fitting.painter_config import PainterConfig
 
-    def base(world: Any) -> str | None:
+    def base(recordings: Any) -> str | None:
         is_plain = goes_on_without_textures(arguments.out, arguments.start_from)
         return None if is_plain or arguments.preset == "small" else "textured"
 
@@ -83,7 +84,7 @@ def run_painter(arguments: argparse.Namespace) -> None:
 
 
 def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base: Any) -> None:
-    """``base(world)`` names the preset that ``--preset`` changes, if it is not the default."""
+    """``base(recordings)`` names the preset that ``--preset`` changes, if it is not the default."""
     from marionette_env.configs import load_preset
     from marionette_env.data import Recording
     from marionette_env.engine.devices import resolve_device
@@ -91,7 +92,7 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
     from marionette_env.fitting.team import launched_team
 
     recordings, out = [Recording(folder) for folder in arguments.recordings], arguments.out
-    config = load_preset(stage, arguments.preset, schema, arguments.set, base(recordings[0].world))
+    config = load_preset(stage, arguments.preset, schema, arguments.set, base(recordings))
     minutes = arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES)
     budget = Budget(minutes, arguments.steps, arguments.save_every)
     with (

@@ -11,6 +11,7 @@ from marionette_env import plugins
 from marionette_env.cli import (
     bench,
     compare,
+    dataset,
     evaluate,
     export,
     fit,
@@ -19,10 +20,14 @@ from marionette_env.cli import (
     record,
     report,
     rollout,
+    scorecard,
     train,
 )
 
-COMMANDS = (train, evaluate, compare, rollout, play, record, importing, export, fit, report, bench)
+COMMANDS = (
+    *(train, evaluate, compare, rollout, play),
+    *(record, dataset, importing, export, fit, scorecard, report, bench),
+)
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 

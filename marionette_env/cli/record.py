@@ -35,6 +35,7 @@ def register(commands: Any) -> None:
     )
     common.add_dynamics(parser, "the game, if there is one")
     common.add_world(parser)
+    common.add_split(parser)
     parser.add_argument(
         "--terrain-seed",
         type=common.whole_from(0),
@@ -54,12 +55,16 @@ def run(arguments: argparse.Namespace) -> None:
 
     world = load_world(arguments.world)
     if arguments.terrain_seed is not None:
+        if arguments.split == "test":
+            raise ValueError("The test split has its own terrain. Leave out --terrain-seed.")
         from marionette_env.game.arena import on_new_terrain
 
         world = on_new_terrain(world, arguments.terrain_seed)
     dynamics = arguments.dynamics or ("game" if world.manifest.game else "learned")
     device = arguments.device if arguments.ray else common.device_name(arguments)
-    settings = Settings(dynamics=dynamics, world=world, device=device)
+    settings = Settings(
+        dynamics=dynamics, world=world, device=device, split=arguments.split or "train"
+    )
     players = _shares(arguments.players) if arguments.players else None
     episodes = arguments.episodes or (None if arguments.hours else DEFAULT_EPISODES)
     threads = max(usable_cores() // arguments.jobs, 1) if arguments.jobs else None

@@ -25,6 +25,7 @@ def register(commands: Any) -> None:
     )
     parser = common.add_command(commands, "report", run, summary, example)
     common.add_world(parser)
+    common.add_split(parser, "newly generated terrain")
     parser.add_argument(
         "--dynamics",
         default="learned",
@@ -61,6 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("A report measures a model. Use --dynamics learned, or module:name.")
     names = ("world", "dynamics", "painter", "precision")
     settings = Settings(**{name: getattr(arguments, name) for name in names}, device="cpu")
+    settings = replace(settings, split=arguments.split or "train")
     fitted, out = make_world(settings), arguments.out
     # One device for all parts, since they pass states to one another.
     settings = replace(settings, world=fitted, device=resolve_device(common.device_name(arguments)))
@@ -157,7 +159,8 @@ def _measure(arguments: argparse.Namespace, settings: Any, parts: list[str]) -> 
 
     sizes = report.QUICK if arguments.quick else report.FULL
     seed = first_row_seed(Use.REPORT, arguments.seed)
-    settings = replace(settings, world=on_new_terrain(settings.world, seed))
+    if arguments.split is None:
+        settings = replace(settings, world=on_new_terrain(settings.world, seed))
     figures: dict[str, Any] = {"precision": SkeletonEngine(settings).precision}
     with writing.scratch(Path(tempfile.gettempdir())) as scratch:
 

@@ -20,8 +20,8 @@ def register(commands: Any) -> None:
         "player",
         nargs="?",
         metavar="PLAYER",
-        help="as for evaluate (default: pretrained in the hunt, scripted in crests, or else "
-        "the autopilot)",
+        help="as for evaluate (default: pretrained in the arena's hunt, scripted in its other "
+        "tasks and the lair, or else the autopilot)",
     )
     parser.add_argument(
         "--commands",
@@ -42,6 +42,7 @@ def register(commands: Any) -> None:
         "--record", type=Path, metavar="RECORDINGS", help="also add the episode to this recording"
     )
     common.add_picture_flags(parser, size=256)
+    common.add_fields(parser)
     common.add_task_flags(parser)
     common.add_precision(parser, default=None)
     common.add_allow_import(parser)
@@ -60,7 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.viewing.panels import Panels
     from marionette_env.viewing.video import check_video_path, open_video
 
-    check_video_path(out := arguments.out or _unused_name())
+    check_video_path(out := arguments.out or common.unused_path("rollout", ".mp4"))
     simulation, name = _set_up(arguments)
     seed = first_row_seed(Use.EVALUATION, arguments.seed)
     script = arguments.commands and CommandSequence(simulation, arguments.commands)
@@ -108,6 +109,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
     """The simulation, and the name of its player."""
     from marionette_env.agents import runs
+    from marionette_env.agents.players import with_own_fields
     from marionette_env.engine.settings import Settings
     from marionette_env.envs.simulation import Simulation
     from marionette_env.worlds.folder import load_world
@@ -120,22 +122,16 @@ def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
     stored = runs.read_run(Path(name)).env if name and runs.is_run(Path(name)) else None
     settings = dict(stored.changed(**common.given(world=arguments.world))) if stored else {}
     typed = common.picture_settings(arguments) | common.task_settings(arguments)
-    settings |= typed
+    settings |= typed | common.field_settings(arguments)
     common.refuse_imports(arguments, name, runs.import_names(settings) - runs.import_names(typed))
     settings |= common.given(temperature=arguments.temperature, precision=arguments.precision)
     world = load_world(settings.get("world", Settings.world))
     own_body, usual = world.bodies[-1].name, "idle"
     if world.manifest.game and not arguments.autopilot:
-        usual = "pretrained" if arguments.task in (None, "hunt") else "scripted"
+        is_its_own = arguments.task in (None, "hunt") and not world.manifest.temperaments
+        usual = "pretrained" if is_its_own else "scripted"
     elif not is_steered and all(body != own_body for body, *_ in arguments.force):
         arguments.autopilot = True
     rules = (*settings.get("rules", Settings.rules), *control.rules(arguments, own_body))
-    return Simulation(1, Settings.from_arguments(settings | {"rules": rules})), name or usual
-
-
-def _unused_name() -> Path:
-    path, number = Path("rollout.mp4"), 1
-    while path.exists():
-        number += 1
-        path = Path(f"rollout-{number}.mp4")
-    return path
+    chosen, name = Settings.from_arguments(settings | {"rules": rules}), name or usual
+    return Simulation(1, with_own_fields(chosen, name)), name

@@ -24,7 +24,14 @@ def register(commands: Any) -> None:
     common.add_dynamics(parser, "learned")
     common.add_painter(parser)
     common.add_allow_import(parser)
+    common.add_split(parser)
+    parser.add_argument(
+        "--score-split",
+        choices=("train", "test"),
+        help="for the score at the end (default: the split that it trains in)",
+    )
     common.add_obs_mode(parser)
+    common.add_fields(parser, "the world's")
     common.add_task_flags(parser)
     common.add_precision(parser, default=None)
     parser.add_argument(
@@ -35,8 +42,8 @@ def register(commands: Any) -> None:
     )
     parser.add_argument(
         "--preset",
-        help="hunt, crests, pixels, pixels-long or a TOML file of changes (default: pixels for "
-        "images, or else the task's)",
+        help="hunt, crests, pose, pixels, pixels-long or a TOML file of changes (default: what "
+        "suits the task and the observation)",
     )
     common.add_overrides(parser, "gamma=0.99 env.frame_skip=2")
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
@@ -50,6 +57,8 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import ppo, runs
     from marionette_env.configs import with_changes
+    from marionette_env.worlds.folder import load_world
+    from marionette_env.worlds.splits import in_split
 
     folder, device = arguments.out, common.device_name(arguments)
     stored = runs.read_run(folder) if runs.is_run(folder) else None
@@ -58,16 +67,19 @@ def run(arguments: argparse.Namespace) -> None:
     changes = common.given(world=arguments.world, dynamics=arguments.dynamics)
     changes |= common.given(obs_mode=arguments.obs_mode, painter=arguments.painter)
     changes |= common.task_settings(arguments) | common.given(precision=arguments.precision)
+    changes |= common.field_settings(arguments)
     if stored and arguments.preset is None:
         preset = runs.Preset.parse(with_changes(dict(stored.ppo) | sizes, arguments.set), folder)
     else:
-        wanted = (stored.env.model_dump(include={"obs_mode"}) if stored else {}) | changes
+        wanted = (stored.env.model_dump(include={"obs_mode", "fields"}) if stored else {}) | changes
         preset = runs.choose_preset(arguments.preset, arguments.set, wanted, **sizes)
     config, changes = preset.ppo, preset.env.model_dump(exclude_unset=True) | changes
     env_config = runs.EnvConfig.parse(dict(env_config) | changes, "The env's settings").lasting()
     common.refuse_imports(arguments, folder, env_config.imports - runs.import_names(changes))
     seed = arguments.seed if arguments.seed is not None else stored.seed if stored else 0
 
+    scoring = env_config.changed(**common.given(split=arguments.score_split))
+    in_split(load_world(scoring.world), scoring.split)  # so that it is refused before training
     if stored and stored.steps_done >= config.steps:
         action = "Already trained (raise --steps to go on, or choose another --out):"
     else:
@@ -80,7 +92,8 @@ def run(arguments: argparse.Namespace) -> None:
             folder, config, env_config, seed, device, stopped, arguments.learner_device
         )
 
-    scores = score_in(None, str(folder), env_config, arguments.episodes, seed, device)
+    scores = score_in(None, str(folder), scoring, arguments.episodes, seed, device)
     figures = {"steps": result.steps_done, "train_seconds": result.seconds, **scores}
+    figures["split"] = scoring.split
     headline = f"Trained for {result.steps_done:,} steps in {result.seconds:.0f} s."
     common.show(arguments, figures, f"{headline}\n{describe_scores(scores)}")

@@ -33,8 +33,9 @@ class CheckedDynamics:
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
         memory = self.model.initial_memory(rows)
         checked.check_named_tensors(f"initial_memory() of {self.name!r}", memory, rows, self.world)
-        if memory.get("ood_score", torch.empty(rows)).dim() != 1:
-            self._refuse("initial_memory", "an ood_score that is not of shape (rows,)")
+        for name in ("ood_score", "uncertainty"):
+            if memory.get(name, torch.empty(rows)).dim() != 1:
+                self._refuse("initial_memory", f"an {name} that is not of shape (rows,)")
         return {name: each.detach().contiguous().clone() for name, each in memory.items()}
 
     def choose(self, state: WorldState, draws: Tensor, temperature: float) -> Choice:

@@ -9,7 +9,7 @@ from marionette_env.dynamics.features import MAX_RELIEF, NEAR, PROBE_STRIDE
 from marionette_env.kernels.formulas import rotate, unrotate
 from marionette_env.kernels.jit import helper, inlined, variable
 from marionette_env.kernels.lanes import LANES, fma, larger, load, smaller, spread, store, total
-from marionette_env.state.kernels import facing, wrap_angle
+from marionette_env.state.kernels import facing, temperament, wrap_angle
 from marionette_env.terrain.kernels import Ground, ground_of, height, heights_under
 
 MEAN, SCALE, INVERSE_SCALE = range(3)  # the lines of ``statistics``
@@ -65,6 +65,9 @@ def encode(own: Any, frame: Any, world: Any) -> None:
             situation += 9
     for part in range(len(state.broken)):
         inputs[situation + part] = state.broken[part]
+    for kind in range(world.temperament_count):
+        is_drawn = kind == temperament(state, world.temperament_count)
+        inputs[situation + len(state.broken) + kind] = is_drawn
 
     store(inputs, relief, spread(0))
     for at in range(0, relief, LANES):

@@ -22,6 +22,8 @@ PATCH_SIDE = 4
 PROBE_STRIDE = 2  # the ground is sampled under every second point
 MAX_RELIEF = 3.0  # metres
 NEAR = 6.0  # metres at which a squashed distance is one half
+# Of the situation: the first body's rage, and the other's distance and bearing from it.
+SIGHT_OF_OTHER = (3, 7, 8, 9)
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Features:
     """
 
     motion: Tensor
-    situation: Tensor  # the other body, the camera, rage and broken parts
+    situation: Tensor  # the other body, the camera, rage, broken parts and any temperament
     ground: Tensor  # heights around and under each body
     view: Tensor  # the camera's yaw in each body's frame
 
@@ -57,6 +59,7 @@ class Encoder:
         ]
         owners = [index for index, body in enumerate(world.bodies) for _ in range(_probes(body))]
         self.probe_owner = torch.tensor(owners, device=world.device)
+        self.temperaments = torch.arange(len(world.manifest.temperaments), device=world.device)
 
     def encode(self, state: WorldState) -> Features:
         skeleton, xz, motion, local = self.world.skeleton, horizontal(state.roots), [], []
@@ -113,7 +116,10 @@ class Encoder:
                 toward[..., None] / math.pi,
                 *_sin_cos(state.headings.flip(1) - state.headings),
             ]
-        return torch.cat([torch.cat(per_body, -1).flatten(1), state.ledger.broken], 1)
+        parts = [torch.cat(per_body, -1).flatten(1), state.ledger.broken]
+        if len(self.temperaments):
+            parts.append(self.world.temperaments(state)[:, None] == self.temperaments)
+        return torch.cat(parts, 1)
 
 
 def _sin_cos(angle: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,7 +136,8 @@ def context_sizes(world: World, sees_other: bool) -> tuple[int, int]:
     """How many channels ``Features.situation`` and ``Features.ground`` have."""
     bodies = world.bodies
     per_body = 13 if sees_other and len(bodies) == 2 else 4
-    return per_body * len(bodies) + len(world.moves.parts), sum(map(_probes, bodies))
+    flags = len(world.moves.parts) + len(world.manifest.temperaments)
+    return per_body * len(bodies) + flags, sum(map(_probes, bodies))
 
 
 def _probes(body: Body) -> int:

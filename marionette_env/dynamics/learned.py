@@ -65,6 +65,8 @@ class LearnedDynamics:
         }
         if self.model.config.sees_velocity:
             memory["last_motion"] = pose_cache.new_zeros(rows, sum(self.model.sizes))
+        if self.model.config.gives_uncertainty:
+            memory["uncertainty"] = pose_cache.new_zeros(rows)
         return memory
 
     def choose(self, state: WorldState, draws: Tensor, temperature: float) -> Choice:
@@ -89,7 +91,10 @@ class LearnedDynamics:
         cache = memory["pose_cache"], state.memory["frames_seen"]
         beats = model.beats(ledger.move, ledger.phase)
         with in_bfloat16(state.device, self.precision == "bfloat16"):
-            motion = model.next_motion(inputs, features, beats, cache, draws)
+            hidden = model.pose_gpt(inputs, beats, cache)
+            motion = model.motion_from(hidden, inputs, features, beats, True, draws)
+        if model.config.gives_uncertainty:
+            memory = memory | {"uncertainty": model.uncertainty(hidden)}
         if model.config.predicts_vitals:
             begins = model.phase_in_repeat(ledger.move, ledger.phase) == 0
             ledger = replace(ledger, landed=ledger.landed & ~begins)

@@ -99,6 +99,25 @@ def fill_chunk(rows: np.ndarray, ended: np.ndarray, first: int, count: int) -> t
 
 @helper
 def predict_motion(own: Any, frames: Any, world: Any, count: int) -> None:
+    _predict(own, frames, world, count, _correct)
+
+
+@helper
+def predict_with_uncertainty(own: Any, frames: Any, world: Any, count: int) -> None:
+    _predict(own, frames, world, count, _correct_with_uncertainty)
+
+
+@helper
+def _correct_with_uncertainty(own: Any, frame: Any, world: Any, outputs: np.ndarray) -> None:
+    _correct(own, frame, world, outputs)
+    squares = f32(0)
+    for at in range(own.head_size, own.head_size + own.trunk.width):
+        squares += outputs[at] * outputs[at]
+    frame.memory.uncertainty = np.sqrt(squares)
+
+
+@inlined
+def _predict(own: Any, frames: Any, world: Any, count: int, finish: Any) -> None:
     chunk, memory, first = own.chunk, frames.memory, 0
     while first < count:
         filled, first = fill_chunk(chunk.rows, frames.previous.ended, first, count)
@@ -109,7 +128,7 @@ def predict_motion(own: Any, frames: Any, world: Any, count: int) -> None:
             embed_beats(own, frame.state, world, chunk.stream[at])
         run_trunk(own.trunk, memory.pose_cache, memory.frames_seen, chunk, filled, filled)
         for at in range(filled):
-            _correct(own, frames[chunk.rows[at]], world, chunk.product[at])
+            finish(own, frames[chunk.rows[at]], world, chunk.product[at])
             memory.frames_seen[chunk.rows[at]] += 1
 
 

@@ -41,6 +41,7 @@ class ModelConfig(Record):
     range_trim: Annotated[float, Field(ge=0, le=0.1)] = 0.0
     repeats: bool = False  # some held moves start over
     predicts_vitals: bool = False
+    gives_uncertainty: bool = False
 
 
 class Standardiser(nn.Module):
@@ -87,6 +88,7 @@ class WorldModel(nn.Module):
     period: Tensor
     velocity_scale: Tensor
     noise_axes: Tensor  # (noise_rank, motion): the main ways in which it errs, at their usual sizes
+    spread: Tensor  # (width, width): see ``uncertainty``
 
     def __init__(self, config: ModelConfig, world: World) -> None:
         super().__init__()
@@ -117,6 +119,8 @@ class WorldModel(nn.Module):
 
         if config.noise_rank:
             self.register_buffer("noise_axes", torch.zeros(config.noise_rank, sum(self.sizes)))
+        if config.gives_uncertainty:
+            self.register_buffer("spread", torch.zeros(config.pose.width, config.pose.width))
         if config.rigid_bones:
             self.rigid = nn.ModuleList(map(RigidBones, world.bodies))
         if config.predicts_vitals:
@@ -193,6 +197,22 @@ class WorldModel(nn.Module):
         ``noise`` ``(..., noise_rank)`` makes the result a sample, and not the expected motion.
         """
         hidden = self.pose_gpt(inputs, next_beats, cache)
+        return self.motion_from(hidden, inputs, features, next_beats, cache is not None, noise)
+
+    def uncertainty(self, hidden: Tensor) -> Tensor:
+        """``(...)`` from PoseGPT's last layer: how far heads that were fitted to other draws of
+        the data would disagree there. Its root mean square over the data is 1."""
+        return (hidden.float() @ self.spread.T).norm(dim=-1)
+
+    def motion_from(
+        self,
+        hidden: Tensor,
+        inputs: Tensor,
+        features: Features,
+        next_beats: Tensor,
+        is_rollout: bool,
+        noise: Tensor | None,
+    ) -> Tensor:
         with full_precision(inputs.device):  # bfloat16 would round to centimetres
             corrections = self.pose_head(hidden.float()).split([n + 2 for n in self.sizes], -1)
         current = inputs[..., : sum(self.sizes)].split(self.sizes, -1)
@@ -217,7 +237,7 @@ class WorldModel(nn.Module):
             if noise is not None:
                 with full_precision(inputs.device):
                     motion = motion + noise @ self.noise_axes.split(self.sizes, -1)[body]
-            if self.config.range_trim and cache is not None:
+            if self.config.range_trim and is_rollout:
                 motion = motion.clamp(*self.motion.bounds.split(self.sizes, -1)[body])
             if self.config.rigid_bones:
                 motion = self.rigid[body](motion, features.motion.split(self.sizes, -1)[body])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import accumulate
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from marionette_env.state.stage import Kernel, Offer, all_at_once
 
 OPTIONS = {"sees_velocity", "rigid_bones", "noise_rank", "range_trim", "repeats", "predicts_vitals"}
 KNOWN = {"action", "pose", "reaches", "phases", "situation_size", "ground_size", "sees_other"}
+KNOWN |= {"gives_uncertainty"}
 LARGE_SPAN_ROWS = 96  # for weights so many that reading them again costs more than the cache saves
 LARGE_WEIGHTS_BYTES = 2**24
 
@@ -82,13 +84,18 @@ class PackedModel:
         # With velocity, the head's outputs are in units of its usual size.
         units = model.velocity_scale.numpy() if config.sees_velocity else np.ones(size, np.float32)
         by_body = [np.append(u, [u[2]] * 2) for u in np.split(units, np.cumsum(model.sizes)[:-1])]
-        self.pose = _trunk(model.pose_gpt, model.pose_head, np.concatenate(by_body), int8)
+        spread = model.spread if config.gives_uncertainty else None
+        self.pose = _trunk(model.pose_gpt, model.pose_head, np.concatenate(by_body), int8, spread)
+        self.pose["head_size"] = model.pose_head.out_features
         self.pose["carries"] = _carries(model, by_body)
 
     def kernels(self, temperature: float, plays_player: bool) -> dict[str, Offer]:
         model, config, size = self.model, self.model.config, sum(self.model.sizes)
         choose = [self._kernel(feature_kernels.encode)]
-        move = [self._network(learned_kernels.predict_motion, self.pose)]
+        predict = learned_kernels.predict_motion
+        if config.gives_uncertainty:
+            predict = learned_kernels.predict_with_uncertainty
+        move = [self._network(predict, self.pose)]
         if config.range_trim:
             bounds = model.situation(model.situation.bounds)
             choose.append(self._kernel(option_kernels.trim_situation, first=size, bounds=bounds))
@@ -196,15 +203,21 @@ def _folded(linear: Any, norm: nn.LayerNorm | None = None) -> tuple[np.ndarray, 
     return weight * norm.weight.numpy(), bias + np.einsum("oi,i->o", weight, norm.bias.numpy())
 
 
-def _trunk(trunk: Trunk, head: nn.Linear, units: Any, int8: bool) -> dict[str, Any]:
-    """Its linear layers are the embedding, four for each block, and the head."""
+def _trunk(
+    trunk: Trunk, head: nn.Linear, units: Any, int8: bool, spread: Tensor | None = None
+) -> dict[str, Any]:
+    """Its linear layers are the embedding, four for each block, and the head with any spread."""
     transformer, layers = trunk.transformer, [(*_folded(trunk.embed), False)]
     for block in transformer.blocks:
         pairs = [(block.project, block.attention_norm), (block.merge, None)]
         pairs += [(block.expand, block.mlp_norm), (block.contract, None)]
         layers += [(*_folded(*pair), int8) for pair in pairs]
     weight, bias = _folded(head, transformer.norm)
-    layers.append(((weight.T * units).T, bias * units, False))
+    last = [((weight.T * units).T, bias * units)]
+    if spread is not None:
+        last.append(_folded(SimpleNamespace(weight=spread, bias=None), transformer.norm))
+    weights, biases = zip(*last, strict=True)
+    layers.append((np.concatenate(weights), np.concatenate(biases), False))
     return {
         "trunk": {
             **dict(transformer.config),

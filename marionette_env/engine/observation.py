@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from marionette_env.engine.fields import Fields, choose_fields
 from marionette_env.engine.guards import GIVEN, refuse_out_of_range
 from marionette_env.engine.observation_kernel import each_known_env, observe_bodies, observe_other
 from marionette_env.engine.runner import PlanEntry, plan_entry
@@ -30,7 +31,12 @@ class Observer:
     """``tables`` is the world for the kernels, or the reason to do without them."""
 
     def __init__(
-        self, world: World, task: Task, example: WorldState, tables: Struct | str = "not asked for"
+        self,
+        world: World,
+        task: Task,
+        example: WorldState,
+        tables: Struct | str = "not asked for",
+        chosen: Fields = "all",
     ) -> None:
         self.world, self.task = world, task
         angles = torch.arange(GROUND_DIRECTIONS) * (2 * math.pi / GROUND_DIRECTIONS)
@@ -41,19 +47,27 @@ class Observer:
             raise ValueError(
                 f"The task observes {min(taken)!r}, as the env does. Rename the field."
             )
-        self.fields: dict[str, slice] = {}
+        self.every_field: dict[str, slice] = {}
         bounds: list[tuple[float, float]] = []
         for name, field in self._read(example).items():
             if not isinstance(field, Field) or getattr(field.values, "ndim", None) != 2:
                 raise ValueError(f"The task's {name!r} must be a Field of a tensor (rows, size).")
-            self.fields[name] = slice(len(bounds), len(bounds) + field.values.shape[1])
+            self.every_field[name] = slice(len(bounds), len(bounds) + field.values.shape[1])
             bounds += [(field.low, field.high)] * field.values.shape[1]
         low, high = np.array(bounds, dtype=np.float32).T
-        self.space = spaces.Box(low, high, dtype=np.float32)
+        self.fields: dict[str, slice] = {}
+        columns: list[int] = []
+        for name in choose_fields(chosen, [*self.every_field], [b.name for b in world.bodies]):
+            own = range(len(bounds))[self.every_field[name]]
+            self.fields[name] = slice(len(columns), len(columns) + len(own))
+            columns += own
+        self._size = len(bounds)
+        self._columns = None if columns == [*range(len(bounds))] else np.array(columns)
+        self.space = spaces.Box(low[columns], high[columns], dtype=np.float32)
 
         self.tables, self.layout = tables, Layout(example) if isinstance(tables, Struct) else None
         self.task_kernels = tables if isinstance(tables, str) else offer(task, "observe", world)()
-        self.own_fields = dict(self.fields)
+        self.own_fields = dict(self.every_field)
         self.task_fields = {n: self.own_fields.pop(n) for n in task.observe(example, world)}
         if self.layout is not None:
             self.program = Program([*self.layout.arrays, low[None]], self._calls)
@@ -67,15 +81,18 @@ class Observer:
     def observe(self, state: WorldState) -> Tensor:
         """A new float32 tensor ``(rows, size)``."""
         if self.layout is None:
-            return torch.cat([field.values.float() for field in self._read(state).values()], 1)
+            fields = self._read(state)
+            return torch.cat([fields[name].values.float() for name in self.fields], 1)
         given = self.layout.checked(self.layout.tensors(state), state.rows, GIVEN)
-        seen = torch.from_numpy(np.empty((state.rows, *self.space.shape), np.float32))
+        seen = torch.from_numpy(np.empty((state.rows, self._size), np.float32))
         passes = np.array([addresses([*given, seen])])
         refuse_out_of_range(self.program.run(slice(None), passes, state.rows, NO_COPIES), GIVEN)
         if isinstance(self.task_kernels, str):
             for name, field in self._tasks_fields(state).items():
-                seen.numpy()[:, self.fields[name]] = as_numpy(field.values.float())
-        return seen
+                seen.numpy()[:, self.every_field[name]] = as_numpy(field.values.float())
+        return (
+            seen if self._columns is None else torch.from_numpy(seen.numpy().take(self._columns, 1))
+        )
 
     def _calls(self, slots: list[Slot]) -> list[Call]:
         """Each kernel is told only of fields that it writes, or a new one would recompile it."""
@@ -83,7 +100,7 @@ class Observer:
         assert isinstance(self.tables, Struct)
         moves = [f"{body.name}_move" for body in self.world.bodies]
         own = {"probes": self.probes, "timing_limit": TIMING_LIMIT}
-        own |= {"move_fields": np.array([self.fields[name].start for name in moves])}
+        own |= {"move_fields": np.array([self.every_field[name].start for name in moves])}
         fields = {name: at for name, at in self.own_fields.items() if name not in moves}
         kernels = [(Kernel(observe_bodies, own, each_known_env), fields)]
         if len(self.world.bodies) == 2:

@@ -17,6 +17,7 @@ from marionette_env.kernels import gpu
 from marionette_env.painter.protocol import CheckedPainter
 from marionette_env.precision import has_fast_bfloat16, has_fast_int8, has_narrow_int8
 from marionette_env.worlds.folder import find_painter, load_world
+from marionette_env.worlds.splits import in_split
 from marionette_env.worlds.world import World
 
 
@@ -26,8 +27,8 @@ def make_world(settings: Settings) -> World:
 
 
 def find_world(settings: Settings) -> World:
-    """With the painter's folder, if the settings name another."""
-    world, painter = load_world(settings.world), settings.painter
+    """In the settings' split, and with the painter's folder if they name another."""
+    world, painter = in_split(load_world(settings.world), settings.split), settings.painter
     if isinstance(painter, str | os.PathLike) and not _is_users(painter):
         world = replace(world, painter_folder=find_painter(painter))
     return world

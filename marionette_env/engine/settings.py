@@ -9,12 +9,14 @@ import torch
 
 from marionette_env.checks import one_of, real_number, unknown_name, whole_number
 from marionette_env.dynamics.protocol import Dynamics
+from marionette_env.engine.fields import Fields, check_fields
 from marionette_env.kernels import jit
 from marionette_env.painter.protocol import MAX_IMAGE_SIZE, Painter
 from marionette_env.plugins import names_code
 from marionette_env.precision import PRECISIONS
 from marionette_env.rules import DEFAULT_RULES, RuleSpec
 from marionette_env.tasks import Task
+from marionette_env.worlds.splits import SPLITS
 from marionette_env.worlds.world import World
 
 DYNAMICS = ("learned", "game")
@@ -50,6 +52,8 @@ class Settings:
     painter: str | os.PathLike[str] | Painter | None = None  # None is the world's own
     render_view: str | None = None  # what render() shows; None is the env's own picture
     cuda_graph: bool | None = None  # None replays steps as a graph wherever the device is a GPU
+    fields: Fields | None = None  # of the state observation; None is the world's own choice
+    split: str = "train"
 
     def __post_init__(self) -> None:
         one_of("obs_mode", self.obs_mode, OBS_MODES)
@@ -57,6 +61,9 @@ class Settings:
             one_of("dynamics", self.dynamics, (*DYNAMICS, "module:name"))
         if self.render_view is not None:
             one_of("render_view", self.render_view, VIEWS)
+        one_of("split", self.split, SPLITS)
+        if self.fields is not None:
+            check_fields(self.fields)
         one_of("precision", self.precision, PRECISIONS)
         if not isinstance(self.fused, bool):
             raise ValueError(f"fused must be True or False, got {self.fused!r:.80}.")

@@ -82,7 +82,8 @@ class SkeletonEngine:
         self.example = self.start(zero, zero)
         batch = trees.map_tensors(lambda t: t.expand(self.rows, *t.shape[1:]), self.example)
         self.chain.check(batch, has_action_gpt=settings.dynamics != "game")
-        self.observer = Observer(self.world, self.task, self.example, self.tables)
+        fields = settings.fields or self.world.manifest.fields
+        self.observer = Observer(self.world, self.task, self.example, self.tables, fields)
         self._runners: dict[tuple, Runner] = {}
         self.graphs = parts.make_graphs(self.world, settings, self._users_objects())
 
@@ -96,8 +97,8 @@ class SkeletonEngine:
         return self.has_pixels and self.settings.view == "painted"
 
     @property
-    def identity(self) -> tuple[str, str]:
-        return self.world.hash, self._dynamics_name
+    def identity(self) -> tuple[str, str, str]:
+        return self.world.hash, self._dynamics_name, self.world.split
 
     @cached_property
     def observation_space(self) -> spaces.Space:
@@ -178,6 +179,8 @@ class SkeletonEngine:
         info["ood_score"] = (
             torch.zeros_like(outcome.reward) if score is None else score.nan_to_num()
         )
+        if "uncertainty" in state.memory:
+            info["uncertainty"] = state.memory["uncertainty"].nan_to_num()
         for rule in self.chain.rules:
             info[f"correction_{rule.name}"] = outcome.corrections[rule.name]
             info |= rule.info(state)

@@ -171,12 +171,17 @@ class Batch(Generic[SomeEngine, State]):
             raise ValueError(
                 f"Expected a Snapshot from get_state(), got {type(snapshot).__name__}."
             )
-        world_hash, dynamics = self.engine.identity
+        world_hash, dynamics, split = self.engine.identity
         if (snapshot.world_hash, snapshot.dynamics) != (world_hash, dynamics):
             raise ValueError(
                 f"The snapshot is of world {snapshot.world_hash:.12} with dynamics="
                 f"{snapshot.dynamics!r}, but this env has world {world_hash:.12} with dynamics="
                 f"{dynamics!r}. Restore it in an env made like the one it came from."
+            )
+        if snapshot.split != split:
+            raise ValueError(
+                f"The snapshot is of the {snapshot.split} split, whose terrain is not this env's. "
+                f"Restore it in an env made with split={snapshot.split!r}."
             )
         if rows is not None and len(snapshot) not in (1, rows):
             raise ValueError(

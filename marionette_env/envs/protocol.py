@@ -24,8 +24,8 @@ class Engine(Protocol):
     graphs: Graphs
 
     @property
-    def identity(self) -> tuple[str, str]:
-        """The world's hash and the dynamics' name, which a snapshot must match."""
+    def identity(self) -> tuple[str, str, str]:
+        """The world's hash, the dynamics' name and the split, which a snapshot must match."""
 
     @property
     def observation_space(self) -> spaces.Space:

@@ -90,6 +90,7 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             "precision": self.engine.precision,
             "task": type(self.task).__name__,
             "frame_skip": self.settings.frame_skip,
+            "split": self.world.split,
             "rules": [rule.name for rule in self.engine.chain.rules],
         } | self._plain_arguments()
 

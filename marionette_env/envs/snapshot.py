@@ -22,6 +22,7 @@ class Snapshot:
     state: WorldState
     world_hash: str
     dynamics: str
+    split: str = "train"
 
     def __len__(self) -> int:
         return self.state.rows
@@ -33,7 +34,7 @@ class Snapshot:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file."""
-        header = {"world_hash": self.world_hash, "dynamics": self.dynamics}
+        header = {"world_hash": self.world_hash, "dynamics": self.dynamics, "split": self.split}
         storage.write_tensors(Path(path), "snapshot", named_tensors(self.state), header)
 
     @classmethod

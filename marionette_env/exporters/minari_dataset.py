@@ -14,6 +14,7 @@ import torch
 from marionette_env import ENV_ID
 from marionette_env.checks import one_of, whole_number
 from marionette_env.data import Episode, Recording
+from marionette_env.engine.fields import Fields
 from marionette_env.engine.observation import Observer
 from marionette_env.engine.settings import DYNAMICS, MAX_FRAME_SKIP, Settings
 from marionette_env.engine.vision import Vision
@@ -24,7 +25,8 @@ from marionette_env.rules import resolve_rules
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import TASKS, Task, resolve_task
-from marionette_env.worlds.folder import lasting_name, load_world
+from marionette_env.worlds.folder import BUNDLED, lasting_name, load_world
+from marionette_env.worlds.splits import in_split
 from marionette_env.writing import atomic_path, check_growth, new_folder
 
 OBS_MODES = ("state", "rgb", "control")
@@ -43,11 +45,13 @@ def export_minari(
     obs_mode: str = "state",
     task: str | Task | None = None,
     world: str | PathLike[str] | None = None,
+    fields: Fields | None = None,
 ) -> common.ExportReport:
     """Into ``out/dataset_id``, where ``out`` is Minari's own folder unless it is given.
 
     With a ``task``, and for imported takes, the rewards and endings are worked out anew. ``world``
-    is the fitted one that the dataset's env and painted frames come from.
+    is the fitted one that the dataset's env and painted frames come from. ``fields`` are those of
+    a state observation, by default the world's own.
     """
     try:
         import h5py  # noqa: F401 (Minari would ask for it only halfway through)
@@ -68,7 +72,7 @@ def export_minari(
     with new_folder(path, flag="--id") as folder:
         for index, episode in common.chosen_episodes(recording, episodes):
             common.warn_if_overruled(episode, recording.world, report)
-            replayer = replayer or _Replayer(recording, episode, obs_mode, task, world)
+            replayer = replayer or _Replayer(recording, episode, obs_mode, task, world, fields)
             if _played_with(episode) != replayer.played_with and UNLIKE not in report.warnings:
                 report.warnings.append(UNLIKE)
             for steps in replayer.steps(index, episode):
@@ -130,6 +134,7 @@ class _Replayer:
         obs_mode: str,
         task: str | Task | None,
         fitted: str | PathLike[str] | None,
+        fields: Fields | None,
     ) -> None:
         self.world, self.given_task = recording.world, task
         self.manner = self._manner(first)
@@ -145,10 +150,17 @@ class _Replayer:
             frame_skip=whole_number(
                 "frame_skip", first.info.get("frame_skip", 1), 1, MAX_FRAME_SKIP
             ),
+            fields=fields,
+            split="test" if first.info.get("split") == "test" else "train",
         )
-        if fitted is None and self.world.hash == load_world("arena").without_model().hash:
-            fitted = "arena"
-        elif fitted is None and self.settings.dynamics == "game":
+        for name in BUNDLED if fitted is None else ():
+            if (
+                self.world.hash
+                == in_split(load_world(name), self.settings.split).without_model().hash
+            ):
+                fitted = name
+        if fitted is None and self.settings.dynamics == "game":
+            self.settings = replace(self.settings, split="train")  # its world has that terrain
             fitted = recording.folder / "world"
         self.fitted = None if fitted is None else lasting_name(str(fitted))
         if obs_mode == "rgb" and self.settings.view == "painted":
@@ -172,12 +184,12 @@ class _Replayer:
 
     def observation_space(self, states: WorldState) -> gym.Space:
         if self.settings.obs_mode == "state":
-            return Observer(self.world, self.task, states).space
+            return self._observer(states).space
         return gym.spaces.Box(0, 255, (self.settings.image_size,) * 2 + (3,), np.uint8)
 
     def observe(self, states: WorldState) -> np.ndarray:
         if self.settings.obs_mode == "state":
-            return Observer(self.world, self.task, states).observe(states).numpy()
+            return self._observer(states).observe(states).numpy()
         view, size, pictures = self.settings.view, self.settings.image_size, []
         shown = take_rows(states, [0])
         # The painter goes on from its last frame, so it takes them one by one.
@@ -204,11 +216,18 @@ class _Replayer:
             names = ("obs_mode", "dynamics", "frame_skip", "image_size")
             arguments = {name: getattr(self.settings, name) for name in names}
             arguments |= {"world": self.fitted, "task": task}
+            for name in ("fields", "split"):
+                if getattr(self.settings, name) != getattr(Settings, name):
+                    arguments[name] = getattr(self.settings, name)
             if self.played_with or not has_usual_rules:
                 arguments["rules"] = self.played_with.get("rules", [])
             return replace(gym.spec(ENV_ID), kwargs=arguments)
         report.warnings.append(f"The dataset cannot recover its env, since {obstacle}.")
         return None
+
+    def _observer(self, states: WorldState) -> Observer:
+        chosen = self.settings.fields or self.world.manifest.fields
+        return Observer(self.world, self.task, states, chosen=chosen)
 
     def _manner(self, episode: Episode) -> dict[str, Any]:
         return {n: episode.info.get(n) for n in MANNER if n != "task" or self.given_task is None}

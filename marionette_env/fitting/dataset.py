@@ -13,6 +13,7 @@ from marionette_env import writing
 from marionette_env.data import Recording
 from marionette_env.dynamics import vitals
 from marionette_env.dynamics.features import Encoder, Features, body_reaches
+from marionette_env.fitting.mirror import Mirror
 from marionette_env.fitting.team import Team
 from marionette_env.fitting.variants import AS_RECORDED, Variant, variants_of
 from marionette_env.progress import progress_bar
@@ -32,6 +33,7 @@ class Clips:
     free: Tensor  # bool per body: it chooses its own token for the next frame
     real: Tensor  # bool: False where a short episode was padded with its last frame
     vitals: Tensor  # per body, as ``vitals.read`` gives them
+    posed: Tensor  # bool per body: False where only its root's motion is true
 
 
 class ClipDataset:
@@ -39,6 +41,7 @@ class ClipDataset:
 
     Each process of the ``team`` encodes a shard of the episodes, and reads from all shards.
     With ``varied``, it also holds the variants that suit the world, as the split "varied".
+    With ``mirrored``, those are the episodes' mirror images.
     """
 
     def __init__(
@@ -48,11 +51,15 @@ class ClipDataset:
         sees_other: bool,
         varied: bool,
         team: Team,
+        mirrored: bool = False,
     ) -> None:
         self.reaches, self.sees_other = body_reaches(recordings[0].world), sees_other
         counts = [count for each in recordings for count in each.frame_counts()]
         self.recorded_frames, variants = sum(counts), [AS_RECORDED]
-        if varied:
+        self.mirrors = {each.world: Mirror(each.world) for each in recordings if mirrored}
+        if mirrored:
+            variants = [AS_RECORDED, Variant(mirrored=True)]
+        elif varied:
             variants = min((variants_of(each.world, sum(counts)) for each in recordings), key=len)
         self.lengths = np.array([each.length(n) for each in variants for n in counts], dtype=int)
         if not (self.lengths > 1).any():
@@ -144,15 +151,22 @@ class ClipDataset:
             free=read.pop("free"),
             real=torch.from_numpy(offsets < lengths[:, None]),
             vitals=read.pop("vitals"),
+            posed=read.pop("posed"),
             features=Features(**{name: values.float() for name, values in read.items()}),
         )
 
     def _encode(self, recording: Recording, index: int, variant: Variant) -> dict[str, np.ndarray]:
-        frames, moves = variant.of(recording[index].frames, recording.world), recording.world.moves
-        ledger = frames.ledger
+        frames, world = recording[index].frames, recording.world
+        if variant.mirrored and (mirror := self.mirrors.get(world)):
+            frames, world = mirror.of(frames), mirror.world
+            posed = mirror.shows_pose(frames.ledger.move)
+        else:
+            frames = variant.of(frames, world)
+            posed = torch.ones_like(frames.ledger.landed)
+        ledger, moves = frames.ledger, world.moves
         free = (moves.frames_left(ledger) == 0) & (ledger.interrupt == NO_MOVE)
-        features = Encoder(recording.world, self.reaches, self.sees_other).encode(frames)
+        features = Encoder(world, self.reaches, self.sees_other).encode(frames)
         columns = {name: values.half() for name, values in vars(features).items()}
         columns |= {"move": ledger.move.int(), "phase": ledger.phase.int(), "free": free}
-        columns["vitals"] = vitals.read(ledger, moves)
+        columns |= {"vitals": vitals.read(ledger, moves), "posed": posed}
         return {name: values.numpy() for name, values in columns.items()}

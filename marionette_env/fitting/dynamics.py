@@ -5,11 +5,11 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_serializer
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
@@ -22,9 +22,11 @@ from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.initialise import ModelChoices, new_model
 from marionette_env.fitting.optimisers import make_optimisers
 from marionette_env.fitting.prefetch import Prefetcher
+from marionette_env.fitting.sparing import Sparing, narrow_action_gpt, spread_of_heads
 from marionette_env.fitting.team import ALONE, Team
 from marionette_env.isolation import isolated
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
+from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.rows import take_rows, to_device
 from marionette_env.worlds.folder import save_world
 from marionette_env.worlds.world import World
@@ -33,6 +35,7 @@ FIT_FOLDER = "fit-dynamics"
 VALIDATION_CLIPS = 512
 VALIDATION_PASSES = 4
 BATCHES_AHEAD = 2
+SCARCE_FRAMES = 15 * 60 * FRAMES_PER_SECOND
 
 
 class FitConfig(ModelChoices):
@@ -48,6 +51,12 @@ class FitConfig(ModelChoices):
     own_output_passes: Annotated[int, Field(ge=1, le=64)]
     action_share: Annotated[float, Field(gt=0, le=1)]  # of each batch that ActionGPT trains on
     action_ground_dropout: Annotated[float, Field(ge=0, le=1)]
+    sparing: Sparing | None = None
+
+    @model_serializer(mode="wrap")
+    def _omit_unused(self, serialise: Any) -> dict[str, Any]:
+        """So that a fit which an earlier release began can be resumed."""
+        return {name: value for name, value in serialise(self).items() if value is not None}
 
 
 @isolated
@@ -85,7 +94,12 @@ def fit_dynamics(
         scratch.mkdir(parents=True, exist_ok=True)
         try:
             dataset = ClipDataset(
-                recordings, scratch, config.sees_other, config.variants_until > 0, team
+                recordings,
+                scratch,
+                config.sees_other,
+                config.variants_until > 0,
+                team,
+                bool(config.sparing),
             )
             if budget.steps is None:
                 frames = config.max_passes * dataset.recorded_frames
@@ -97,6 +111,16 @@ def fit_dynamics(
         finally:
             if team.leads:
                 shutil.rmtree(scratch, ignore_errors=True)
+
+
+def usual_preset(recordings: Sequence[Recording], out: Path) -> str | None:
+    """The preset that suits the data, if the default does not. A fit in ``out`` keeps its own."""
+    if recordings[0].world.codebooks:
+        return "mocap"
+    if preset := loop.stored_preset(out / FIT_FOLDER):
+        return "scarce" if "sparing" in preset else None
+    is_scarce = sum(sum(each.frame_counts()) for each in recordings) < SCARCE_FRAMES
+    return "scarce" if is_scarce and recordings[0].world.manifest.game else None
 
 
 def _check_memory(config: FitConfig, world: World, team: Team) -> None:
@@ -120,7 +144,9 @@ class _DynamicsJob:
     ) -> None:
         self.dataset, self.world, self.out = dataset, world, out
         self.config, self.seed, self.team, self.device = config, seed, team, team.device
-        self.model = new_model(dataset, world, config, seed).to(self.device)
+        self.model = new_model(dataset, world, config, seed, bool(config.sparing)).to(self.device)
+        if config.sparing:
+            narrow_action_gpt(self.model)
         self.skeleton = world.to(self.device).skeleton
         self.bfloat16 = has_fast_bfloat16(self.device)
         self.optimisers = make_optimisers(
@@ -146,8 +172,16 @@ class _DynamicsJob:
         action_inputs = inputs[: len(keeps_ground)].clone()
         action_inputs[..., -model.config.ground_size :] *= keeps_ground
 
+        def jitter(values: Tensor, count: int, deviation: Tensor | float) -> None:
+            values += (uniform(count, *values.shape[1:]) - 0.5) * (12**0.5 * deviation)
+
         level = config.input_noise * uniform(config.clips, 1, 1) ** 2
-        motion += (uniform(config.clips, *motion.shape[1:]) - 0.5) * (12**0.5 * level)
+        jitter(motion, config.clips, level)
+        if sparing := config.sparing:
+            situation = action_inputs[..., sum(model.sizes) : -model.config.ground_size]
+            jitter(situation, acting, sparing.sight_noise)
+            jitter(inputs[..., -model.config.ground_size :], config.clips, sparing.ground_noise)
+        smoothing = sparing.token_smoothing if sparing else 0.0
         with in_bfloat16(self.device, self.bfloat16):
             if spent >= config.own_outputs_from:
                 half = slice(len(range(config.clips // 2)[rows]))
@@ -159,7 +193,9 @@ class _DynamicsJob:
                 size = sum(model.sizes)
                 action_inputs[..., :size] = inputs[: len(action_inputs), :, :size]
             return losses.total_loss(
-                losses.errors(model, self.skeleton, clips, inputs, action_inputs, self.team)
+                losses.errors(
+                    model, self.skeleton, clips, inputs, action_inputs, self.team, smoothing
+                )
             )
 
     @torch.no_grad()
@@ -184,6 +220,9 @@ class _DynamicsJob:
             clips = self._fixed_sample(VALIDATION_CLIPS, "train")
             axes = losses.error_axes(self.model, clips, self.config.noise_rank)
             self.model.noise_axes.copy_(self.config.noise_scale * axes)
+        if self.config.sparing:
+            clips = self._fixed_sample(2 * VALIDATION_CLIPS, "varied")
+            self.model.spread.copy_(spread_of_heads(self.model, clips))
         weights = {name: tensor.cpu().half() for name, tensor in self.model.state_dict().items()}
         config = self.model.config.model_dump(mode="json")
         save_world(replace(self.world, model_config=config, weights=weights), self.out)

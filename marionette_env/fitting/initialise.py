@@ -35,7 +35,13 @@ class ModelChoices(Record):
     range_trim: Annotated[float, Field(ge=0, le=0.1)]
 
 
-def new_model(dataset: ClipDataset, world: World, choices: ModelChoices, seed: int) -> WorldModel:
+def new_model(
+    dataset: ClipDataset,
+    world: World,
+    choices: ModelChoices,
+    seed: int,
+    gives_uncertainty: bool = False,
+) -> WorldModel:
     sample = dataset.sample(np.random.default_rng(seed), SAMPLE_CLIPS, SAMPLE_FRAMES, "varied")
     config = ModelConfig(
         **{name: getattr(choices, name) for name in ModelChoices.model_fields},
@@ -45,6 +51,7 @@ def new_model(dataset: ClipDataset, world: World, choices: ModelChoices, seed: i
         ground_size=sample.features.ground.shape[-1],
         repeats=any(move.repeats_after for body in world.bodies for move in body.moves),
         predicts_vitals=world.manifest.learned_vitals,
+        gives_uncertainty=gives_uncertainty,
     )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -72,7 +79,10 @@ def new_model(dataset: ClipDataset, world: World, choices: ModelChoices, seed: i
         model.velocity_scale.copy_(changes.std(0).clamp_min(MIN_VELOCITY_SCALE).half())
     else:
         _fill_beat_tables(
-            model, motion, model.beats(sample.move, sample.phase)[:, 1:].flatten(0, 1)
+            model,
+            motion,
+            model.beats(sample.move, sample.phase)[:, 1:].flatten(0, 1),
+            sample.posed[:, 1:].flatten(0, 1),
         )
     return model
 
@@ -94,12 +104,13 @@ def _phase_counts(dataset: ClipDataset, world: World) -> tuple[tuple[int, ...], 
 
 
 @torch.no_grad()
-def _fill_beat_tables(model: WorldModel, motion: Tensor, beats: Tensor) -> None:
+def _fill_beat_tables(model: WorldModel, motion: Tensor, beats: Tensor, posed: Tensor) -> None:
     """Start each beat's bias at the mean of what the first carry-over, one half, leaves out."""
     residuals = (motion[:, 1:] - motion[:, :-1] / 2).flatten(0, 1).split(model.sizes, -1)
     for body, (table, residual) in enumerate(
         zip(model.beat_tables.parameters(), residuals, strict=True)
     ):
-        sums = torch.zeros(len(table), residual.shape[1]).index_add_(0, beats[:, body], residual)
-        counts = beats[:, body].bincount(minlength=len(table)).clamp_min(1)
+        own, residual = beats[posed[:, body], body], residual[posed[:, body]]
+        sums = torch.zeros(len(table), residual.shape[1]).index_add_(0, own, residual)
+        counts = own.bincount(minlength=len(table)).clamp_min(1)
         table[:, : residual.shape[1]] = sums / counts[:, None]

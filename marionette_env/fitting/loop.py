@@ -77,6 +77,14 @@ class Job(Protocol):
         """Write the model as it stands to where users load it from."""
 
 
+def stored_preset(folder: Path) -> dict[str, Any] | None:
+    """That of the checkpoint in ``folder``, if there is one."""
+    if not (folder / CHECKPOINT_FILE).exists():
+        return None
+    with storage.open_tensors(folder / CHECKPOINT_FILE, "fit") as (_, header):
+        return header["identity"]["preset"]
+
+
 def identify(
     folder: Path, config: Record, seed: int, recordings: Sequence[Recording]
 ) -> dict[str, Any]:

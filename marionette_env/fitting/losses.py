@@ -37,6 +37,7 @@ def errors(
     inputs: Tensor,
     action_inputs: Tensor,
     team: Team,
+    smoothing: float = 0.0,
 ) -> dict[str, Tensor]:
     """Mean one-frame errors by kind, ``(bodies,)`` each: metres, radians, the share of
     its length for a bone, and nats for a token.
@@ -52,12 +53,12 @@ def errors(
     for body, (guess, truth) in enumerate(
         zip(predicted.split(model.sizes, -1), truths, strict=True)
     ):
-        miss = guess - truth
+        miss, posed = guess - truth, real & clips.posed[:, 1:, body]
         lengths = [_bone_lengths(each, skeleton, body) for each in (guess, truth)]
         stretch = (lengths[0] / lengths[1] - 1).abs() * (lengths[1] > MIN_BONE)
-        found["bones"].append(_tally(stretch.sum(-1) / max(stretch.shape[-1], 1), real))
+        found["bones"].append(_tally(stretch.sum(-1) / max(stretch.shape[-1], 1), posed))
         found["joints"].append(
-            _tally(_length(miss[..., 3:-1].unflatten(-1, (-1, 3))).mean(-1), real)
+            _tally(_length(miss[..., 3:-1].unflatten(-1, (-1, 3))).mean(-1), posed)
         )
         found["step"].append(_tally(_length(horizontal(miss[..., :3])), real))
         found["altitude"].append(_tally(_length(miss[..., 1:2]), real))
@@ -65,7 +66,9 @@ def errors(
 
     some = len(action_inputs)
     for body, logits in enumerate(model.token_logits(action_inputs, beats[:some, :-1])):
-        surprise = F.cross_entropy(logits.mT, clips.move[:some, 1:, body], reduction="none")
+        surprise = F.cross_entropy(
+            logits.mT, clips.move[:some, 1:, body], reduction="none", label_smoothing=smoothing
+        )
         found["token"].append(_tally(surprise, real[:some] & clips.free[:some, :-1, body]))
     if model.config.predicts_vitals:
         found["vitals"] = [_tally(each, real) for each in _vitals_surprise(model, clips).unbind(-1)]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from marionette_env import storage, writing
+from marionette_env import writing
 from marionette_env.checks import whole_number
 from marionette_env.data import Recording
 from marionette_env.envs import capacity
@@ -37,6 +37,7 @@ from marionette_env.worlds.folder import (
     load_world,
     save_world,
 )
+from marionette_env.worlds.world import World
 
 FIT_FOLDER = "fit-painter"
 STREAMS = 16  # batches of clips that take turns, so that consecutive steps see other scenes
@@ -69,9 +70,8 @@ def fit_painter(
 
 def goes_on_without_textures(out: Path, start_from: str | Path | None) -> bool:
     """Whether the fit in ``out``, or else the painter to start from, is of a control painter."""
-    if (checkpoint := out / FIT_FOLDER / loop.CHECKPOINT_FILE).exists():
-        with storage.open_tensors(checkpoint, "fit") as (_, header):
-            return "textures" not in header["identity"]["preset"]
+    if preset := loop.stored_preset(out / FIT_FOLDER):
+        return "textures" not in preset
     if start_from is None:
         return False
     return isinstance(load_painter(find_painter(start_from)).network, PainterNetwork)
@@ -86,7 +86,7 @@ def _set_up(
     start_from: str | Path | None,
 ) -> tuple["_PainterJob", dict[str, Any]]:
     folder, is_new = out / FIT_FOLDER, not writing.holds_files(out)
-    world = load_world("arena" if is_new else out.resolve())
+    world = load_world(_bundled_like(recordings[0].world) if is_new else out.resolve())
     if is_new and any(each.world.manifest.game is None for each in recordings):
         raise ValueError(f"{out} holds no world yet. Run `marionette fit dynamics` into it first.")
     recordings = [recording.seen_from(world) for recording in recordings]
@@ -116,6 +116,10 @@ def _set_up(
     if is_new and team.leads:
         save_world(world, out)
     return job, identity
+
+
+def _bundled_like(world: World) -> str:
+    return "lair" if world.manifest.temperaments else "arena"
 
 
 @dataclass

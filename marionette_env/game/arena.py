@@ -18,6 +18,7 @@ from marionette_env.terrain import hills
 from marionette_env.worlds.world import Manifest, Starts, World
 
 BUNDLED_TERRAIN_SEED = 0
+TEST_TERRAIN_SEED = 2**62 + 1  # beyond the seeds that reports use
 START_DISTANCE = (6.0, 11.0)  # metres
 
 
@@ -44,7 +45,7 @@ def on_new_terrain(world: World, terrain_seed: int) -> World:
     check_is_arena(world)
     stage = build_arena(terrain_seed)
     manifest = world.manifest.model_copy(update={"terrain_cell_size": hills.CELL_SIZE})
-    return replace(world, manifest=manifest, heights=stage.heights, starts=stage.starts)
+    return replace(world.as_stored(), manifest=manifest, heights=stage.heights, starts=stage.starts)
 
 
 def _draw_starts(world: World, rng: np.random.Generator, count: int) -> Starts:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from marionette_env.game.monster import MONSTER
 from marionette_env.state import noise
 from marionette_env.state.geometry import bearing, horizontal, wrap_angle
 from marionette_env.state.world_state import WorldState
@@ -59,12 +58,31 @@ class MonsterBehaviour:
         def column(values: list) -> Tensor:
             return torch.tensor(values, device=world.device)
 
-        self.tokens = column([MONSTER.move_names.index(urge.move) for urge in URGES])
-        self.weights = column([urge.weight for urge in URGES])
-        self.nearest, self.farthest = column([urge.distance for urge in URGES]).T
-        first, last = column([urge.bearing for urge in URGES]).T
+        moves, self.world = world.bodies[OPPONENT].moves, world
+        own = [
+            (token, urge)
+            for urge in URGES
+            for token, move in enumerate(moves)
+            if (move.clip or move.name) == urge.move
+        ]
+        urges = [urge for _, urge in own]
+        self.tokens = column([token for token, _ in own])
+        # By urge and temperament.
+        likings = [each.weights for each in world.manifest.temperaments] or [{}]
+        self.weights = column(
+            [[urge.weight * each.get(moves[at].name, 1) for each in likings] for at, urge in own]
+        )
+        self.nearest, self.farthest = column([urge.distance for urge in urges]).T
+        first, last = column([urge.bearing for urge in urges]).T
         self.arc_centre, self.arc_half = (first + last) / 2, (last - first) / 2
-        self.is_attack = column([move.strike is not None for move in MONSTER.moves])
+        self.is_attack = column([move.strike is not None for move in moves])
+        usual = [RESTRAINT if move.strike else 1.0 for move in moves]
+        self.follow_up = column(
+            [u if m.follow_up is None else m.follow_up for m, u in zip(moves, usual, strict=True)]
+        )
+
+    def tables(self) -> dict[str, Tensor]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
 
     def choose(self, state: WorldState, draws: Tensor, temperature: float = 1.0) -> Tensor:
         """The token ``(rows,)`` that the monster would start, for uniform ``draws`` ``(rows,)``."""
@@ -76,9 +94,10 @@ class MonsterBehaviour:
         fit = (1 - off_range / DISTANCE_FADE).clamp(0, 1) * (1 - off_arc / BEARING_FADE).clamp(0, 1)
 
         aggression = torch.where(state.ledger.enraged[:, OPPONENT], RAGE_AGGRESSION, 1.0)
-        aggression *= torch.where(self.is_attack[state.ledger.move[:, OPPONENT]], RESTRAINT, 1.0)
+        aggression *= self.follow_up[state.ledger.move[:, OPPONENT]]
         mood = torch.where(self.is_attack[self.tokens], aggression[:, None], 1.0)
-        urges = self.weights * fit * mood
+        varies = self.weights.shape[1] > 1
+        urges = self.weights.T[self.world.temperaments(state) if varies else 0] * fit * mood
         if temperature == 1:
             return self.tokens[noise.pick(urges, draws)]
         by_move = urges.new_zeros(state.rows, len(self.is_attack)).index_add_(1, self.tokens, urges)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marionette_env.checks import one_of
 from marionette_env.dynamics.protocol import Choice, Motion
 from marionette_env.game.behaviour import MonsterBehaviour
 from marionette_env.game.behaviour_kernel import choose_move
@@ -19,22 +20,30 @@ from marionette_env.game.monster_animation import MonsterAnimator
 from marionette_env.game.monster_kernel import move_monster
 from marionette_env.state.stage import Kernel, Offer
 from marionette_env.state.world_state import Ledger, WorldState
-from marionette_env.worlds.world import OPPONENT, World
+from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
-ROOM_SIZE = 64  # floats: more than there are controls, urges or moves
+BODIES = (MONSTER, HUNTER)
+CONTROLS = 64  # more than either body has
 
 
 def check_is_arena(world: World) -> None:
     """Refuse a world that this game cannot play or draw."""
     found, needed = (
-        [(body.points, body.move_names, len(body.parts)) for body in bodies]
-        for bodies in (world.bodies, (MONSTER, HUNTER))
+        [
+            (b.points, b.move_names[: len(own.moves)], len(b.parts))
+            for b, own in zip(bodies, BODIES, strict=False)
+        ]
+        for bodies in (world.bodies, BODIES)
     )
     if world.manifest.game is None or found != needed or set(world.manifest.looks) - set(LOOKS):
         raise ValueError(
             "This world has no reference game, only what was learned from its recordings. Use "
             "dynamics='learned'."
         )
+    if world.bodies[PLAYER].move_names != HUNTER.move_names:
+        raise ValueError("The game has no further moves for the hunter. Remove them.")
+    for move in world.bodies[OPPONENT].moves:
+        one_of(f"clip for the monster's {move.name}:", move.clip or move.name, MONSTER.move_names)
 
 
 class GameDynamics:
@@ -64,13 +73,19 @@ class GameDynamics:
 
     def cpu_kernels(self, temperature: float, plays_player: bool) -> dict[str, Offer]:
         def with_room(**own: Any) -> Callable[[], dict[str, Any]]:
-            return lambda: own | {"room": np.empty((2, ROOM_SIZE), np.float32)}
+            size = max(CONTROLS, len(self.behaviour.tokens), len(self.behaviour.follow_up))
+            return lambda: own | {"room": np.empty((2, size), np.float32)}
 
         monster, hunter = self.monster, self.hunter
         overlays = torch.cat([monster.enraged, monster.horns_broken])
-        beast = with_room(clips=monster.clips.values, overlays=overlays, gaits=monster.gaits)
+        beast = with_room(
+            clips=monster.clips.values,
+            overlays=overlays,
+            gaits=monster.gaits,
+            pursuits=monster.pursuits,
+        )
         person = with_room(clips=hunter.clips.values, runs=hunter.runs)
-        urges = with_room(urges=vars(self.behaviour), temperature=temperature)
+        urges = with_room(urges=self.behaviour.tables(), temperature=temperature)
         return {
             "choose": [Kernel(choose_move, urges)],
             "move": [

@@ -1,6 +1,7 @@
 """Clips: keyframed animation controls, baked into one table per body."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 Controls = Mapping[str, float | tuple[float, ...]]
 Clip = Mapping[int, Controls]
 """Controls by phase. A key lists only what differs from the rest pose."""
+Timing = Sequence[tuple[int, float]]  # as in ``Move.timing``
 
 BLEND_FRAMES = 4
 MAX_CLIP_FRAMES = 64
@@ -17,9 +19,15 @@ MAX_CLIP_FRAMES = 64
 class ClipTable:
     """``values[move, frame]`` holds every control; a clip's last key lasts."""
 
-    def __init__(self, rest: Controls, clips: Sequence[Clip], device: torch.device) -> None:
+    def __init__(
+        self,
+        rest: Controls,
+        clips: Sequence[Clip],
+        device: torch.device,
+        timings: Sequence[Timing] = (),
+    ) -> None:
         self.widths = {name: np.size(value) for name, value in rest.items()}
-        baked = np.stack([self._bake(rest, clip) for clip in clips])
+        baked = np.stack([self._bake(rest, *each) for each in zip_longest(clips, timings)])
         self.values = torch.tensor(baked, dtype=torch.float32, device=device)
         self.rest = torch.tensor(np.hstack(list(rest.values())), device=device).float()
 
@@ -33,10 +41,12 @@ class ClipTable:
         return {name: part.squeeze(-1) for name, part in zip(self.widths, columns, strict=True)}
 
     @staticmethod
-    def _bake(rest: Controls, clip: Clip) -> np.ndarray:
+    def _bake(rest: Controls, clip: Clip, timing: Timing | None) -> np.ndarray:
         phases = sorted(clip)
         keys = np.stack([np.hstack(list({**rest, **clip[phase]}.values())) for phase in phases])
-        frames = np.arange(MAX_CLIP_FRAMES)
+        frames = np.arange(float(MAX_CLIP_FRAMES))
+        if timing:
+            frames = np.interp(frames, *np.array([(0, 0), *timing]).T)
         # Three taps round off the corner at each key.
         taps = [
             np.stack([np.interp(frames + lag, phases, track) for track in keys.T], -1)

@@ -6,9 +6,17 @@ from torch import Tensor
 from marionette_env.game import monster_clips
 from marionette_env.game.keyframes import MAX_CLIP_FRAMES, ClipTable, blend, stride
 from marionette_env.game.kinematics import BodyMotion, Ground, axes, direction, drape, reach
-from marionette_env.game.monster import LEGS, MONSTER, TAIL
-from marionette_env.state.geometry import bearing, horizontal, rotate, with_height, wrap_angle
+from marionette_env.game.monster import LEGS, TAIL
+from marionette_env.state.geometry import (
+    bearing,
+    horizontal,
+    rotate,
+    separation,
+    with_height,
+    wrap_angle,
+)
 from marionette_env.state.world_state import Ledger, WorldState
+from marionette_env.terrain.bank import TerrainBank
 from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
 SPINE_BONE = 0.73
@@ -26,10 +34,16 @@ class MonsterAnimator:
         def constant(*values: object) -> Tensor:
             return torch.tensor(values, device=world.device)
 
-        clips = [monster_clips.CLIPS[name] for name in MONSTER.move_names]
-        self.clips = ClipTable(monster_clips.REST, clips, world.device)
+        moves = world.bodies[OPPONENT].moves
+        names = [move.clip or move.name for move in moves]
+        clips = [monster_clips.CLIPS[name] for name in names]
+        self.clips = ClipTable(monster_clips.REST, clips, world.device, [m.timing for m in moves])
         self.terrain = world.terrain
-        self.gaits = constant(*(_gait(name) for name in MONSTER.move_names))
+        self.gaits = constant(*(_gait(name) for name in names))
+        # By move: the speed, the distance that it keeps, and the phase at which it stops.
+        self.pursuits = constant(
+            *((*m.pursuit, m.active[0]) if m.pursuit and m.active else (0.0, 0, 0) for m in moves)
+        )
         self.enraged = self._overlay(monster_clips.ENRAGED)
         self.horns_broken = self._overlay(monster_clips.HORNS_BROKEN)
         self.spine_bend, self.neck_bend = constant(0, 0.2, 0.6, 1.0), constant(0.5, 0.8, 1.0)
@@ -54,7 +68,11 @@ class MonsterAnimator:
         to_hunter = wrap_angle(bearing(state.roots[:, PLAYER] - state.roots[:, OPPONENT]) - heading)
         bias, rate = wanted["turn_bias"].deg2rad(), wanted["turn_rate"].deg2rad() * haste[:, 0]
         turn = wanted["spin"].deg2rad() + (wrap_angle(to_hunter - bias) + bias).clamp(-rate, rate)
-        step = torch.stack([wanted["sidestep"], wanted["speed"]], -1) * haste
+        speed, stand_off, until = self.pursuits[move].T
+        closing = (separation(state.roots) - stand_off).clamp_min(0).minimum(speed) * (
+            phase < until
+        )
+        step = torch.stack([wanted["sidestep"], wanted["speed"] + closing], -1) * haste
         travel = rotate(step, heading)
 
         # The sine lets the head swing smoothly back as the hunter passes behind.
@@ -65,6 +83,12 @@ class MonsterAnimator:
         offsets = self.pose(controls, Ground(self.terrain, state.terrain, xz, heading + turn))
         altitude = self.clips.named(controls)["altitude"]
         return BodyMotion(offsets, travel, altitude, turn, {"monster_controls": controls})
+
+    def on_level_ground(self, move: Tensor, phase: Tensor, enraged: bool) -> Tensor:
+        """The pose of each move and phase ``(rows,)``, with no gait, gaze or easing."""
+        level, zeros = TerrainBank(torch.zeros(1, 2, 2), 1.0), torch.zeros(len(move), 2)
+        ground = Ground(level, torch.zeros_like(move), zeros, zeros[:, 0])
+        return self.pose(self.clips.at(move, phase) + self.enraged * enraged, ground)
 
     def pose(self, controls: Tensor, ground: Ground) -> Tensor:
         """Offsets ``(rows, 54, 3)`` from the root, in the order of ``MONSTER.joints``."""

@@ -32,7 +32,7 @@ from marionette_env.game.monster_animation import (
     WATCH_ARC,
 )
 from marionette_env.game.monster_clips import REST
-from marionette_env.kernels.formulas import Triple, clamp, plus, rotate
+from marionette_env.kernels.formulas import Triple, clamp, length, plus, rotate
 from marionette_env.kernels.jit import helper, variable
 from marionette_env.state.kernels import f32, facing, vector, wrap_angle
 
@@ -49,7 +49,10 @@ def move_monster(own: Any, frame: Any, world: Any) -> None:
     for at in range(len(controls)):
         wanted[at] += own.overlays[0, at] * f32(body.enraged) + own.overlays[1, at] * f32(broken)
     haste = RAGE_HASTE if body.enraged else 1.0
-    bearing = math.atan2(hunter[0] - body.roots[0], hunter[2] - body.roots[2])
+    across, along_z = hunter[0] - body.roots[0], hunter[2] - body.roots[2]
+    bearing, pursuit = math.atan2(across, along_z), own.pursuits[body.move]
+    if body.phase < pursuit[2]:
+        wanted[AT.speed] += clamp(length(across, along_z) - pursuit[1], f32(0), pursuit[0])
     to_hunter, bias = wrap_angle(bearing - body.headings), math.radians(wanted[AT.turn_bias])
     rate = math.radians(wanted[AT.turn_rate]) * haste
     turn = math.radians(wanted[AT.spin]) + clamp(wrap_angle(to_hunter - bias) + bias, -rate, rate)
@@ -120,8 +123,8 @@ def _head(
         link = direction(bend + yaw * share, lean + controls[AT.neck_pitch])
         put(pose, NECK + at, plus(ORIGIN, link, NECK_BONE))
     gaze = direction(bend + 1.2 * yaw, lean + controls[AT.head_pitch])
-    for at, length in enumerate((0.35, 0.8)):
-        put(pose, NECK + 3 + at, plus(ORIGIN, gaze, length))
+    for at, size in enumerate((0.35, 0.8)):
+        put(pose, NECK + 3 + at, plus(ORIGIN, gaze, size))
     drape(chest, pose[NECK:JAW], ground, 0.5)
     head = vector(pose[JAW - 2])
     x, y, z = plus(vector(pose[JAW - 1]), head, -1.0)

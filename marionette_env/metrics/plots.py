@@ -11,6 +11,7 @@ from marionette_env import writing
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 
 PLOTS = ("controllability", "separation", "ground", "horizon", "latency")
+DPI = 90
 
 
 def save_plots(figures: dict[str, Any], bodies: list[str], folder: Path) -> None:
@@ -20,7 +21,7 @@ def save_plots(figures: dict[str, Any], bodies: list[str], folder: Path) -> None
 
 def save_figure(figure: Figure, path: Path) -> None:
     with writing.atomic_path(path) as partial:
-        figure.savefig(partial, format="png", dpi=90)
+        figure.savefig(partial, format="png", dpi=DPI)
 
 
 def panels(count: int, height: float = 3.4) -> tuple[Figure, Any]:

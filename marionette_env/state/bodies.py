@@ -3,6 +3,7 @@
 Lengths are in metres, and times in frames. A window ``(first, last)`` includes both phases.
 """
 
+from itertools import pairwise
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
@@ -59,6 +60,18 @@ class Move(Record):
     heals: NonNegativeFloat = 0.0  # a move that heals spends a potion
     combo_next: str | None = None  # what repeating the command gives as this move ends
     repeats_after: Annotated[int, Field(ge=0, le=FOREVER)] = 0  # held, it starts over so often
+    # Read by the bundled game's monster alone.
+    clip: str | None = None  # the move whose animation it plays, and whose range it is chosen at
+    timing: tuple[tuple[int, float], ...] = ()  # (phase, the clip's frame), with lines between
+    follow_up: NonNegativeFloat | None = None  # scales the chance of an attack straight after it
+    # Until it is active, it closes in at this speed, in metres a frame, to this distance.
+    pursuit: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
+
+    @model_validator(mode="after")
+    def _check_timing(self) -> Self:
+        if any(a >= b for a, b in pairwise([0, *(phase for phase, _ in self.timing)])):
+            raise ValueError(f"The timing of {self.name} needs phases that rise from 1 on.")
+        return self
 
 
 class Part(Record):

@@ -8,8 +8,10 @@ import numpy as np
 from marionette_env.kernels.formulas import Triple, clamp, dot, plus, rotate
 from marionette_env.kernels.jit import helper, inlined
 from marionette_env.state.geometry import EPSILON
+from marionette_env.state.noise import Purpose
 
 f32, u64 = np.float32, np.uint64
+TEMPERAMENT = int(Purpose.TEMPERAMENT)
 
 
 @inlined
@@ -64,13 +66,28 @@ def segment_gap(start_a: Triple, end_a: Triple, start_b: Triple, end_b: Triple) 
 
 @helper
 def random_bits(state: Any, purpose: int, slot: int) -> Any:
-    stream = _scramble(_scramble(u64(state.seed)) + u64(state.episode))
-    return _scramble(stream ^ u64((state.frame << 24) + (purpose << 16) + slot))
+    return _bits(state, (state.frame << 24) + (purpose << 16) + slot)
 
 
 @inlined
 def uniform(state: Any, purpose: int, slot: int) -> Any:
-    return f32(random_bits(state, purpose, slot) & u64(0xFFFFFF)) / f32(2**24)
+    return _share(random_bits(state, purpose, slot))
+
+
+@helper
+def temperament(state: Any, count: int) -> int:
+    """The twin of ``World.temperaments``."""
+    return int(_share(_bits(state, TEMPERAMENT << 16)) * f32(count))
+
+
+@inlined
+def _bits(state: Any, counter: int) -> Any:
+    return _scramble(_scramble(_scramble(u64(state.seed)) + u64(state.episode)) ^ u64(counter))
+
+
+@inlined
+def _share(bits: Any) -> Any:
+    return f32(bits & u64(0xFFFFFF)) / f32(2**24)
 
 
 @helper

@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     RULES = 6
     VITALS = 7
     POSE = 8
+    TEMPERAMENT = 9
 
 
 class Stream:

@@ -3,18 +3,18 @@
 import os
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from marionette_env import storage, writing
-from marionette_env.checks import Record
+from marionette_env.checks import Record, one_of
 from marionette_env.isolation import isolated
 from marionette_env.state.rows import named_tensors, pop_branch
 from marionette_env.worlds.world import CODEBOOKS, Manifest, Starts, World
 
-BUNDLED = {"arena": Path(__file__).parent / "arena"}
+BUNDLED = {name: Path(__file__).parent / name for name in ("arena", "lair")}
 MANIFEST_FILE = "world.json"
 STAGE_FILE = "stage.safetensors"
 WEIGHTS_FILE = "dynamics.safetensors"
@@ -28,10 +28,14 @@ class _Index(Record):
     manifest: Manifest
     model: dict[str, Any] | None
     sha256: dict[str, str]
+    borrows: Literal["arena"] | None = None  # whose stage and painter it uses, if it has none
 
 
-def save_world(world: World, folder: str | os.PathLike[str]) -> None:
-    """Write all but the painter. The manifest goes last, so a folder that has one is whole."""
+def save_world(world: World, folder: str | os.PathLike[str], borrows: str | None = None) -> None:
+    """Write all but the painter. The manifest goes last, so a folder that has one is whole.
+
+    A world that ``borrows`` from "arena" uses its painter, and its stage if that is the same.
+    """
     stage = {"heights": world.heights, **named_tensors(world.starts)}
     files = {STAGE_FILE: stage | named_tensors(world.codebooks, CODEBOOKS)}
     if world.model_config is not None:
@@ -39,11 +43,17 @@ def save_world(world: World, folder: str | os.PathLike[str]) -> None:
     with writing.staged(Path(folder), MANIFEST_FILE) as staged:
         for name, tensors in files.items():
             storage.write_tensors(staged / name, "world", tensors)
-        index = {
+        index: dict[str, Any] = {
             "sha256": {name: storage.file_hash(staged / name) for name in files},
             "model": world.model_config,
             "manifest": world.manifest.model_dump(mode="json", exclude_defaults=True),
         }
+        if borrows:
+            index["borrows"] = one_of("borrows", borrows, ("arena",))
+            if storage.file_hash(staged / STAGE_FILE) == storage.file_hash(
+                BUNDLED[borrows] / STAGE_FILE
+            ):
+                (staged / STAGE_FILE).unlink()
         storage.write_json(staged / MANIFEST_FILE, "world", index)
 
 
@@ -53,12 +63,12 @@ def load_world(source: "str | os.PathLike[str] | World") -> World:
     if isinstance(source, World):
         return source
     if not isinstance(source, str | os.PathLike):
-        raise ValueError(f"world must be 'arena' or the path of a world folder, got {source!r}.")
+        raise ValueError(f"world must be 'arena', 'lair' or a world folder's path, got {source!r}.")
     folder = BUNDLED.get(str(source), Path(source).expanduser())
     if not (folder / MANIFEST_FILE).is_file():
         raise ValueError(
-            f"No world at {str(source)!r}: there is no {folder / MANIFEST_FILE}. Use 'arena', or a "
-            "folder written by `marionette fit dynamics`."
+            f"No world at {str(source)!r}: there is no {folder / MANIFEST_FILE}. Use 'arena', "
+            "'lair', or a folder written by `marionette fit dynamics`."
         )
     files = [folder / name for name in (MANIFEST_FILE, STAGE_FILE, WEIGHTS_FILE, PAINTER_FOLDER)]
     stats = [file.stat() for file in files if file.exists()]
@@ -97,9 +107,13 @@ def _read(folder: Path, file_stamps: object) -> World:
     path = folder / MANIFEST_FILE
     index = _Index.parse(storage.read_json(path, "world"), f"{path} is damaged")
 
+    def place(name: str) -> Path:
+        is_lent = name != WEIGHTS_FILE and not (folder / name).exists()
+        return BUNDLED[index.borrows] / name if index.borrows and is_lent else folder / name
+
     def read_checked(name: str) -> dict[str, Tensor]:
-        tensors, _ = storage.read_tensors(folder / name, "world")
-        if storage.file_hash(folder / name) != index.sha256.get(name):
+        tensors, _ = storage.read_tensors(place(name), "world")
+        if storage.file_hash(place(name)) != index.sha256.get(name):
             raise ValueError(
                 f"{folder / name} is damaged or belongs to another world: its checksum is not the "
                 f"one in {MANIFEST_FILE}. Restore the folder from a copy, or fit it again."
@@ -110,7 +124,7 @@ def _read(folder: Path, file_stamps: object) -> World:
     weights = {} if index.model is None else read_checked(WEIGHTS_FILE)
     codebooks = pop_branch(stage, CODEBOOKS)
     _check_stage(stage, index.manifest, folder / STAGE_FILE)
-    painter = folder / PAINTER_FOLDER if (folder / PAINTER_FOLDER).is_dir() else None
+    painter = place(PAINTER_FOLDER) if place(PAINTER_FOLDER).is_dir() else None
     heights = stage.pop("heights")
     return World(index.manifest, heights, Starts(**stage), index.model, weights, painter, codebooks)
 

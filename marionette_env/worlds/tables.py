@@ -20,6 +20,7 @@ def tabulate(world: World) -> Struct:
         },
         body_count=len(world.bodies),
         look_count=len(world.manifest.looks),
+        temperament_count=len(world.manifest.temperaments),
         action_count=len(world.commands),
         heights=np.pad(world.terrain.heights.numpy(), ((0, 0), (0, 1), (0, 1)), "wrap"),
         cell_size=np.float32(world.terrain.cell_size),

@@ -7,22 +7,31 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
 from marionette_env import storage
 from marionette_env.checks import Record, one_of
 from marionette_env.isolation import isolated
+from marionette_env.state import noise
 from marionette_env.state.bodies import Body
 from marionette_env.state.move_table import MoveTable
 from marionette_env.state.rows import named_tensors, to_device
 from marionette_env.state.skeleton import Skeleton
+from marionette_env.state.world_state import WorldState
 from marionette_env.terrain.bank import TerrainBank
 
 PLAYER = -1  # the agent commands the last body
 OPPONENT = 0
 CODEBOOKS = "codebooks."
 MIN_BONE = 0.005  # metres: a shorter bone only joins two joints in one place
+
+
+class Temperament(Record):
+    """Each episode draws one, and no observation says which."""
+
+    name: str
+    weights: dict[str, NonNegativeFloat]  # scale the chances of the opponent's moves; others have 1
 
 
 class Manifest(Record):
@@ -33,6 +42,8 @@ class Manifest(Record):
     game: Literal["arena"] | None = None  # the reference game that plays this world, if any
     task: str = "hunt"  # the one that is played unless another is asked for
     learned_vitals: bool = False  # there is no move table, so a network predicts health and stamina
+    fields: Literal["all", "pose"] = "all"  # what the state observation holds by default
+    temperaments: Annotated[tuple[Temperament, ...], Field(max_length=16)] = ()
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -42,6 +53,8 @@ class Manifest(Record):
             raise ValueError(f"Bodies and attachments need different names, and have {names}.")
         for move in self.commands.values():
             one_of("move", move, self.bodies[PLAYER].move_names)
+        for move in (name for each in self.temperaments for name in each.weights):
+            one_of("move", move, self.bodies[OPPONENT].move_names)
         return self
 
 
@@ -65,6 +78,8 @@ class World:
     painter_folder: Path | None = None  # read only when a picture is asked for
     # By body index, where tokens are motion clusters: (1 + tokens, size), scales then centres.
     codebooks: dict[str, Tensor] = field(default_factory=dict)
+    split: str = "train"  # whose terrain and starts it has
+    train_hash: str | None = None  # in the test split, the world's own hash
 
     @property
     def bodies(self) -> tuple[Body, ...]:
@@ -115,6 +130,8 @@ class World:
     @cached_property
     def hash(self) -> str:
         """SHA-256 of all that decides the world's states, wherever it is stored."""
+        if self.train_hash:
+            return self.train_hash
         # Defaults are left out, so that a field added in a later release keeps stored hashes.
         digest = hashlib.sha256(self.manifest.model_dump_json(exclude_defaults=True).encode())
         digest.update(repr(self.model_config).encode())
@@ -131,6 +148,12 @@ class World:
             return None
         files = sorted(self.painter_folder.glob("*.safetensors"))
         return hashlib.sha256("".join(map(storage.file_hash, files)).encode()).hexdigest()
+
+    def temperaments(self, state: WorldState) -> Tensor:
+        """Each episode's index ``(rows,)`` among the manifest's, or 0 if that has none."""
+        counters = state.seed, state.episode, torch.zeros_like(state.seed)
+        draws = noise.uniform(*counters, noise.Purpose.TEMPERAMENT)[:, 0]
+        return (draws * len(self.manifest.temperaments)).long()
 
     def body_index(self, name: str) -> int:
         names = [body.name for body in self.bodies]
@@ -151,4 +174,8 @@ class World:
         return self.painter_folder
 
     def without_model(self) -> "World":
-        return replace(self, model_config=None, weights={}, painter_folder=None)
+        return replace(self.as_stored(), model_config=None, weights={}, painter_folder=None)
+
+    def as_stored(self) -> "World":
+        """A folder knows no split, so there the test split's terrain is the world's own."""
+        return replace(self, split="train", train_hash=None)

@@ -1,0 +1,49 @@
+"""``marionette dataset``"""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from marionette_env.cli import common
+
+
+def register(commands: Any) -> None:
+    summary = "make one of the benchmark's fixed recordings, and check its fingerprint"
+    example = "dataset arena --minutes 5 --out recordings/arena-5"
+    parser = common.add_command(commands, "dataset", run, summary, example, device=False)
+    parser.add_argument("world", metavar="WORLD", help="arena or lair")
+    parser.add_argument("--minutes", type=int, choices=(5, 30, 300), required=True, help="of play")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="RECORDINGS",
+        help="a dataset already there is only checked",
+    )
+    parser.add_argument(
+        "--seed",
+        type=common.whole_from(0),
+        default=0,
+        metavar="N",
+        help="others than 0 give like datasets, which have no published fingerprint",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from marionette_env.agents.datasets import make_dataset
+
+    with common.terminate_as_interrupt():
+        found = make_dataset(arguments.out, arguments.world, arguments.minutes, arguments.seed)
+    text = f"{arguments.out} holds {found.episodes:,} episodes with {found.frames:,} frames. "
+    text += f"Its fingerprint is {found.fingerprint}"
+    if found.differing_episodes is None:
+        text += ". None is published for this seed."
+    elif found.differing_episodes:
+        text += (
+            f". It is the published dataset, but for {found.differing_episodes} episodes in which "
+            "this machine's rounding changed a choice."
+        )
+    else:
+        text += ", as published."
+    common.show(arguments, asdict(found), text)

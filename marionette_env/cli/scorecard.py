@@ -1,0 +1,35 @@
+"""``marionette scorecard``"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from marionette_env.cli import common
+
+
+def register(commands: Any) -> None:
+    summary = "score a world model against its game, by a fixed protocol on the test split"
+    example = "scorecard arena --dynamics my_module:MyModel --out scorecards/mine"
+    parser = common.add_command(commands, "scorecard", run, summary, example)
+    parser.add_argument("world", metavar="WORLD", help="arena, lair or a world folder")
+    common.add_dynamics(parser, "learned, the world's own model", "learned")
+    parser.add_argument(
+        "--out", type=Path, metavar="FOLDER", help="a new one (default: scorecard, or scorecard-N)"
+    )
+    common.add_seed(parser)
+    parser.add_argument(
+        "--quick", action="store_true", help="only to try it out: few samples, and PPO untrained"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from marionette_env.scorecard import card, page
+
+    out, device = arguments.out or common.unused_path("scorecard"), common.device_name(arguments)
+    with common.terminate_as_interrupt():
+        figures = card.score_model(
+            out, arguments.world, arguments.dynamics, arguments.seed, device, arguments.quick
+        )
+    title = f"Protocol {figures['protocol']}, on the test split. Brackets hold 95% intervals."
+    table = common.table(page.summary_rows(figures))
+    common.show(arguments, figures, f"{title}\n\n{table}\n\nPage: {out / card.PAGE_FILE}")

@@ -1,0 +1,54 @@
+"""HTML pages that need no other file."""
+
+import base64
+import io
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from marionette_env import writing
+from marionette_env.metrics.plots import DPI
+
+PAGE = """<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<title>{title}</title>
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em }}
+table {{ border-collapse: collapse }}
+th, td {{ padding: .3em .8em; border-bottom: 1px solid #ccc; text-align: left }}
+img, video {{ max-width: 100% }}
+figure {{ display: inline-block; margin: 0 1em 1em 0 }}
+</style>
+<h1>{title}</h1>
+{body}
+</html>
+"""
+
+
+def write(path: Path, title: str, body: str) -> None:
+    """``body`` is HTML."""
+    with writing.atomic_path(path) as partial:
+        partial.write_text(PAGE.format(title=escape(title), body=body), encoding="utf-8")
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """From text. The first row is the header."""
+    lines = (
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>\n"
+        for index, row in enumerate(rows)
+        for tag in ["td" if index else "th"]
+    )
+    return f"<table>{''.join(lines)}</table>"
+
+
+def embedded(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def embedded_figure(figure: Figure) -> str:
+    figure.savefig(image := io.BytesIO(), format="png", dpi=DPI)
+    return embedded(image.getvalue(), "image/png")

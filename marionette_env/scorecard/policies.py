@@ -1,0 +1,79 @@
+"""Policies in the model and in the game: a fixed set, and one that is trained in the model."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from marionette_env.agents import ppo, runs
+from marionette_env.agents.baselines import NoisyPolicy
+from marionette_env.agents.bootstrap import estimate, resampled
+from marionette_env.agents.evaluation import Episodes, play_episodes, wilson_interval
+from marionette_env.configs import load_preset
+from marionette_env.engine.settings import Settings
+from marionette_env.envs.simulation import Simulation
+from marionette_env.scorecard.protocol import RECIPE, SEED, Sizes
+
+NAMED = ("idle", "random", "attack_only", "pose_reader", "scripted")
+LAPSE_RATES = (0.05, 0.15, 0.3, 0.6)  # of the scripted hunter, in each step
+
+
+def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:
+    """Spearman's correlation of the policies' returns, and how far their win rates are apart."""
+    played: dict[str, list[Episodes]] = {}
+    for settings in (model, replace(model, dynamics="game")):
+        seeing_all = replace(settings, fields="all")
+        for name in NAMED:
+            played.setdefault(name, []).append(
+                play_episodes(name, settings, sizes.ranked_episodes, 0)
+            )
+        for rate in LAPSE_RATES:
+            player = NoisyPolicy(Simulation(1, seeing_all), SEED, rate)
+            episodes = play_episodes(player, seeing_all, sizes.ranked_episodes, 0)
+            played.setdefault(f"scripted, {rate:.0%} lapses", []).append(episodes)
+    # Each is (policies, worlds, resamples).
+    returns, wins = (
+        np.array([[_resampled(getattr(e, key), rng) for e in both] for both in played.values()])
+        for key in ("returns", "wins")
+    )
+    ours, true = (rankdata(returns[:, world], axis=0) - (len(played) + 1) / 2 for world in (0, 1))
+    spreads = np.linalg.norm(ours, axis=0) * np.linalg.norm(true, axis=0)
+    return {
+        "rank_correlation": estimate((ours * true).sum(0) / spreads.clip(1e-9)),
+        "win_rate_error": estimate(np.abs(wins[:, 0] - wins[:, 1]).mean(0)),
+        "policies": {name: _in_both(*both, rng) for name, both in played.items()},
+    }
+
+
+def measure_transfer(
+    model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """PPO trains in the model's train split, into ``folder``, and is scored in both worlds."""
+    recipe = load_preset("ppo", RECIPE, runs.Preset, steps=sizes.ppo_steps)
+    env = recipe.env.changed(world=str(model.world), dynamics=model.dynamics).lasting()
+    run = ppo.train(folder, recipe.ppo, env, seed, str(model.device))
+    ours, true = (
+        play_episodes(str(folder), settings, sizes.scored_episodes, 0)
+        for settings in (model, replace(model, dynamics="game"))
+    )
+    gap = estimate(_resampled(ours.wins, rng) - _resampled(true.wins, rng))
+    return _in_both(ours, true, rng) | {"gap": gap, "steps": run.steps_done, "seed": seed}
+
+
+def _in_both(ours: Episodes, true: Episodes, rng: np.random.Generator) -> dict[str, Any]:
+    return {
+        place: {
+            "win_rate": {
+                "value": float(played.wins.mean()),
+                "interval": wilson_interval(int(played.wins.sum()), len(played.wins)),
+            },
+            "return": estimate(_resampled(played.returns, rng)),
+        }
+        for place, played in {"model": ours, "game": true}.items()
+    }
+
+
+def _resampled(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return resampled(values[None].astype(float), rng)

@@ -1,0 +1,68 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import MONSTER, make_vec, random_actions
+from parity import assert_kernels_equal_torch
+
+from marionette_env.agents.datasets import make_dataset
+from marionette_env.cli.main import main
+from marionette_env.data import Recording
+from marionette_env.fitting.mirror import Mirror
+from marionette_env.state.geometry import horizontal
+from marionette_env.worlds.folder import load_world
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("datasets") / "arena-5"
+    assert make_dataset(folder, "arena", 5).frames == 6000
+    return folder
+
+
+@pytest.fixture(scope="module")
+def scarce_world(dataset):
+    out = dataset.parent / "world"
+    assert main([*map(str, ["fit", "dynamics", dataset, "--out", out, "--steps", 10])]) == 0
+    return out
+
+
+def test_the_datasets_are_the_published_ones(cli, dataset, tmp_path):
+    for world, out in {"arena": dataset, "lair": tmp_path / "lair"}.items():
+        assert cli("dataset", world, "--minutes", 5, "--out", out)["differing_episodes"] == 0
+
+
+def test_another_recording_is_not_taken_for_a_dataset_and_is_left_alone(cli, dataset, tmp_path):
+    changed = shutil.copytree(dataset, tmp_path / "changed")
+    Recording(changed).paths[-1].unlink()
+    assert "is not the dataset arena-5" in cli("dataset", "arena", "--minutes", 5, "--out", changed)
+    assert "is not the dataset lair-5" in cli("dataset", "lair", "--minutes", 5, "--out", dataset)
+    assert len(Recording(changed)) == len(Recording(dataset)) - 1
+
+
+def test_a_mirrored_episode_lies_on_the_mirrored_ground_and_mirrors_back(recording):
+    mirror, frames = Mirror(recording.world), recording[0].frames
+    mirrored = mirror.of(frames)
+    torch.testing.assert_close(
+        mirror.world.terrain.height(mirrored.terrain, horizontal(mirrored.roots)),
+        recording.world.terrain.height(frames.terrain, horizontal(frames.roots)),
+        atol=1e-3,
+        rtol=0,
+    )
+    assert not torch.equal(mirrored.pose, frames.pose)
+    assert torch.equal(mirror.of(mirrored).pose, frames.pose)
+    names = recording.world.bodies[MONSTER].move_names
+    assert mirror.twins[names.index("turn_left")] == names.index("turn_right")
+
+
+def test_a_little_data_gives_a_model_whose_uncertainty_rises_on_strange_states(scarce_world):
+    assert load_world(scarce_world).model_config["gives_uncertainty"]
+    assert "uncertainty" in assert_kernels_equal_torch(4, 4, world=scarce_world)
+    env, actions = make_vec(16, world=scarce_world, frame_skip=1), random_actions(1, 16)[0]
+    env.reset(seed=0)
+    snapshot = env.get_state()
+    usual = env.step(actions)[-1]["uncertainty"]
+    snapshot.state.pose += 0.5 * torch.randn(88, 3, generator=torch.Generator().manual_seed(0))
+    env.set_state(snapshot)
+    assert np.mean(env.step(actions)[-1]["uncertainty"]) > 1.5 * usual.mean()
