@@ -2,33 +2,41 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from marionette_env.agents.bootstrap import mean_estimate
 from marionette_env.agents.players import make_player, play_out, with_own_fields
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
-from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.simulation import Simulation, make_simulation
+from marionette_env.flat import is_flat
 from marionette_env.isolation import isolated
 from marionette_env.progress import progress_bar
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import separation
 
 ROWS_AT_ONCE = 1024
+TRUE_ENVS_AT_ONCE = 64  # each is an env of its own
 
 
 @dataclass
 class Score:
+    """A flat world has no wins, clock or bodies, so there the figures of those are None."""
+
     episodes: int
-    success_rate: float
-    success_interval: tuple[float, float]  # Wilson, 95%
+    success_rate: float | None
+    success_interval: tuple[float, float] | None  # Wilson, 95%
     mean_return: float
-    mean_seconds: float  # of the world's time
-    mean_separation: float  # metres between the roots, over all steps
+    mean_seconds: float | None  # of the world's time
+    mean_separation: float | None  # metres between the roots, over all steps
     diverged_rate: float
+    return_interval: tuple[float, float] | None = None  # bootstrap, 95%
+    mean_steps: float | None = None
 
 
 @dataclass
@@ -37,7 +45,7 @@ class Episodes:
     wins: np.ndarray  # bool (episodes,)
     diverged: int = 0
     frames: int = 0
-    separation: float = 0.0  # metres, summed over steps
+    separation: float = 0.0  # metres, summed over all steps but each episode's last
     steps: int = 0
 
 
@@ -59,20 +67,25 @@ def evaluate(
     if isinstance(player, str | os.PathLike):
         player = os.fspath(player)
         if vec_normalize is not None:
-            from marionette_env.agents.runs import load_policy
+            from marionette_env.agents.runs import load_any_policy
 
-            player = load_policy(player)
+            player = load_any_policy(Path(player))
     elif not callable(getattr(player, "predict", None)):
         raise ValueError(f"{player!r:.80} has no predict(). Give an SB3 model, a name or a path.")
     played = play_episodes(player, given, episodes, seed, vec_normalize)
+    of_bodies: dict[str, Any] = {
+        "success_rate": float(played.wins.mean()),
+        "success_interval": wilson_interval(int(played.wins.sum()), episodes),
+        "mean_seconds": played.frames / FRAMES_PER_SECOND / episodes,
+        "mean_separation": played.separation / max(played.steps - episodes, 1),
+    }
     return Score(
         episodes=episodes,
-        success_rate=float(played.wins.mean()),
-        success_interval=wilson_interval(int(played.wins.sum()), episodes),
         mean_return=float(played.returns.mean()),
-        mean_seconds=played.frames / FRAMES_PER_SECOND / episodes,
-        mean_separation=played.separation / max(played.steps, 1),
         diverged_rate=played.diverged / episodes,
+        return_interval=mean_estimate(played.returns, np.random.default_rng(0))["interval"],
+        mean_steps=played.steps / episodes,
+        **(dict.fromkeys(of_bodies) if is_flat(given.world) else of_bodies),
     )
 
 
@@ -82,11 +95,13 @@ def play_episodes(
     """Play ``episodes`` to their ends, one per row, so that short ones are not over-counted."""
     whole_number("episodes", episodes, 1, MAX_EPISODES)
     first, settings = first_row_seed(Use.EVALUATION, seed), with_own_fields(settings, player)
+    flat, settings = is_flat(settings.world), replace(settings, guard=None)
+    together = TRUE_ENVS_AT_ONCE if flat and settings.dynamics == "game" else ROWS_AT_ONCE
     played = Episodes(np.zeros(episodes), np.zeros(episodes, bool))
     shown = {"desc": f"{settings.dynamics!s:.40}", "unit": "episode"}
     with progress_bar(total=episodes, **shown) as bar:
-        for start in range(0, episodes, ROWS_AT_ONCE):
-            simulation = Simulation(min(ROWS_AT_ONCE, episodes - start), settings)
+        for start in range(0, episodes, together):
+            simulation = make_simulation(min(together, episodes - start), settings)
             simulation.reset(range(first + start, first + start + simulation.rows))
             rows = slice(start, start + simulation.rows)
             for outcome in play_out(
@@ -96,11 +111,13 @@ def play_episodes(
                 played.wins[rows] |= outcome.success.cpu().numpy()
                 played.returns[rows] += outcome.reward.cpu().numpy()
                 played.diverged += int(outcome.diverged.sum())
-                gap = separation(state.roots)[~state.ended]
-                played.separation += float(gap.sum())
-                played.steps += len(gap)
-                bar.update(int(outcome.terminated.sum()))
+                ended = int((outcome.terminated | outcome.truncated).sum())
+                played.steps += ended + int((~state.ended).sum())
+                if not flat:
+                    played.separation += float(separation(state.roots)[~state.ended].sum())
+                bar.update(ended)
             played.frames += int(simulation.state.frame.sum())
+            simulation.close()
     return played
 
 

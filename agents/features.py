@@ -32,11 +32,11 @@ class StandardisedFields(BaseFeaturesExtractor):
         self.register_buffer("mean", torch.zeros(len(columns)))
         self.register_buffer("scale", torch.ones(len(columns)))
 
-    def calibrate(self, observations: np.ndarray) -> None:
+    def calibrate(self, observations: np.ndarray, least_scale: float = MIN_SCALE) -> None:
         """Take the statistics from ``observations`` ``(samples, size)``."""
         samples = torch.from_numpy(observations)[:, self.columns]
         self.mean.copy_(samples.mean(0))
-        self.scale.copy_(samples.std(0).clamp_min(MIN_SCALE))
+        self.scale.copy_(samples.std(0).clamp_min(least_scale))
 
     def forward(self, observations: Tensor) -> Tensor:
         picked = observations.index_select(1, self.columns)

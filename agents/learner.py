@@ -10,12 +10,14 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecTransposeImage
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from marionette_env.agents import flat_learner
 from marionette_env.agents.features import ImageFeatures, StandardisedFields
 from marionette_env.agents.runs import PPOConfig
 from marionette_env.checks import one_of
 from marionette_env.engine.devices import resolve_device
 from marionette_env.envs import capacity
 from marionette_env.envs.sb3 import MarionetteVecEnv
+from marionette_env.flat import is_flat
 
 CALIBRATION_STEPS = 24
 CALIBRATION_IMAGES = 512
@@ -46,6 +48,8 @@ class WeightedPenalties(VecEnvWrapper):
 def as_learnt_from(env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0) -> VecEnv:
     """``env`` with the preset's reward weights, and its images stacked channels first."""
     seen = _as_seen(env, config)
+    if is_flat(env.world):
+        seen = flat_learner.ScaledRewards(seen, env.world, config.gamma)
     if config.penalty_weights == (1, 1):
         return seen
     return WeightedPenalties(seen, config, steps_done)
@@ -62,7 +66,12 @@ def policy_device(env: MarionetteVecEnv, wanted: str = "auto") -> str:
 
 
 def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int, device: str = "auto") -> PPO:
-    """With its input layer calibrated on some random play."""
+    """With its input layer calibrated on some random play, or on a flat world's data."""
+    if is_flat(env.world):
+        flat_learner.check_actions(env.action_space)
+        return flat_learner.from_data(untrained_model(env, config, seed, device), env.world, config)
+    if config.clone_updates:
+        raise ValueError("Only a flat world has episodes to clone. Set clone_updates=0.")
     seen = _as_seen(env, config)
     random_commands = np.random.default_rng(seed).integers(
         len(env.commands), size=(CALIBRATION_STEPS, env.num_envs)
@@ -90,12 +99,19 @@ def untrained_model(
         gamma=config.gamma,
         gae_lambda=config.gae_lambda,
         clip_range=config.clip_range,
+        target_kl=config.target_kl,
         ent_coef=config.entropy_coefficient,
         stats_window_size=STATISTICS_EPISODES,
         policy_kwargs=_image_network(config) if pixels else _state_network(env, config),
         seed=seed,
         device=policy_device(env, device),
     )
+
+
+def hold_actor(model: Any, is_held: bool) -> None:
+    for name, weight in model.policy.named_parameters():
+        if "value_net" not in name and "features_extractor" not in name:
+            weight.requires_grad_(not is_held)
 
 
 def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
@@ -136,8 +152,9 @@ def _image_network(config: PPOConfig) -> dict[str, Any]:
 
 def _state_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
     fields = env.observation_fields
+    known = fields if is_flat(env.world) else env.simulation.engine.observer.every_field
     for name in config.ignored_fields:
-        one_of("observation field", name, env.simulation.engine.observer.every_field)
+        one_of("observation field", name, known)
     kept = [field for name, field in fields.items() if name not in config.ignored_fields]
     if not kept:
         raise ValueError("ignored_fields names every field. Leave the policy something to see.")

@@ -1,5 +1,6 @@
 """Chooses commands by trying them out in the learned world."""
 
+import math
 import weakref
 from dataclasses import replace
 from typing import Any
@@ -9,11 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marionette_env.agents.flat_players import RandomActions
 from marionette_env.checks import real_number, whole_number
 from marionette_env.engine.skeleton import SkeletonEngine
+from marionette_env.envs.flat_simulation import FlatSimulation
 from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Watcher
+from marionette_env.flat import Guard, is_flat
+from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.isolation import isolated
 from marionette_env.state.noise import MAX_SEED
 from marionette_env.state.rows import take_rows, where_rows
@@ -23,24 +28,40 @@ ELITE_SHARE = 0.125
 GUIDED_SHARE = 0.25
 EXPLORATION = 0.3  # the chance of a uniform command, in place of the elites' or the step before's
 REPEAT = 0.5  # the chance that a command is held for another step
+SMOOTHING = 0.8  # the correlation of a continuous action's noise from step to step
 
 
-class _Follower(Watcher):
+class _Restarts(Watcher):
+    """Notes which envs have been reset. That is enough for a model with no memory."""
+
+    def __init__(self, engine: Any) -> None:
+        self.engine, self.restarted = engine, torch.ones(engine.rows, dtype=torch.bool)
+
+    def start(self, state: Any, mask: Tensor) -> None:
+        self.restarted = self.restarted | mask.cpu()
+
+    def in_model(self, state: Any) -> Any:
+        return self.engine.with_own_facts(replace(state, observation=state.observation.float()))
+
+
+class _Follower(_Restarts):
     """Feeds the model every frame that the env plays, so that it can go on from the latest."""
 
     def __init__(self, engine: SkeletonEngine) -> None:
-        self.engine = engine
-        self.state: WorldState | None = None
-        self.restarted = torch.ones(engine.rows, dtype=torch.bool)
+        super().__init__(engine)
+        self.state: Any = None
 
     def start(self, state: WorldState, mask: Tensor) -> None:
         memory = self.engine.dynamics.initial_memory(state.rows)
         if self.state is not None:
             memory = where_rows(mask, memory, self.state.memory)
-        self.state, self.restarted = replace(state, memory=memory), self.restarted | mask.cpu()
+        self.state = replace(state, memory=memory)
+        super().start(state, mask)
+
+    def in_model(self, state: WorldState) -> WorldState:
+        return replace(state, memory=self.state.memory)
 
     def frame(self, state: WorldState, commands: Tensor, rewards: Tensor, plays: Tensor) -> None:
-        assert self.state is not None
         self.state = self.engine.follow(self.state, state)
 
 
@@ -69,12 +90,14 @@ class Planner:
         dynamics: Any = None,
     ) -> None:
         live = getattr(getattr(env, "unwrapped", env), "simulation", env)
-        if not isinstance(live, Simulation):
+        if not isinstance(live, Simulation | FlatSimulation):
             raise ValueError(f"The planner needs a Marionette env, got {type(env).__name__}.")
         self.candidates = whole_number("candidates", candidates, 2, 65536)
         self.horizon = whole_number("horizon", horizon, 1, 1000)
         self.rounds = whole_number("rounds", rounds, 1, 100)
         self.loss_penalty = real_number("loss_penalty", loss_penalty, 0, 1e9)
+        if guide is not None and is_flat(live.world):
+            raise ValueError("In a flat world the planner takes no guide. Leave it out.")
         if guide is not None and not hasattr(guide, "policy"):
             raise ValueError(f"guide must be an SB3 PPO model, got {guide!r:.80}. Load it first.")
         self.discount = real_number("discount", discount, 0, 1) if guide is None else guide.gamma
@@ -87,13 +110,27 @@ class Planner:
         self.live, self.guide, self.rng = live, guide, np.random.default_rng(seed)
         self._settings = live.settings
         self._single_space = env.observation_space if isinstance(env, gym.Env) else None
-        self.model = SkeletonEngine(
-            replace(live.settings, dynamics=dynamics, obs_mode="state", device=live.device),
-            live.rows,
-            live.engine.max_episode_steps,
+        settings = replace(live.settings, dynamics=dynamics, obs_mode="state", device=live.device)
+        self.model: Any
+        if is_flat(live.world):
+            # Its rewards say all that a termination is worth. A search exploits as a learner does.
+            self.loss_penalty, guard = 0, (Guard.of(settings.guard) or Guard()).endless()
+            self.model = LearnedFlatEngine(replace(settings, guard=guard), live.rows, -1)
+            self.follower = _Restarts(self.model)
+        else:
+            self.model = SkeletonEngine(settings, live.rows, live.engine.max_episode_steps)
+            self.follower = _Follower(self.model)
+        self.space = space = self.model.action_space
+        self._is_discrete, self._uniform = (
+            isinstance(space, gym.spaces.Discrete),
+            RandomActions(space, seed),
         )
-        self.plans = np.zeros((live.rows, horizon), np.int64)
-        self.follower = _Follower(self.model)
+        self._rest = space.start if self._is_discrete else np.clip(0, space.low, space.high)
+        self.plans = np.full(
+            (live.rows, horizon, *space.shape),
+            self._rest,
+            np.int64 if self._is_discrete else np.float32,
+        )
         live.watch(self.follower)
         weakref.finalize(self, live.watchers.remove, self.follower)
 
@@ -105,16 +142,17 @@ class Planner:
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
         """The next command for each row of the env. ``observation`` only says if it is a batch."""
-        now = replace(self.live.state, memory=self.follower.state.memory)  # type: ignore[union-attr]
+        now = self.follower.in_model(self.live.state)
         if self._settings is not self.live.settings:
             self._settings = self.live.settings
             self.model = self.follower.engine = self.model.changed(
                 rules=self._settings.rules, temperature=self._settings.temperature
             )
-        self.plans[self.follower.restarted.numpy()] = 0
+        self.plans[self.follower.restarted.numpy()] = self._rest
         self.follower.restarted[:] = False
-        # A body that is bound for the whole step has nothing to decide.
-        deciding = (self.live.action_masks()[:, 1:].any(1) & ~now.ended).cpu().numpy()
+        deciding = ~now.ended.cpu().numpy()
+        if self._is_discrete:  # a body that is bound for the whole step has nothing to decide
+            deciding &= self.live.action_masks()[:, 1:].any(1).cpu().numpy()
         # A script for each row needs them all, and a GPU's graph is for one number of rows.
         is_per_row = any(getattr(rule, "is_per_row", False) for rule in self.model.chain.rules)
         if is_per_row or self.model.device.type != "cpu":
@@ -123,7 +161,9 @@ class Planner:
             self.plans[deciding] = self._search(take_rows(now, deciding), self.plans[deciding])
         commands, self.plans = self.plans[:, 0].copy(), np.roll(self.plans, -1, 1)
         self.plans[:, -1] = self.plans[:, max(self.horizon - 2, 0)]
-        return (commands.reshape(()) if self._is_single(observation) else commands), None
+        return (
+            commands.reshape(self.space.shape) if self._is_single(observation) else commands
+        ), None
 
     def _is_single(self, observation: Any) -> bool:
         """SB3 passes a single env's observation as a batch of one."""
@@ -137,14 +177,15 @@ class Planner:
         elites, device = best[:, None], starts.device
         guide = None if self.guide is None else self._guided_commands
         for number in range(self.rounds):
-            plans = self._draw(elites, from_scratch=number == 0)
+            plans = (self._draw if self._is_discrete else self._draw_around)(elites, number == 0)
             # Candidates share their noise, so that luck does not rank them.
             seeds = self.rng.integers(MAX_SEED, size=(starts.rows, 1)).repeat(self.candidates, 1)
             tried, noise = (torch.from_numpy(each).to(device) for each in (plans, seeds))
             futures = roll_out(self.model, starts, tried, noise, guide)
             order = self._worth(futures).argsort(dim=1, descending=True, stable=True)
-            kept = order[:, : max(round(ELITE_SHARE * self.candidates), 1), None]
-            elites = futures.commands.take_along_dim(kept, 1).cpu().numpy()
+            kept = order[:, : max(round(ELITE_SHARE * self.candidates), 1)]
+            own = torch.arange(starts.rows, device=device)[:, None]
+            elites = futures.commands[own, kept].cpu().numpy()
         return elites[:, 0]
 
     def _draw(self, elites: np.ndarray, from_scratch: bool) -> np.ndarray:
@@ -154,7 +195,7 @@ class Planner:
         plans = np.take_along_axis(elites, rng.integers(count, size=shape), 1)
         chance = np.full((self.candidates, 1), EXPLORATION)
         chance[self.candidates // 2 :] = 1 if from_scratch else EXPLORATION
-        uniform = rng.integers(len(self.live.commands), size=shape)
+        uniform = self.space.start + rng.integers(self.space.n, size=shape)
         explores, holds = rng.random(shape) < chance, rng.random(shape) < REPEAT
         for step in range(self.horizon):
             new = np.where(holds[..., step] & (step > 0), plans[..., step - 1], uniform[..., step])
@@ -163,6 +204,22 @@ class Planner:
         if self.guide is not None and from_scratch:
             plans[:, -max(round(GUIDED_SHARE * self.candidates), 1) :] = GUIDED
         return plans
+
+    def _draw_around(self, elites: np.ndarray, from_scratch: bool) -> np.ndarray:
+        """Continuous actions: the elites themselves, then smooth noise around their mean."""
+        rows, count = elites.shape[:2]
+        shape = (rows, self.candidates, *elites.shape[2:])
+        first, other = self._uniform.sample(2 * math.prod(shape[:3])).reshape(2, *shape)
+        noise = (first - other).astype(np.float32)
+        for step in range(1, self.horizon):
+            noise[:, :, step] = (
+                SMOOTHING * noise[:, :, step - 1] + (1 - SMOOTHING**2) ** 0.5 * noise[:, :, step]
+            )
+        if not from_scratch:
+            noise *= elites.std(1, keepdims=True) / noise.std(1, keepdims=True).clip(1e-9)
+        plans = (elites.mean(1, keepdims=True) + noise).clip(self.space.low, self.space.high)
+        plans[:, :count] = elites
+        return plans.astype(np.float32)
 
     def _worth(self, futures: Rollouts) -> Tensor:
         discounts = self.discount ** torch.arange(self.horizon + 1, device=futures.steps.device)

@@ -10,21 +10,27 @@ import torch
 
 from marionette_env.agents.baselines import BASELINES, Policy, require_arena
 from marionette_env.agents.crest_runner import CrestRunner
+from marionette_env.agents.flat_players import make_flat_player
 from marionette_env.agents.planner import Planner
 from marionette_env.agents.pose_reader import PoseReader
 from marionette_env.checks import unknown_name
 from marionette_env.engine.settings import Settings
-from marionette_env.envs import inputs
 from marionette_env.envs.face import map_observation
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome
+from marionette_env.flat import is_flat
 from marionette_env.tasks import TASKS
 
 NAMES = (*BASELINES, "pose_reader", "planner", "pretrained")
+FLAT_PLANNER: dict[str, Any] = {"horizon": 25, "rounds": 3, "discount": 0.99}
 
 
 def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
     """One of ``NAMES``, "planner:GUIDE", a run folder, an SB3 PPO zip, or "ZIP+STATISTICS"."""
+    if is_flat(simulation.world):
+        if is_planner(name):
+            return Planner(simulation, seed, guide=name.partition(":")[2] or None, **FLAT_PLANNER)
+        return make_flat_player(name, simulation.world.source, seed, "planner")
     if name in NAMES or is_planner(name):
         _require_states(name, simulation)
     if is_planner(name):
@@ -54,7 +60,7 @@ def own_observations(name: str) -> dict[str, Any]:
 
 def with_own_fields(settings: Settings, player: Any) -> Settings:
     """Unless they name fields themselves, with those that a named player reads."""
-    if settings.fields is not None or not isinstance(player, str):
+    if settings.fields is not None or not isinstance(player, str) or is_flat(settings.world):
         return settings
     return replace(settings, fields=own_observations(player).get("fields"))
 
@@ -127,5 +133,5 @@ def play_out(simulation: Simulation, player: Policy) -> Iterator[Outcome]:
         seen = map_observation(lambda part: part.cpu().numpy(), simulation.observe())
         with torch.no_grad():
             actions, memory = player.predict(seen, memory, deterministic=True)
-        commands = inputs.commands(actions, (simulation.rows,), simulation.commands)
+        commands = simulation.checked_actions(actions, (simulation.rows,))
         yield simulation.step(commands.to(simulation.device))

@@ -1,5 +1,6 @@
 """Trains stable-baselines3's PPO in the batched env, resumably."""
 
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -88,7 +89,7 @@ def _train(
         try:
             model.learn(config.steps - model.num_timesteps, keeper, reset_num_timesteps=False)
         except ValueError as error:
-            if "Expected parameter logits" not in str(error):
+            if not re.search("Expected parameter (logits|loc|scale)", str(error)):
                 raise
             raise ValueError(
                 f"The policy became NaN at step {model.num_timesteps:,}. Train again into another "
@@ -137,13 +138,15 @@ class _RunKeeper(BaseCallback):
     def _on_step(self) -> bool:
         for row in np.flatnonzero(self.locals["dones"]):
             info = self.locals["infos"][row]
-            self.endings.append((info["episode"]["r"], info["is_success"]))
+            self.endings.append((info["episode"]["r"], info.get("is_success", False)))
         self.bar.update(min(self.model.num_timesteps, self.run.ppo.steps) - self.bar.n)
         return not self.should_stop()
 
     def _on_rollout_start(self) -> None:
         if wins := self.model.ep_success_buffer:
             self.bar.set_postfix(wins=f"{np.mean(wins):.0%}", refresh=False)
+        if self.run.ppo.critic_steps:
+            learner.hold_actor(self.model, self.model.num_timesteps < self.run.ppo.critic_steps)
         since = self.model.num_timesteps - (self.curve[-1].steps if self.curve else 0)
         if since >= self.run.ppo.steps / CURVE_POINTS:
             self._add_point()

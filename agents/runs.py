@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,17 +10,21 @@ from pydantic import (
     Field,
     JsonValue,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_serializer,
     model_validator,
 )
 from stable_baselines3 import PPO
+from stable_baselines3.common.save_util import load_from_zip_file
 
 from marionette_env import storage, writing
 from marionette_env.checks import LearningRate, Record
 from marionette_env.configs import load_preset, preset_names
 from marionette_env.engine.settings import MAX_ROWS
+from marionette_env.flat import Guard, is_flat, load_any_world
 from marionette_env.plugins import names_code
 from marionette_env.rules import DEFAULT_RULES
 from marionette_env.rules.registry import imports_code
@@ -35,6 +40,7 @@ POLICY_FILE = "policy.zip"
 MAX_POLICY_BYTES = 2**30
 MAX_ROLLOUT_SAMPLES = 2**22
 FIRST_PAINTER_HASH = "d1542d6d16545bf098a3d64ff1d10f6c4c19a84267abea5e1e0d1b9a8408301d"
+DAMAGE = (ValueError, AssertionError, KeyError, RuntimeError, TypeError, zipfile.BadZipFile)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=8192)]
@@ -54,6 +60,10 @@ class PPOConfig(Record):
     # What negative rewards count for in learning, at first and after penalty_steps.
     penalty_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0)
     penalty_steps: PositiveInt = 100_000
+    target_kl: PositiveFloat | None = None  # an update stops early once the policy has moved so far
+    # For flat worlds.
+    clone_updates: NonNegativeInt = 0  # on the data's best episodes, before PPO
+    critic_steps: NonNegativeInt = 0  # at the start, in which only the critic learns
     # For states.
     hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]
     ignored_fields: tuple[str, ...]
@@ -89,6 +99,12 @@ class EnvConfig(Record):
     painter: str | None = None  # None is the world's own
     fields: str | tuple[str, ...] | None = None  # None is the world's own; a run stores which
     split: Literal["train", "test"] = "train"
+    guard: Guard | None = None  # in a flat world; scores are always taken without it
+
+    @field_validator("guard", mode="before")
+    @classmethod
+    def _spell_out_guard(cls, given: object) -> object:
+        return Guard.of(given) if isinstance(given, bool) else given
 
     @model_serializer(mode="wrap")
     def _omit_own_painter(self, serialise: Any) -> dict[str, Any]:
@@ -108,7 +124,7 @@ class EnvConfig(Record):
     def places(self) -> dict[str, str]:
         """The ``dynamics=`` to score in: the model as "learned", then the game if there is one."""
         own = {"learned": self.dynamics} if names_code(self.dynamics) else {}
-        return own | {name: name for name in load_world(self.world).dynamics_names} | own
+        return own | {name: name for name in load_any_world(self.world).dynamics_names} | own
 
     def lasting(self) -> Self:
         """With folders named so that they are found from any working directory."""
@@ -118,7 +134,8 @@ class EnvConfig(Record):
 
     def with_named_fields(self) -> Self:
         """So that a policy reads the same fields in a world whose own are others."""
-        return self.changed(fields=self.fields or load_world(self.world).manifest.fields)
+        own = "all" if is_flat(self.world) else load_world(self.world).manifest.fields
+        return self.changed(fields=self.fields or own)
 
 
 class Preset(PPOConfig):
@@ -139,7 +156,7 @@ class CurvePoint(Record):
     seconds: float
     episodes: int
     mean_return: float
-    success_rate: float
+    success_rate: float  # 0 in a flat world, which has no wins
 
 
 class Run(Record):
@@ -171,15 +188,18 @@ def choose_preset(
     Those are the ones in ``env``, or else the ones that the preset or the changes ask for.
     """
     asked = dict(load_preset("ppo", preset, Preset, changes, **overrides).env) | dict(env)
-    base = "pixels" if asked["obs_mode"] != "state" else asked["task"]
-    bases = [base] if base in preset_names("ppo") else []
-    fields = asked["fields"] or load_world(asked["world"]).manifest.fields
-    if base != "pixels" and (
-        fields == "pose" or (not isinstance(fields, str) and "state" in fields)
-    ):
-        bases.append("pose")
-    bases = [] if preset in preset_names("ppo") else bases
+    bases = [] if preset in preset_names("ppo") else _suited_presets(asked)
     return load_preset("ppo", preset, Preset, changes, base=bases, **overrides)
+
+
+def _suited_presets(env: Mapping[str, Any]) -> list[str]:
+    if is_flat(env["world"]):
+        return ["flat"]
+    if env["obs_mode"] != "state":
+        return ["pixels"]
+    fields = env["fields"] or load_world(env["world"]).manifest.fields
+    reads_pose = fields == "pose" or (not isinstance(fields, str) and "state" in fields)
+    return [env["task"]] * (env["task"] in preset_names("ppo")) + ["pose"] * reads_pose
 
 
 def is_run(folder: Path) -> bool:
@@ -215,11 +235,27 @@ def save_policy(folder: Path, model: PPO) -> None:
         model.save(file)
 
 
+def load_any_policy(path: Path) -> Any:
+    """From a run folder, or the zip of any of SB3's algorithms. Load only what you trust."""
+    if path.is_dir():
+        return load_policy(path)
+    storage.check_size(path, MAX_POLICY_BYTES)
+    try:
+        data: Any = load_from_zip_file(path, device="cpu")[0]
+        package, name, *_ = data["policy_class"].__module__.split(".")
+        algorithm = getattr(import_module(package), name.upper(), PPO)
+        return algorithm.load(path, device="cpu", custom_objects={"buffer_size": 1})
+    except DAMAGE as error:
+        raise ValueError(
+            f"{path} is damaged or is no SB3 policy ({error}). Save it again."
+        ) from None
+
+
 def load_policy(source: str | Path, device: str = "cpu", **attributes: Any) -> PPO:
     """The policy of a run folder or zip. SB3 unpickles part of it: load only what you trust."""
     path = Path(source) / POLICY_FILE if Path(source).is_dir() else Path(source)
     storage.check_size(path, MAX_POLICY_BYTES)
     try:
         return PPO.load(path, device=device, **attributes)
-    except (ValueError, AssertionError, KeyError, RuntimeError, TypeError, zipfile.BadZipFile) as e:
+    except DAMAGE as e:
         raise ValueError(f"{path} is damaged or is no PPO policy ({e}). Train it again.") from None

@@ -7,14 +7,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 import torch
 
 import marionette_env
+from marionette_env.agents.flat_players import RandomActions
 from marionette_env.checks import one_of
+from marionette_env.flat import is_flat
 
 LOADS = ("env", "policy", "ppo")
 FACES = ("vector", "single", "sb3")
@@ -75,7 +77,10 @@ def clock() -> float:
 
 def spread_episodes(simulation: Any) -> None:
     """Set the rows' clocks apart, so that resets come as evenly as they do in a long run."""
-    half = max(getattr(simulation.task, "time_limit_frames", 1) // 2, 1)
+    if is_flat(simulation.world):
+        half = (simulation.engine.max_episode_steps or 1) // 2 or 1
+    else:
+        half = getattr(simulation.task, "time_limit_frames", 1) // 2 or 1
     simulation.state.frame[:] = half + torch.arange(simulation.rows) * 7919 % half
 
 
@@ -116,7 +121,7 @@ def _measure(
     windows = [(*rates(work, seconds / WINDOWS, 1), peak_memory_mb()) for _ in range(WINDOWS)]
     steps, frame_skip = (
         statistics.median(rate for rate, _ in windows),
-        simulation.settings.frame_skip,
+        1 if is_flat(simulation.world) else simulation.settings.frame_skip,
     )
     on_gpu = simulation.device.type == "cuda"
     return {
@@ -138,17 +143,22 @@ def _measure(
 
 
 def random_play(env: Any, face: str) -> Callable[[], int]:
-    simulation, rng = env.unwrapped.simulation, np.random.default_rng(0)
-    rows, commands = simulation.rows, len(simulation.commands)
+    simulation = env.unwrapped.simulation
+    rows, actions = simulation.rows, RandomActions(simulation.engine.action_space, 0)
+
+    # Copying them to a GPU would be part of the time.
+    on_device = cycle(
+        torch.tensor(actions.sample(rows), device=simulation.device) for _ in range(16)
+    )
 
     def work() -> int:
         if face == "single":
-            if env.step(rng.integers(commands))[2]:
+            if any(env.step(actions.sample(1)[0])[2:4]):
                 env.reset()
         elif simulation.may_wait:
-            env.step(rng.integers(commands, size=rows))
+            env.step(actions.sample(rows))
         else:
-            env.step(torch.randint(commands, (rows,), device=simulation.device))
+            env.step(next(on_device))
         return rows
 
     return work
@@ -171,9 +181,9 @@ def _learner(env: Any, learns: bool) -> Callable[[], int]:
         sizes: dict[str, Any] = {"n_steps": steps, "batch_size": min(steps * env.num_envs, 256)}
         model = PPO(kind, env, n_epochs=4, device=learner.policy_device(env), **sizes)
     else:
-        model = learner.new_model(
-            env, load_preset("ppo", None, runs.PPOConfig, num_envs=env.num_envs), 0
-        )
+        config = load_preset("ppo", None, runs.PPOConfig, num_envs=env.num_envs)
+        own = {"ignored_fields": ()} if is_flat(env.world) else {}
+        model = learner.new_model(env, config.model_copy(update=own), 0)
     seen = env.reset()
 
     def act() -> int:

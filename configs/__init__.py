@@ -12,7 +12,13 @@ from marionette_env.storage import MAX_TEXT_BYTES, check_size
 
 Config = TypeVar("Config", bound=Record)
 
-DEFAULT_PRESETS = {"ppo": "hunt", "dynamics": "small", "painter": "small", "compare": "full"}
+DEFAULT_PRESETS = {
+    "ppo": "hunt",
+    "dynamics": "small",
+    "painter": "small",
+    "compare": "full",
+    "flat": "ensemble",
+}
 
 
 def preset_names(kind: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ FORMAT_VERSIONS = {
     "fit": 1,
     "datasets": 1,
     "scorecard": 1,
+    "transitions": 1,
+    "flat-world": 1,
 }
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_TENSOR_BYTES = 8 * 2**30
@@ -79,6 +81,23 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         names = file.keys()
         # Cloned, so that the result outlives any later change to the mapped file.
         return {name: file.get_tensor(name).clone() for name in names}, header
+
+
+def read_checked(path: Path, kind: str, sha256: str | None, index: str) -> dict[str, Tensor]:
+    """The tensors of a world's file, whose checksum is in the file named ``index``."""
+    tensors, _ = read_tensors(path, kind)
+    if file_hash(path) != sha256:
+        raise ValueError(
+            f"{path} is damaged or belongs to another world: its checksum is not the one in "
+            f"{index}. Restore the folder from a copy, or fit it again."
+        )
+    return tensors
+
+
+def stamps(paths: Iterable[Path]) -> tuple[tuple[int, int], ...]:
+    """A key for a cache, which changes when any of the files does."""
+    stats = [path.stat() for path in paths if path.exists()]
+    return tuple((stat.st_size, stat.st_ctime_ns) for stat in stats)
 
 
 def _damaged(path: Path, cause: Exception) -> ValueError:

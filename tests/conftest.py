@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 from captures import write_duets
+from helpers import fit_flat
 from hypothesis import settings
 
 from marionette_env.agents.collection import record
@@ -90,3 +91,9 @@ def duet_world(duets, tiny_preset):
     words = ["fit", "dynamics", duets, "--out", out, "--steps", 120, "--preset", tiny_preset]
     assert main([*map(str, words), "--json"]) == 0
     return out
+
+
+@pytest.fixture(scope="session")
+def slider(tmp_path_factory):
+    """The folder of a flat world of ``flat_envs.Slider``, with its recording in ``../steps``."""
+    return fit_flat(tmp_path_factory.mktemp("slider"), "flat_envs:Slider-v0", 500)

@@ -13,8 +13,12 @@ import numpy as np
 import torch
 
 from marionette_env import ENV_ID
+from marionette_env.agents.flat_collection import record_env
+from marionette_env.configs import load_preset
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
+from marionette_env.fitting.flat import FlatFitConfig, fit_flat_world
+from marionette_env.fitting.loop import Budget
 from marionette_env.rules import DEFAULT_RULES
 from marionette_env.rules.gate import Gate
 from marionette_env.state.rows import map_tensors, named_tensors
@@ -159,3 +163,12 @@ def run_commands(*commands, **options):
     done = run_python(script, json.dumps([[*map(str, words)] for words in commands]), **options)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def fit_flat(folder, env, steps):
+    """The folder of a small flat world, fitted for ``steps`` to random play."""
+    recording = record_env(folder / "steps", env, 3000)
+    sizes = {"members": 2, "width": 32, "layers": 2, "judge_width": 32, "batch_size": 128}
+    config = load_preset("flat", None, FlatFitConfig, learning_rate=0.02, **sizes)
+    fit_flat_world([recording], folder / "world", config, Budget(steps=steps))
+    return folder / "world"

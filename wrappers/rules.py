@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 from marionette_env import rules
 from marionette_env.envs.simulation import Simulation
-from marionette_env.rules.registry import make_rule
 from marionette_env.rules.trigger import Condition, Effect
 from marionette_env.wrappers.base import EngineWrapper
 
@@ -120,4 +119,4 @@ class ApplyRule(EngineWrapper):
         super().__init__(env, rule=rule)
 
     def attach(self, simulation: Simulation, closing: ExitStack, **arguments: Any) -> None:
-        simulation.install_rule(make_rule(arguments["rule"]))
+        simulation.install_rule(arguments["rule"])

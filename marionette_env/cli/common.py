@@ -72,7 +72,7 @@ def add_allow_import(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-import",
         action="store_true",
-        help="import, and so run, any module:name that the stored run's settings name",
+        help="import, and so run, any module:name that a stored run or a flat world names",
     )
 
 
@@ -83,6 +83,16 @@ def refuse_imports(arguments: argparse.Namespace, source: object, unasked: set[s
             f"{source} names code to import: {', '.join(sorted(unasked))}. Importing runs that "
             "code. If you trust it, add --allow-import."
         )
+
+
+def import_true_env(arguments: argparse.Namespace, world: str) -> None:
+    """Register a flat world's env, if a module of the user's does that and they allow it."""
+    from marionette_env.flat import is_flat, load_flat_world
+    from marionette_env.flat.source import import_module
+
+    if is_flat(world) and (source := load_flat_world(world).source).imports:
+        refuse_imports(arguments, world, source.imports)
+        import_module(str(source.module))
 
 
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
@@ -142,7 +152,8 @@ def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto")
 def add_task_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task",
-        help="hunt, crests, reach, keep_near or module:name (default: a run's own, or the world's)",
+        help="hunt, crests, reach, keep_near or module:name; in a flat world, a known reward as "
+        "module:name (default: a run's own, or the world's)",
     )
     parser.add_argument(
         "--rules",

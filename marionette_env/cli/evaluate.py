@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from marionette_env.agents.runs import EnvConfig
 
 PLACES = {"learned": "model", "game": "game"}
+RETURN_TOLERANCE = 0.1  # the intervals of a steady return are too narrow to go by alone
 
 
 def register(commands: Any) -> None:
@@ -22,7 +23,8 @@ def register(commands: Any) -> None:
         "player",
         metavar="PLAYER",
         help="a run folder, a PPO zip, ZIP+VECNORMALIZE_FILE, pretrained, planner, planner:GUIDE, "
-        "scripted, pose_reader, noisy, attack_only, random or idle",
+        "scripted, pose_reader, noisy, attack_only, random or idle; in a flat world, a run folder, "
+        "any SB3 zip, planner, random or module:name",
     )
     common.add_dynamics(parser, "the model, then the game")
     common.add_painter(parser)
@@ -46,6 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents.players import NAMES
     from marionette_env.engine.parts import make_world
     from marionette_env.engine.settings import Settings
+    from marionette_env.flat import is_flat, load_flat_world
 
     player, device = arguments.player, common.device_name(arguments)
     is_run = player not in NAMES and Path(player).is_dir()
@@ -58,10 +61,13 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.dynamics == "game":  # which draws its own pictures
         env_config = env_config.changed(painter=None)
     common.refuse_imports(arguments, player, env_config.imports - runs.import_names(changes))
-    world = make_world(Settings(world=env_config.world, painter=env_config.painter, device="cpu"))
+    if arguments.dynamics != "learned":
+        common.import_true_env(arguments, env_config.world)
+    named = Settings(world=env_config.world, painter=env_config.painter, device="cpu")
+    world: Any = load_flat_world(env_config.world) if is_flat(named.world) else make_world(named)
     if stored and world.hash != stored.world_hash:
         print(f"Warning: {player} was trained in another world than this one.", file=sys.stderr)
-    elif stored and stored.painter_hash not in (None, world.painter_hash):
+    elif stored and stored.painter_hash and stored.painter_hash != world.painter_hash:
         print(f"Warning: {player} was trained with another painter than this.", file=sys.stderr)
     if stored and {stored.env.obs_mode, env_config.obs_mode} == {"rgb", "control"}:
         print(
@@ -90,22 +96,39 @@ def score_in(
 ) -> dict[str, dict[str, Any]]:
     """Scores by dynamics: the one given, or the model (as "learned") and the game."""
     from marionette_env.agents.evaluation import evaluate
-    from marionette_env.engine.settings import Settings
 
     scores = {}
     for place, name in ({dynamics: dynamics} if dynamics else env_config.places()).items():
-        settings = Settings.from_arguments(dict(env_config) | {"dynamics": name, "device": device})
-        scores[place] = asdict(evaluate(player, settings, episodes, seed))
+        scores[place] = asdict(
+            evaluate(player, settings_in(env_config, name, device), episodes, seed)
+        )
     return scores
 
 
+def settings_in(env_config: "EnvConfig", dynamics: str, device: str) -> Any:
+    from marionette_env.engine.settings import Settings
+
+    return Settings.from_arguments(dict(env_config) | {"dynamics": dynamics, "device": device})
+
+
 def disagreement(scores: dict[str, dict[str, Any]]) -> str | None:
-    """A warning, if the 95% intervals of the two worlds' win rates do not overlap."""
+    """A warning, if the 95% intervals of the two worlds' scores do not overlap."""
     if len(scores) < 2:
         return None
-    model, game = (scores[name]["success_interval"] for name in PLACES)
+    model, game = (
+        scores[name]["success_interval"] or scores[name]["return_interval"] for name in PLACES
+    )
     if model[0] <= game[1] and game[0] <= model[1]:
         return None
+    if scores["game"]["success_rate"] is None:
+        ours, true = (scores[name]["mean_return"] for name in PLACES)
+        if abs(ours - true) <= RETURN_TOLERANCE * abs(true):
+            return None
+        side = "higher" if ours > true else "lower"
+        return (
+            f"The worlds disagree: the return is {abs(ours - true):,.1f} {side} "
+            "in the model. Record this policy with `marionette record --env --players`, and refit."
+        )
     gap = scores["learned"]["success_rate"] - scores["game"]["success_rate"]
     return (
         f"The worlds disagree: it wins {100 * abs(gap):.0f} points {'more' if gap > 0 else 'less'} "
@@ -114,11 +137,21 @@ def disagreement(scores: dict[str, dict[str, Any]]) -> str | None:
 
 
 def describe_scores(scores: dict[str, dict[str, Any]]) -> str:
-    lines = "\n".join(
-        f"Win rate in the {PLACES.get(name, 'model') + ':':6} {score['success_rate']:6.1%} of "
+    lines = [_describe(PLACES.get(name, "model"), score) for name, score in scores.items()]
+    return "\n".join(filter(None, [*lines, disagreement(scores)]))
+
+
+def _describe(place: str, score: dict[str, Any]) -> str:
+    if score["success_rate"] is None:
+        place, (low, high) = place.replace("game", "true env"), score["return_interval"]
+        return (
+            f"Return in the {place + ':':9} {score['mean_return']:,.1f} over {score['episodes']} "
+            f"episodes (95% interval {low:,.1f} to {high:,.1f}), length "
+            f"{score['mean_steps']:,.0f} steps, diverged {score['diverged_rate']:.1%}"
+        )
+    return (
+        f"Win rate in the {place + ':':6} {score['success_rate']:6.1%} of "
         f"{score['episodes']} episodes (95% interval {score['success_interval'][0]:.1%} to "
         f"{score['success_interval'][1]:.1%}), return {score['mean_return']:.2f}, "
         f"length {score['mean_seconds']:.1f} s, diverged {score['diverged_rate']:.1%}"
-        for name, score in scores.items()
     )
-    return "\n".join(filter(None, [lines, disagreement(scores)]))

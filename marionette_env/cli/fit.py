@@ -14,12 +14,13 @@ EXAMPLE = "fit dynamics recordings/mine --out worlds/mine --minutes 20"
 def register(commands: Any) -> None:
     summary = "fit a stage of a world model to recordings"
     stages = common.add_group(commands, "fit", summary, EXAMPLE, "STAGE")
-    summary = "fit ActionGPT and PoseGPT, and write a world folder"
+    summary = "fit a model of the recordings' dynamics, and write a world folder"
     parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
     _add_fit_flags(
         parser,
         "small, scarce, mocap, paper, blind, or a TOML file of changes (default: mocap for "
-        "clustered tokens, scarce for under 15 minutes of the game, or else small)",
+        "clustered tokens, scarce for under 15 minutes of the game, or else small); "
+        "for a Gymnasium env, ensemble",
     )
     summary = "fit the painter to the game's or imported pictures, and add it to a world"
     parser = common.add_command(
@@ -62,6 +63,12 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
 def run_dynamics(arguments: argparse.Namespace) -> None:
     from marionette_env.configs import preset_names
     from marionette_env.fitting.dynamics import FitConfig, fit_dynamics, usual_preset
+    from marionette_env.fitting.flat import FlatFitConfig, fit_flat_world
+    from marionette_env.flat.recording import is_flat_recording
+
+    if is_flat_recording(arguments.recordings[0]):
+        _fit(arguments, "flat", FlatFitConfig, fit_flat_world, lambda _: None)
+        return
 
     def base(recordings: Any) -> str | None:
         if arguments.preset in preset_names("dynamics"):
@@ -90,8 +97,10 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
     from marionette_env.engine.devices import resolve_device
     from marionette_env.fitting.loop import Budget
     from marionette_env.fitting.team import launched_team
+    from marionette_env.flat import FlatRecording
 
-    recordings, out = [Recording(folder) for folder in arguments.recordings], arguments.out
+    kind, stage_name = (FlatRecording, "dynamics") if stage == "flat" else (Recording, stage)
+    recordings, out = [kind(folder) for folder in arguments.recordings], arguments.out
     config = load_preset(stage, arguments.preset, schema, arguments.set, base(recordings))
     minutes = arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES)
     budget = Budget(minutes, arguments.steps, arguments.save_every)
@@ -102,7 +111,7 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
         progress = fit(recordings, out, config, budget, arguments.seed, team, stopped)
     text = f"Fitted {out} for {progress.steps:,} steps in {progress.seconds / 60:.1f} minutes"
     if budget.spent(progress.steps, progress.seconds) < 1:
-        text += ", which reached the preset's max_passes over the frames"
+        text += ", which reached the preset's max_passes over the data"
     if team.leads:
-        curves = out / f"fit-{stage}" / "tensorboard"
+        curves = out / f"fit-{stage_name}" / "tensorboard"
         common.show(arguments, vars(progress), f"{text}. Curves are in {curves}.")

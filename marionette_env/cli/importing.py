@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marionette_env.cli import common
+from marionette_env.cli.record import show_transitions
 
 if TYPE_CHECKING:
     from marionette_env.data.importers import ImportReport
@@ -29,11 +30,35 @@ FORMATS = {
     ),
 }
 
+FLAT_FORMATS = {
+    "transitions": (
+        "import logged steps of an env, for a flat world",
+        "an .npz or HDF5 file with observations, actions, rewards, terminals, timeouts, and "
+        "perhaps next_observations",
+        "import transitions hopper-medium.hdf5 --out recordings/hopper --env Hopper-v5",
+    ),
+    "minari": (
+        "import a Minari dataset, for a flat world",
+        "the id of a dataset on this machine, or its folder",
+        "import minari mujoco/hopper/medium-v0 --out recordings/hopper",
+    ),
+}
+
 
 def register(commands: Any) -> None:
     formats = common.add_group(
         commands, "import", "turn your own files into a recording", FORMATS["bvh"][2], "FORMAT"
     )
+    for name, (summary, source, example) in FLAT_FORMATS.items():
+        parser = common.add_command(formats, name, run_flat, summary, example, device=False)
+        parser.set_defaults(format=name)
+        parser.add_argument("source", metavar="SOURCE", help=source)
+        parser.add_argument(
+            "--out", type=Path, required=True, metavar="RECORDINGS", help="a new folder"
+        )
+        parser.add_argument(
+            "--env", metavar="ID", help="the Gymnasium env that it was logged in, for scoring"
+        )
     for name, (summary, source, example) in FORMATS.items():
         parser = common.add_command(formats, name, run, summary, example, device=False)
         parser.set_defaults(format=name, scale=None, up=None, tokens=None, image_size=None)
@@ -101,6 +126,17 @@ def register(commands: Any) -> None:
                 metavar="PIXELS",
                 help="of the pictures kept for the painter; 0 keeps none (default: 64)",
             )
+
+
+def run_flat(arguments: argparse.Namespace) -> None:
+    from marionette_env.flat.importing import import_minari, import_transitions
+
+    with common.terminate_as_interrupt():
+        if arguments.format == "minari":
+            recording = import_minari(arguments.source, arguments.out, arguments.env)
+        else:
+            recording = import_transitions(Path(arguments.source), arguments.out, arguments.env)
+    show_transitions(arguments, recording)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -7,6 +7,8 @@ from typing import Any
 from marionette_env.cli import common
 
 DEFAULT_EPISODES = 100
+DEFAULT_STEPS = 100_000
+OF_BODIES = ("episodes", "hours", "dynamics", "split", "terrain_seed", "jobs", "ray")
 
 
 def register(commands: Any) -> None:
@@ -33,6 +35,18 @@ def register(commands: Any) -> None:
         "(default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1; in an imported world, "
         "random)",
     )
+    parser.add_argument(
+        "--env",
+        metavar="ID",
+        help="record this Gymnasium env instead, for a flat world. Its players are random (the "
+        "default), ppo, a run folder, an SB3 zip or module:name",
+    )
+    parser.add_argument(
+        "--steps",
+        type=common.whole_from(1),
+        metavar="N",
+        help=f"how many to record of --env (default: {DEFAULT_STEPS:,})",
+    )
     common.add_dynamics(parser, "the game, if there is one")
     common.add_world(parser)
     common.add_split(parser)
@@ -48,6 +62,54 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.steps and not arguments.env:
+        raise ValueError("--steps is for --env. In a world of bodies, give --episodes or --hours.")
+    try:
+        with common.terminate_as_interrupt():
+            (_record_env if arguments.env else _record_world)(arguments)
+    except KeyboardInterrupt:
+        advice = f"Finished episodes are kept in {arguments.out}; add to them with --append."
+        raise KeyboardInterrupt(advice) from None
+
+
+def _record_env(arguments: argparse.Namespace) -> None:
+    from marionette_env.agents.flat_collection import record_env
+
+    given = [name for name in OF_BODIES if getattr(arguments, name) is not None]
+    if given := given + ["world"] * (arguments.world != "arena"):
+        raise ValueError(
+            f"--{given[0].replace('_', '-')} does not go with --env. Leave it out; --steps says "
+            "how much to record."
+        )
+    players, steps = _shares(arguments.players or ["random"]), arguments.steps or DEFAULT_STEPS
+    job = arguments.out, arguments.env, steps, players, arguments.seed, arguments.append
+    show_transitions(arguments, record_env(*job))
+
+
+def show_transitions(arguments: argparse.Namespace, recording: Any) -> None:
+    data, source = recording.transitions, recording.source
+    figures = {
+        "episodes": int(data.ends.sum()),
+        "steps": len(data),
+        "terminations": int(data.terminated.sum()),
+        "mean_return": float(data.returns().mean()),
+        "env": source.env_id,
+        "max_episode_steps": source.max_episode_steps,
+    }
+    rows = [
+        ("Env", source.env_id or "none, so a world of this data cannot be scored in a true env"),
+        ("Observations", f"{source.observation_size} numbers"),
+        ("Actions", str(source.action.space())),
+        ("Time limit", f"{source.max_episode_steps:,} steps"),
+    ]
+    text = (
+        "{} holds {steps:,} steps in {episodes:,} episodes, of which {terminations:,} terminate. "
+        "The mean return is {mean_return:,.1f}."
+    ).format(arguments.out, **figures)
+    common.show(arguments, figures, f"{common.table(rows)}\n{text}")
+
+
+def _record_world(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import collection
     from marionette_env.engine.settings import Settings
     from marionette_env.workers import usable_cores
@@ -68,20 +130,16 @@ def run(arguments: argparse.Namespace) -> None:
     players = _shares(arguments.players) if arguments.players else None
     episodes = arguments.episodes or (None if arguments.hours else DEFAULT_EPISODES)
     threads = max(usable_cores() // arguments.jobs, 1) if arguments.jobs else None
-    try:
-        recording = collection.record(
-            arguments.out,
-            settings,
-            players,
-            episodes,
-            arguments.hours,
-            arguments.seed,
-            arguments.append,
-            workers=common.workers(arguments, 1, threads),
-        )
-    except KeyboardInterrupt:
-        advice = f"Finished episodes are kept in {arguments.out}; add to them with --append."
-        raise KeyboardInterrupt(advice) from None
+    recording = collection.record(
+        arguments.out,
+        settings,
+        players,
+        episodes,
+        arguments.hours,
+        arguments.seed,
+        arguments.append,
+        workers=common.workers(arguments, 1, threads),
+    )
     frames = sum(recording.frame_counts())
     hours = frames / collection.FRAMES_PER_HOUR
     figures = {"episodes": len(recording), "frames": frames, "hours": hours}

@@ -57,34 +57,52 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.engine.devices import resolve_device
     from marionette_env.engine.parts import make_world
     from marionette_env.engine.settings import Settings
+    from marionette_env.flat import is_flat, load_flat_world
 
     if arguments.dynamics == "game":
         raise ValueError("A report measures a model. Use --dynamics learned, or module:name.")
     names = ("world", "dynamics", "painter", "precision")
     settings = Settings(**{name: getattr(arguments, name) for name in names}, device="cpu")
     settings = replace(settings, split=arguments.split or "train")
-    fitted, out = make_world(settings), arguments.out
+    flat, out = is_flat(settings.world), arguments.out
+    fitted: Any = load_flat_world(arguments.world) if flat else make_world(settings)
     # One device for all parts, since they pass states to one another.
     settings = replace(settings, world=fitted, device=resolve_device(common.device_name(arguments)))
     if arguments.baselines_from and not arguments.recordings:
         raise ValueError("--baselines-from needs --recordings to score the baselines on.")
-    on_game = fitted.manifest.game and not arguments.recordings
+    on_game = not (flat or arguments.recordings) and fitted.manifest.game
+    measure = _of_flat_world if flat else _against_game if on_game else _against_recordings
     with writing.new_folder(out) if out else nullcontext() as folder:
-        figures, text = (_against_game if on_game else _against_recordings)(arguments, settings)
+        figures, text = measure(arguments, settings)
         figures = {"world_hash": fitted.hash, "seed": arguments.seed} | figures
         figures["model"] = arguments.dynamics
         common.show(arguments, figures, text)
         if folder:
-            _save(figures, text, [body.name for body in fitted.bodies], folder)
+            _save(figures, text, fitted, folder)
 
 
-def _save(figures: dict[str, Any], text: str, bodies: list[str], folder: Path) -> None:
+def _save(figures: dict[str, Any], text: str, world: Any, folder: Path) -> None:
     for name, content in (("report.txt", text), ("report.json", json.dumps(figures, indent=1))):
         (folder / name).write_text(f"{content}\n", encoding="utf-8")
     if "experiments" in figures:
         from marionette_env.metrics.plots import save_plots
 
-        save_plots(figures["experiments"], bodies, folder)
+        save_plots(figures["experiments"], [body.name for body in world.bodies], folder)
+
+
+def _of_flat_world(arguments: argparse.Namespace, settings: Any) -> tuple[dict[str, Any], str]:
+    from marionette_env.flat import FlatRecording
+    from marionette_env.metrics import flat
+
+    if arguments.only or arguments.baselines_from:
+        raise ValueError("A flat world has one report. Leave out --only and --baselines-from.")
+    data, title = settings.world.samples.held_out, "On the steps that the fit held out"
+    if arguments.recordings:
+        recording = FlatRecording(arguments.recordings)
+        recording.check_source(settings.world.source)
+        data, title = recording.transitions, f"On {arguments.recordings}"
+    figures = flat.measure(settings, data)
+    return figures, "\n\n".join([title, *map(common.table, flat.tables(figures))])
 
 
 def _against_recordings(arguments: argparse.Namespace, settings: Any) -> tuple[dict[str, Any], str]:

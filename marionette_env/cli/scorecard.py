@@ -8,7 +8,7 @@ from marionette_env.cli import common
 
 
 def register(commands: Any) -> None:
-    summary = "score a world model against its game, by a fixed protocol on the test split"
+    summary = "score a world model against its game, by a fixed protocol"
     example = "scorecard arena --dynamics my_module:MyModel --out scorecards/mine"
     parser = common.add_command(commands, "scorecard", run, summary, example)
     parser.add_argument("world", metavar="WORLD", help="arena, lair or a world folder")
@@ -17,6 +17,7 @@ def register(commands: Any) -> None:
         "--out", type=Path, metavar="FOLDER", help="a new one (default: scorecard, or scorecard-N)"
     )
     common.add_seed(parser)
+    common.add_allow_import(parser)
     parser.add_argument(
         "--quick", action="store_true", help="only to try it out: few samples, and PPO untrained"
     )
@@ -26,10 +27,10 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.scorecard import card, page
 
     out, device = arguments.out or common.unused_path("scorecard"), common.device_name(arguments)
+    common.import_true_env(arguments, arguments.world)
     with common.terminate_as_interrupt():
         figures = card.score_model(
             out, arguments.world, arguments.dynamics, arguments.seed, device, arguments.quick
         )
-    title = f"Protocol {figures['protocol']}, on the test split. Brackets hold 95% intervals."
-    table = common.table(page.summary_rows(figures))
+    title, table = page.heading(figures), common.table(page.summary_rows(figures))
     common.show(arguments, figures, f"{title}\n\n{table}\n\nPage: {out / card.PAGE_FILE}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
-from marionette_env.cli.evaluate import describe_scores, score_in
+from marionette_env.cli.evaluate import describe_scores, score_in, settings_in
 
 
 def register(commands: Any) -> None:
@@ -42,8 +42,8 @@ def register(commands: Any) -> None:
     )
     parser.add_argument(
         "--preset",
-        help="hunt, crests, pose, pixels, pixels-long or a TOML file of changes (default: what "
-        "suits the task and the observation)",
+        help="hunt, crests, pose, pixels, pixels-long, flat or a TOML file of changes (default: "
+        "what suits the world, the task and the observation)",
     )
     common.add_overrides(parser, "gamma=0.99 env.frame_skip=2")
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
@@ -57,8 +57,7 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import ppo, runs
     from marionette_env.configs import with_changes
-    from marionette_env.worlds.folder import load_world
-    from marionette_env.worlds.splits import in_split
+    from marionette_env.envs.simulation import make_simulation
 
     folder, device = arguments.out, common.device_name(arguments)
     stored = runs.read_run(folder) if runs.is_run(folder) else None
@@ -71,7 +70,9 @@ def run(arguments: argparse.Namespace) -> None:
     if stored and arguments.preset is None:
         preset = runs.Preset.parse(with_changes(dict(stored.ppo) | sizes, arguments.set), folder)
     else:
-        wanted = (stored.env.model_dump(include={"obs_mode", "fields"}) if stored else {}) | changes
+        wanted = (
+            stored.env.model_dump(include={"world", "obs_mode", "fields"}) if stored else {}
+        ) | changes
         preset = runs.choose_preset(arguments.preset, arguments.set, wanted, **sizes)
     config, changes = preset.ppo, preset.env.model_dump(exclude_unset=True) | changes
     env_config = runs.EnvConfig.parse(dict(env_config) | changes, "The env's settings").lasting()
@@ -79,7 +80,9 @@ def run(arguments: argparse.Namespace) -> None:
     seed = arguments.seed if arguments.seed is not None else stored.seed if stored else 0
 
     scoring = env_config.changed(**common.given(split=arguments.score_split))
-    in_split(load_world(scoring.world), scoring.split)  # so that it is refused before training
+    common.import_true_env(arguments, scoring.world)
+    # What cannot be scored is refused before training.
+    make_simulation(1, settings_in(scoring, [*scoring.places().values()][-1], "cpu")).close()
     if stored and stored.steps_done >= config.steps:
         action = "Already trained (raise --steps to go on, or choose another --out):"
     else:

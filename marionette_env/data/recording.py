@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from marionette_env.worlds.folder import MANIFEST_FILE, load_world, save_world
 from marionette_env.worlds.world import PLAYER, World
 
 RECORDING_FILE = "recording.json"
+FLAT_RECORDING_FILE = "transitions.json"
 REMEDY = "Delete that episode, or record again."
 
 
@@ -30,6 +31,11 @@ class Recording:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
+        if (self.folder / FLAT_RECORDING_FILE).is_file():
+            raise ValueError(
+                f"{self.folder} holds the steps of a Gymnasium env, and this needs a recording of "
+                "bodies. Give it to `marionette fit dynamics`, with no other kind beside it."
+            )
         if not (self.folder / RECORDING_FILE).is_file():
             raise ValueError(
                 f"No recording at {self.folder}: it has no {RECORDING_FILE}. Make one with "
@@ -102,6 +108,10 @@ class Recording:
 
     def __iter__(self) -> Iterator[Episode]:
         return map(self.read, range(len(self)))
+
+    def fingerprint(self) -> Sequence[Any]:
+        """Tells a resumed fit whether it has the same data."""
+        return [self.world.hash, len(self), sum(self.frame_counts())]
 
     def frame_counts(self) -> list[int]:
         """Each episode's length, from the files' headers alone."""

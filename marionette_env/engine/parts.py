@@ -5,17 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from marionette_env import plugins
+from marionette_env.checks import whole_number
 from marionette_env.dynamics.checked import CheckedDynamics
 from marionette_env.dynamics.learned import LearnedDynamics, model_config
 from marionette_env.dynamics.packing import int8_obstacle
 from marionette_env.dynamics.protocol import Dynamics
 from marionette_env.engine.devices import resolve_device
 from marionette_env.engine.graphs import Graphs
-from marionette_env.engine.settings import Settings
+from marionette_env.engine.runner import PlanEntry
+from marionette_env.engine.settings import MAX_ROWS, Settings
 from marionette_env.kernels import gpu
 from marionette_env.painter.protocol import CheckedPainter
 from marionette_env.precision import has_fast_bfloat16, has_fast_int8, has_narrow_int8
+from marionette_env.state.bodies import FOREVER
 from marionette_env.worlds.folder import find_painter, load_world
 from marionette_env.worlds.splits import in_split
 from marionette_env.worlds.world import World
@@ -89,6 +94,21 @@ def make_graphs(world: World, settings: Settings, users_objects: list[object]) -
         obstacle = f"graphs are for CUDA, and the device is {device}"
     not_compiled = gpu.obstacle(device) if settings.fused else "fused=False"
     return Graphs(device, obstacle, not_compiled, users_objects)
+
+
+def device_plan(device: torch.device, reason: str, graphs: Graphs) -> list[PlanEntry]:
+    found = [("device", str(device), reason)]
+    found += [("launches", *graphs.describe())] * (device.type != "cpu")
+    return [{"stage": stage, "runs_in": how, "reason": why} for stage, how, why in found]
+
+
+def checked_rows(rows: object) -> int:
+    return whole_number("num_envs", rows, 1, MAX_ROWS)
+
+
+def checked_time_limit(steps: object) -> int | None:
+    """-1 is Gymnasium's word for no limit."""
+    return None if steps in (None, -1) else whole_number("max_episode_steps", steps, 1, FOREVER)
 
 
 def can_paint(world: World, settings: Settings) -> bool:

@@ -18,7 +18,11 @@ def check_layout(state: WorldState, example: WorldState, optional_facts: Iterabl
     ignored = {f"ledger.facts.{name}" for name in (kept - wanted) | (set(optional_facts) - kept)}
     have = layout(replace(state, canvas={}))
     need = layout(replace(example, canvas={}), state.rows)
-    for name in sorted((have | need).keys() - ignored):
+    compare_layouts(have, need, ignored)
+
+
+def compare_layouts(have: dict, need: dict, ignored: Iterable[str] = ()) -> None:
+    for name in sorted((have | need).keys() - set(ignored)):
         if have.get(name) != need.get(name):
             raise ValueError(
                 f"The snapshot's {name} is {have.get(name, 'missing')}, but this env needs "

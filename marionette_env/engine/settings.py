@@ -54,6 +54,7 @@ class Settings:
     cuda_graph: bool | None = None  # None replays steps as a graph wherever the device is a GPU
     fields: Fields | None = None  # of the state observation; None is the world's own choice
     split: str = "train"
+    guard: Any = None  # in a flat world: True, or the fields of ``flat.Guard``
 
     def __post_init__(self) -> None:
         one_of("obs_mode", self.obs_mode, OBS_MODES)

@@ -11,20 +11,18 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marionette_env.checks import whole_number
 from marionette_env.engine import parts, restoring, starting
 from marionette_env.engine.devices import choose_device
 from marionette_env.engine.frame import frame_stages
 from marionette_env.engine.observation import Observer
 from marionette_env.engine.runner import PlanEntry, Runner, kernel_tables
-from marionette_env.engine.settings import MAX_ROWS, Settings
+from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameHook, Outcome, step_stages
 from marionette_env.engine.vision import Vision
 from marionette_env.rules import resolve_rules, with_facts
 from marionette_env.rules.chain import RuleChain
 from marionette_env.rules.checked import initial_facts
 from marionette_env.state import rows as trees
-from marionette_env.state.bodies import FOREVER
 from marionette_env.state.stage import Frame
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.tasks import resolve_task
@@ -42,10 +40,10 @@ class SkeletonEngine:
         max_episode_steps: int | None = None,
         gives_tensors: bool = False,
     ) -> None:
-        self.rows = whole_number("num_envs", rows, 1, MAX_ROWS)
-        if max_episode_steps not in (None, -1):  # -1 is Gymnasium's word for no limit
-            max_episode_steps = whole_number("max_episode_steps", max_episode_steps, 1, FOREVER)
-        self.max_episode_steps = None if max_episode_steps == -1 else max_episode_steps
+        if settings.guard:
+            raise ValueError("guard is for flat worlds. Leave it out in a world of bodies.")
+        self.rows = parts.checked_rows(rows)
+        self.max_episode_steps = parts.checked_time_limit(max_episode_steps)
         world = parts.find_world(settings)
         device, self._device_reason = choose_device(settings, world, self.rows, gives_tensors)
         self.world = world = world.to(device)
@@ -181,10 +179,7 @@ class SkeletonEngine:
         )
         if "uncertainty" in state.memory:
             info["uncertainty"] = state.memory["uncertainty"].nan_to_num()
-        for rule in self.chain.rules:
-            info[f"correction_{rule.name}"] = outcome.corrections[rule.name]
-            info |= rule.info(state)
-        return info
+        return info | self.chain.info(state, outcome.corrections)
 
     def adopt(self, state: WorldState) -> WorldState:
         needed = {rule.name for rule in self.task.rules(self.world)}
@@ -207,9 +202,7 @@ class SkeletonEngine:
         return plan + (self.vision.plan(self.settings.view) if self.has_pixels else [])
 
     def device_plan(self) -> list[PlanEntry]:
-        found = [("device", str(self.device), self._device_reason)]
-        found += [("launches", *self.graphs.describe())] * (self.device.type != "cpu")
-        return [{"stage": stage, "runs_in": how, "reason": why} for stage, how, why in found]
+        return parts.device_plan(self.device, self._device_reason, self.graphs)
 
     def with_own_facts(self, state: WorldState, renewed: str | None = None) -> WorldState:
         """``state`` with just this engine's facts. Those that it lacks begin afresh, as do those
@@ -222,6 +215,15 @@ class SkeletonEngine:
                 facts = facts | fresh if is_new else fresh | facts
         facts = {name: facts[name] for name in self.example.ledger.facts}
         return replace(state, ledger=replace(state.ledger, facts=facts))
+
+    def check_rollout(self, starts: WorldState) -> WorldState:
+        """``starts``, with only what a rollout needs."""
+        for rule in self.chain.rules:  # a script for each row needs those very rows
+            rule.check(starts, self.world)
+        return replace(starts, canvas={})
+
+    def state_observation(self, state: WorldState) -> Tensor:
+        return self.observer.observe(state)
 
     def with_blank_canvas(self, state: WorldState) -> WorldState:
         view, size = self.settings.view, self.settings.image_size

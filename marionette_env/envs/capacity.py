@@ -13,7 +13,7 @@ from marionette_env.envs.protocol import Engine
 from marionette_env.state.rows import named_tensors
 
 # In copies of a row's state, and a little above the peaks that `marionette bench` measures.
-STATE_COPIES = {"kernels": 3, "torch": 7}
+STATE_COPIES = {"kernels": 3, "torch": 7, "gymnasium": 3}
 GRAPH_COPIES = 4  # the fixed inputs and results of a step's graph, and of a reset's
 OBSERVATION_COPIES = 4  # the last one, the new one, a final one, and the picture before its bars
 TRIFLE_BYTES = 2**24  # not worth asking the system about

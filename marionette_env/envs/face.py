@@ -8,16 +8,21 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 from torch import Tensor
 
+from marionette_env.checks import one_of
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.envs import inputs
 from marionette_env.envs.arguments import plain_arguments
 from marionette_env.envs.rollouts import Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.snapshot import Snapshot
+from marionette_env.flat import is_flat
+from marionette_env.flat.world import NeedsSkeletons
 from marionette_env.isolation import isolated
 from marionette_env.rules import ForceMovesRule, ScriptPathRule
 from marionette_env.state.rows import map_tensors, to_host
 from marionette_env.worlds.world import World
+
+RENDER_MODES = ["rgb_array"]
 
 
 def map_observation(function: Callable[[Any], Any], observation: Any) -> Any:
@@ -34,12 +39,14 @@ def row_of(observations: Any, row: int) -> Any:
 
 @isolated
 class Face:
-    simulation: Simulation
+    simulation: Simulation  # or a FlatSimulation, which refuses what needs bodies
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Gymnasium writes a spec to JSON without its objects' classes, so it gets plain data.
         if name == "spec" and isinstance(value, EnvSpec):
             value = replace(value, kwargs=plain_arguments(value.kwargs))
+            if is_flat(self.world):
+                value = replace(value, max_episode_steps=self.simulation.engine.max_episode_steps)
         super().__setattr__(name, value)
 
     @property
@@ -106,7 +113,11 @@ class Face:
         The env is left as it is. See ``rollouts.roll_out`` for ``seeds``.
         """
         starts = self.simulation.adopt(snapshot)
-        plans = inputs.plans(commands, starts.rows, self.commands).to(self.device)
+        own, check = (
+            self.simulation.engine.action_space.shape or (),
+            self.simulation.checked_actions,
+        )
+        plans = inputs.plans(commands, starts.rows, own, check).to(self.device)
         if seeds is not None:
             seeds = inputs.seed_table(seeds, plans.shape[:2]).to(self.device)
         futures = roll_out(
@@ -148,6 +159,15 @@ class Face:
         ``view`` is "control", "painted" or "game"; by default, the env's own.
         """
         return self._output(self.simulation.render(rows, view, size))
+
+    def _metadata(self, render_mode: str | None) -> dict[str, Any]:
+        if render_mode is not None:
+            one_of("render_mode", render_mode, RENDER_MODES)
+        if not is_flat(self.world):
+            return {"render_modes": RENDER_MODES, "render_fps": self.simulation.steps_per_second}
+        if render_mode is not None:
+            raise NeedsSkeletons()
+        return {"render_modes": [], "render_fps": None}
 
     def _direct(self, rule: ForceMovesRule | ScriptPathRule, wanted: bool) -> None:
         self.world.body_index(rule.body)

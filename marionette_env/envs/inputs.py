@@ -1,14 +1,17 @@
 """Turns what callers pass to an env into tensors, or refuses it before anything has changed."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
+from marionette_env.state.rows import where_rows
 
 MAX_PLANNED_STEPS = 2**26
 MAX_SEED = 2**64 - 1  # a state holds those from 2**63 on as negative numbers, with the same bits
@@ -21,31 +24,54 @@ def not_started() -> ResetNeeded:
 
 def commands(actions: Any, shape: tuple[int, ...], names: Sequence[str]) -> Tensor:
     """int64 ``(rows,)`` on the CPU. Floats pass if they are whole."""
-    array = _array(actions)
-    wanted = f"an integer from 0 to {len(names) - 1}, the index of a name in `commands`"
+    return _whole_actions(actions, shape, 0, len(names), ", the index of a name in `commands`")
+
+
+def actions_in(space: spaces.Space, actions: Any, shape: tuple[int, ...]) -> Tensor:
+    """On the CPU: int64 ``(rows,)`` for a Discrete, and float32 ``(rows, ...)`` for a Box."""
+    if isinstance(space, spaces.Discrete):
+        return _whole_actions(actions, shape, int(space.start), int(space.n))
+    array, own = _array(actions), space.shape or ()
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"An action must be numbers of shape {own}, got {actions!r:.80}.")
+    if array.shape != (*shape, *own):
+        raise ValueError(f"Actions must have shape {(*shape, *own)}, got shape {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError("An action holds NaN or infinity. Look at the policy that gave it.")
+    return torch.from_numpy(array.astype(np.float32).reshape(math.prod(shape), *own))
+
+
+def _whole_actions(
+    actions: Any, shape: tuple[int, ...], first: int, count: int, meaning: str = ""
+) -> Tensor:
+    array, wanted = _array(actions), f"an integer from {first} to {first + count - 1}{meaning}"
     if array.dtype.kind not in "iuf":
         raise ValueError(f"An action must be {wanted}, got {actions!r:.80}.")
     check_action_shape(array.shape, shape)
     flat = array.reshape(-1)
-    bad = ~((flat >= 0) & (flat < len(names)) & (flat == np.floor(flat)))
+    bad = ~((flat >= first) & (flat < first + count) & (flat == np.floor(flat)))
     if bad.any():
         row = f" in row {bad.argmax()}" if shape else ""
         raise ValueError(f"An action must be {wanted}, got {flat[bad.argmax()]}{row}.")
     return torch.from_numpy(flat.astype(np.int64))
 
 
-def plans(actions: Any, starts: int, names: Sequence[str]) -> Tensor:
-    """int64 ``(starts, candidates, horizon)``. Without the first axis, all starts get the same."""
+def plans(
+    actions: Any, starts: int, own: tuple[int, ...], check: Callable[[Any, tuple], Tensor]
+) -> Tensor:
+    """``(starts, candidates, horizon, *own)``. Without the first axis, all starts get the same."""
     array = _array(actions)
-    if array.ndim not in (2, 3) or array.shape[:-2] not in ((), (1,), (starts,)) or not array.size:
+    shape = array.shape[: array.ndim - len(own)]
+    fits = len(shape) in (2, 3) and shape[:-2] in ((), (1,), (starts,))
+    if not (fits and array.size and array.shape[len(shape) :] == own):
+        rest = ", ".join(["candidates, horizon", *map(str, own)])
         raise ValueError(
-            f"commands must have shape ({starts}, candidates, horizon) or (candidates, horizon), "
-            f"got {array.shape}."
+            f"commands must have shape ({starts}, {rest}) or ({rest}), got {array.shape}."
         )
-    if starts * array.shape[-2] * array.shape[-1] > MAX_PLANNED_STEPS:
+    if starts * shape[-2] * shape[-1] > MAX_PLANNED_STEPS:
         raise ValueError(f"A rollout takes {MAX_PLANNED_STEPS:,} steps in all. Split it up.")
-    checked = commands(array.reshape(-1), (array.size,), names)
-    return checked.view(array.shape).expand(starts, -1, -1)
+    checked = check(array.reshape(-1, *own), (math.prod(shape),))
+    return checked.view(array.shape).expand(starts, *shape[-2:], *own)
 
 
 def seed_table(seeds: Any, shape: Sequence[int]) -> Tensor:
@@ -61,11 +87,15 @@ def seed_table(seeds: Any, shape: Sequence[int]) -> Tensor:
     )
 
 
-def flagged_commands(actions: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Like ``commands``, without waiting for the device: a bad action idles, and is flagged."""
-    whole = actions.detach().long()
-    bad = (whole != actions) | (whole < 0) | (whole >= count)
-    return whole * ~bad, bad
+def flagged(actions: Tensor, space: spaces.Space) -> tuple[Tensor, Tensor]:
+    """Like ``actions_in``, without waiting for the device. A bad action is flagged, and becomes the
+    first of a Discrete, which idles, or zeros."""
+    if not isinstance(space, spaces.Discrete):
+        bad = ~actions[:, None].flatten(1).isfinite().all(1)
+        return where_rows(bad, torch.zeros_like(actions), actions).float(), bad
+    first, whole = int(space.start), actions.detach().long()
+    bad = (whole != actions) | (whole < first) | (whole >= first + int(space.n))
+    return whole.masked_fill(bad, first), bad
 
 
 def check_action_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:

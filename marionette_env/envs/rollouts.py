@@ -9,9 +9,10 @@ from torch import Tensor
 
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import capacity
+from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.state.rows import map_tensors, take_rows, to_host
-from marionette_env.state.world_state import WorldState
 
+Model = SkeletonEngine | LearnedFlatEngine
 ROWS_AT_ONCE = {"cpu": 2048, "other": 65536}
 GUIDED = -1  # in a plan: the guide gives this command
 
@@ -20,7 +21,7 @@ GUIDED = -1  # in a plan: the guide gives this command
 class Rollouts:
     """The first axes are (starts, candidates). After an episode's end, its rewards are zero."""
 
-    commands: Any  # (..., horizon)
+    commands: Any  # (..., horizon), and then the shape of a continuous action
     rewards: Any  # (..., horizon)
     steps: Any  # how many were played
     terminated: Any
@@ -31,24 +32,22 @@ class Rollouts:
 
 
 def roll_out(
-    engine: SkeletonEngine,
-    starts: WorldState,
+    engine: Model,
+    starts: Any,
     plans: Tensor,
     seeds: Tensor | None = None,
     guide: Callable[[Tensor], Tensor] | None = None,
     may_wait: bool = True,
 ) -> Rollouts:
-    """``plans`` is ``(starts, candidates, horizon)``. ``guide`` maps observations to commands.
+    """``plans`` is ``(starts, candidates, horizon, ...)``. ``guide`` maps observations to commands.
 
     Without ``seeds`` ``(starts, candidates)`` a start keeps its noise, so that each future is just
     what the env would play. A planner must give them, or it would know the monster's choices.
     """
-    starts, (count, candidates, _) = replace(starts, canvas={}), plans.shape
-    for rule in engine.chain.rules:  # a script for each row needs those very rows
-        rule.check(starts, engine.world)
+    starts, (count, candidates) = engine.check_rollout(starts), plans.shape[:2]
     most = ROWS_AT_ONCE["cpu" if starts.device.type == "cpu" else "other"]
     together = min(max(most // count, 1), candidates)
-    results_bytes = 2 * (engine.observer.space.low.nbytes + 12 * plans.shape[2])
+    results_bytes = 2 * (engine.state_observation(engine.example).nbytes + 3 * plans[0, 0].nbytes)
     capacity.check_fits(count * candidates, results_bytes, starts.device, "futures")
     parts = []
     for first in range(0, candidates, together):
@@ -64,8 +63,8 @@ def roll_out(
 
 
 def _play(
-    engine: SkeletonEngine,
-    state: WorldState,
+    engine: Model,
+    state: Any,
     plans: Tensor,
     guide: Callable[[Tensor], Tensor] | None,
     may_wait: bool,
@@ -76,10 +75,10 @@ def _play(
 
     played, outcomes, counts, on_host = [], [], [], state.device.type == "cpu"
     has_asks = (plans == GUIDED).any(0).tolist() if guide else [False] * plans.shape[1]
-    for commands, is_guided in zip(plans.T, has_asks, strict=True):
+    for commands, is_guided in zip(plans.transpose(0, 1), has_asks, strict=True):
         if guide is not None and is_guided:
             asks = (commands == GUIDED).nonzero()[:, 0]
-            seen = engine.observer.observe(take_rows(replace(state, memory={}), asks))
+            seen = engine.state_observation(take_rows(replace(state, memory={}), asks))
             commands = commands.index_put((asks,), guide(seen))
         done = engine.graphs.run("rollout", step, {"state": state, "commands": commands})
         state = done["state"]
@@ -95,6 +94,6 @@ def _play(
     }
     rewards, seen = (
         torch.stack([each.reward for each in outcomes], 1),
-        engine.observer.observe(state),
+        engine.state_observation(state),
     )
     return Rollouts(torch.stack(played, 1), rewards, steps, **endings, observations=seen)

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
-from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import VIEWS, Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import inputs
 from marionette_env.envs.arguments import is_plain, plain_arguments
 from marionette_env.envs.batch import Batch
-from marionette_env.isolation import isolated
+from marionette_env.envs.configured import ConfiguredBatch, of_engine
+from marionette_env.envs.flat_simulation import FlatSimulation
+from marionette_env.flat import is_flat
 from marionette_env.kernels import jit
 from marionette_env.painter.protocol import MAX_IMAGE_SIZE
-from marionette_env.rules import RuleSpec, quantities, resolve_rules
+from marionette_env.rules import Rule, RuleSpec, quantities
 from marionette_env.rules.gate import Gate
 from marionette_env.rules.registry import make_rule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
@@ -34,31 +34,15 @@ def _resized(pictures: Tensor, size: int) -> Tensor:
     return pictures[:, nearest][:, :, nearest]
 
 
-def _of_engine(path: str) -> Any:
-    return property(attrgetter(f"engine.{path}"))
+class Simulation(ConfiguredBatch[SkeletonEngine, WorldState]):
+    task = of_engine("task")
+    vision = of_engine("vision")
+    commands = of_engine("world.commands")
+    engine: SkeletonEngine
 
-
-class Simulation(Batch[SkeletonEngine, WorldState]):
-    settings = _of_engine("settings")
-    world = _of_engine("world")
-    task = _of_engine("task")
-    vision = _of_engine("vision")
-    has_pixels = _of_engine("has_pixels")
-    observation_space = _of_engine("observation_space")
-    commands = _of_engine("world.commands")
-
-    def __init__(
-        self,
-        rows: int,
-        settings: Settings,
-        max_episode_steps: int | None = None,
-        gives_tensors: bool = False,
-    ) -> None:
-        """One that ``gives_tensors`` takes any GPU for "auto", and never waits for it."""
-        self._gives_tensors = gives_tensors
-
+    def _set_up(self, *arguments: Any) -> None:
         def set_up() -> None:
-            engine = SkeletonEngine(settings, rows, max_episode_steps, gives_tensors)
+            engine = SkeletonEngine(*arguments)
             Batch.__init__(self, engine.rows, engine)
 
         try:
@@ -66,8 +50,13 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
         except jit.CannotCompile as error:
             jit.give_up(f"this version of Numba cannot compile the kernels ({error})")
             set_up()
-        self.may_wait = not gives_tensors or self.device.type == "cpu"
         self._gate = Gate(self.world)
+
+    def _make_rule(self, spec: RuleSpec) -> Rule:
+        return make_rule(spec)
+
+    def checked_actions(self, actions: Any, shape: tuple[int, ...]) -> Tensor:
+        return inputs.commands(actions, shape, self.commands)
 
     @property
     def observation_fields(self) -> dict[str, slice]:
@@ -78,10 +67,6 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
         """In the world's own time."""
         rate = FRAMES_PER_SECOND / self.settings.frame_skip
         return int(rate) if rate.is_integer() else rate
-
-    def execution_plan(self) -> list[PlanEntry]:
-        is_named = self.device.type == "cpu" and str(self.settings.device) != "auto"
-        return self.engine.execution_plan() + ([] if is_named else self.engine.device_plan())
 
     def describe(self) -> dict[str, Any]:
         """How the episodes are played, for a recording's ``info``."""
@@ -125,20 +110,6 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             self.state.terrain, inputs.points(xz, self.rows, self.device)
         )
 
-    def set_temperature(self, temperature: float) -> None:
-        self.engine = self.engine.changed(temperature=temperature)
-
-    def install_rule(self, rule: RuleSpec) -> None:
-        """Add ``rule``, in place of any rule of the same name. Its facts begin afresh."""
-        made = make_rule(rule).beside(
-            {each.name: each for each in resolve_rules(self.settings.rules)}
-        )
-        self._change_rules([*self.settings.rules, made], made.prepare(self.world).name)
-
-    def remove_rule(self, name: str) -> None:
-        rules = resolve_rules(self.settings.rules)
-        self._change_rules([rule for rule in rules if rule.prepare(self.world).name != name])
-
     def edit(self, edits: Iterable[str], rows: Any = None) -> None:
         """Make ``edits``, such as "monster.health = 50", in ``rows`` or in all."""
         snapshot = self.get_state(rows)
@@ -147,35 +118,14 @@ class Simulation(Batch[SkeletonEngine, WorldState]):
             snapshot.state = quantities.assign(statement, everywhere, snapshot.state, self.world)
         self.set_state(snapshot, rows)
 
-    def _change_rules(self, specs: Iterable[RuleSpec], renewed: str | None = None) -> None:
-        engine = self.engine.changed(rules=specs)
-        if self._state is not None:
-            self._state = engine.with_own_facts(self._state, renewed)
-        self.engine = engine
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Copies carry the settings and the episodes, and find the weights by name and hash."""
-        return {
-            "rows": self.rows,
-            "settings": self.settings,
-            "max_episode_steps": self.engine.max_episode_steps,
-            "gives_tensors": self._gives_tensors,
-            "version": 2,
-            "snapshot": None if self._state is None else self.get_state(),
-        }
-
-    @isolated
     def __setstate__(self, saved: dict[str, Any]) -> None:
         settings = saved["settings"]
-        if (
-            "version" not in saved
-            and settings.painter is None
-            and has_bundled_painter(settings.world)
-        ):
+        is_first = "version" not in saved and settings.painter is None
+        if is_first and has_bundled_painter(settings.world):
             settings = replace(settings, painter=FIRST_PAINTER)
-        gives_tensors = saved.get("gives_tensors") or not saved.get("may_wait", True)
-        Simulation.__init__(
-            self, saved["rows"], settings, saved["max_episode_steps"], gives_tensors
-        )
-        if saved["snapshot"] is not None:
-            self.set_state(saved["snapshot"])
+        super().__setstate__(saved | {"settings": settings})
+
+
+def make_simulation(rows: int, settings: Settings, *more: Any) -> Any:
+    """A ``Simulation`` or a ``FlatSimulation``, whichever suits the world."""
+    return (FlatSimulation if is_flat(settings.world) else Simulation)(rows, settings, *more)

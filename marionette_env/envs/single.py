@@ -6,11 +6,11 @@ import gymnasium as gym
 import numpy as np
 from torch import Tensor
 
-from marionette_env.checks import one_of, whole_number
+from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
 from marionette_env.envs import inputs, stepping
-from marionette_env.envs.face import Face, map_observation, row_of
-from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.face import RENDER_MODES, Face, map_observation, row_of
+from marionette_env.envs.simulation import make_simulation
 from marionette_env.isolation import isolated
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 
@@ -19,9 +19,9 @@ NO_RENDER_MODE = "render() gives nothing unless the env is made with render_mode
 
 @isolated
 class SingleMarionetteEnv(Face, gym.Env):
-    """One hunter against one monster. ``settings`` are the fields of ``Settings``."""
+    """One episode at a time. ``settings`` are the fields of ``Settings``."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": FRAMES_PER_SECOND // 4}
+    metadata = {"render_modes": RENDER_MODES, "render_fps": FRAMES_PER_SECOND // 4}
 
     def __init__(
         self, *, render_mode: str | None = None, num_envs: int = 1, **settings: Any
@@ -31,11 +31,9 @@ class SingleMarionetteEnv(Face, gym.Env):
                 "gym.make gives a single env. For num_envs, autoreset_mode or output, "
                 "use gym.make_vec('Marionette-v0', num_envs=N)."
             )
-        if render_mode is not None:
-            one_of("render_mode", render_mode, self.metadata["render_modes"])
         self.render_mode = render_mode
-        self.simulation = Simulation(1, Settings.from_arguments(settings))
-        self.metadata = self.metadata | {"render_fps": self.simulation.steps_per_second}
+        self.simulation = make_simulation(1, Settings.from_arguments(settings))
+        self.metadata = self.metadata | self._metadata(render_mode)
         self.observation_space = self.simulation.observation_space
         self.action_space = self.simulation.engine.action_space
 
@@ -49,7 +47,7 @@ class SingleMarionetteEnv(Face, gym.Env):
         return self._observation(), _numbers(self._fetched(self.simulation.first_info()))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        commands = inputs.commands(action, (), self.commands)
+        commands = self.simulation.checked_actions(action, ())
         simulation = self.simulation
         with simulation.all_or_nothing():
             actions = commands.to(self.device, non_blocking=True)
@@ -63,7 +61,7 @@ class SingleMarionetteEnv(Face, gym.Env):
             seen,
             float(outcome.reward),
             bool(outcome.terminated),
-            False,
+            bool(outcome.truncated),
             _numbers(results["info"]),
         )
 
@@ -76,6 +74,9 @@ class SingleMarionetteEnv(Face, gym.Env):
             gym.logger.warn(NO_RENDER_MODE)
             return None
         return self.render_rows()[0]
+
+    def close(self) -> None:
+        self.simulation.close()
 
     def _observation(self) -> Any:
         return row_of(super()._observation(), 0)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from marionette_env import storage
+from marionette_env.flat.state import FlatState
 from marionette_env.state.rows import named_tensors, take_rows
 from marionette_env.state.world_state import WorldState
 
@@ -19,7 +20,7 @@ class Snapshot:
     ``state`` shares no memory with the env, and may be edited before it is restored.
     """
 
-    state: WorldState
+    state: Any  # a WorldState, or a FlatState
     world_hash: str
     dynamics: str
     split: str = "train"
@@ -41,6 +42,7 @@ class Snapshot:
     def load(cls, path: str | os.PathLike[str]) -> "Snapshot":
         tensors, header = storage.read_tensors(Path(path), "snapshot")
         try:
-            return cls(WorldState.from_tensors(tensors), **header)
+            kind = FlatState if "observation" in tensors else WorldState
+            return cls(kind.from_tensors(tensors), **header)
         except TypeError as error:
             raise ValueError(f"{path} is damaged ({error}). Save the snapshot again.") from None

@@ -35,7 +35,7 @@ def step_rows(
     if mode is AutoresetMode.DISABLED and batch.may_wait:
         refuse_waiting(waiting)
     if not is_checked:
-        actions, flags = inputs.flagged_commands(actions, int(batch.engine.action_space.n))
+        actions, flags = inputs.flagged(actions, batch.engine.action_space)
     outcome = batch.step(actions)
     results: dict[str, Any] = {"waiting": waiting, "outcome": outcome}
     facts, restart = None, waiting

@@ -14,7 +14,7 @@ from marionette_env.checks import one_of
 from marionette_env.engine.settings import Settings
 from marionette_env.envs import inputs, per_env, stepping
 from marionette_env.envs.face import Face, map_observation, row_of
-from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.simulation import make_simulation
 from marionette_env.envs.single import NO_RENDER_MODE, SingleMarionetteEnv
 from marionette_env.isolation import isolated
 from marionette_env.state.rows import map_tensors
@@ -33,7 +33,7 @@ class MarionetteEnv(Face, VectorEnv):
     """
 
     metadata = SingleMarionetteEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
-    returns: Any = None  # an array (rows,) that the rewards are added to, before any wrapper
+    returns: Any = None  # an array (rows,) that the rewards are added to, before guard and wrappers
     _shown: Any = None  # on a GPU, a weak reference to the state that was last observed
 
     def __init__(
@@ -50,17 +50,12 @@ class MarionetteEnv(Face, VectorEnv):
         if not isinstance(autoreset_mode, AutoresetMode):
             spelling = one_of("autoreset_mode", autoreset_mode, _AUTORESET_MODES)
             autoreset_mode = _AUTORESET_MODES[spelling]
-        if render_mode is not None:
-            one_of("render_mode", render_mode, self.metadata["render_modes"])
         self.autoreset_mode, self.render_mode = autoreset_mode, render_mode
         self.output = one_of("output", output, ("numpy", "torch"))
         chosen = Settings.from_arguments(settings | {"cuda_graph": cuda_graph})
-        self.simulation = Simulation(num_envs, chosen, max_episode_steps, output == "torch")
+        self.simulation = make_simulation(num_envs, chosen, max_episode_steps, output == "torch")
         self.num_envs = self.simulation.rows
-        self.metadata = self.metadata | {
-            "autoreset_mode": autoreset_mode,
-            "render_fps": self.simulation.steps_per_second,
-        }
+        self.metadata = self._metadata(render_mode) | {"autoreset_mode": autoreset_mode}
         self.single_observation_space = self.simulation.observation_space
         self.single_action_space = self.simulation.engine.action_space
         self.action_space = batch_space(self.single_action_space, self.num_envs)
@@ -93,10 +88,10 @@ class MarionetteEnv(Face, VectorEnv):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         simulation, is_dense = self.simulation, self.output == "torch"
         if isinstance(actions, Tensor) and actions.device.type == self.device.type != "cpu":
-            inputs.check_action_shape(tuple(actions.shape), (self.num_envs,))
+            inputs.check_action_shape(tuple(actions.shape), self.action_space.shape or ())
             actions, is_checked = actions.detach(), False
         else:
-            actions = inputs.commands(actions, (self.num_envs,), self.commands)
+            actions = simulation.checked_actions(actions, (self.num_envs,))
             is_checked = simulation.may_wait
         options = self.autoreset_mode, is_dense, is_checked
         with simulation.all_or_nothing():
@@ -110,10 +105,10 @@ class MarionetteEnv(Face, VectorEnv):
                     stepping.refuse_waiting(results["waiting"])
                 simulation.engine.refuse_nan(outcome)
         reward = self._output(outcome.reward if is_dense else outcome.reward.double())
-        if self.returns is not None:
-            self.returns += reward
         terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
         info = self._info(results["info"]) | self._final_info(results.get("final"))
+        if self.returns is not None:
+            self.returns += reward + info.get("guard_penalty", 0)
         return self._shown_as(results["seen"]), reward, terminated, truncated, info
 
     def render(self) -> Any:
@@ -122,6 +117,9 @@ class MarionetteEnv(Face, VectorEnv):
             logger.warn(NO_RENDER_MODE)
             return None
         return tuple(self.simulation.render().cpu().numpy())
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.simulation.close()
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """A method's result or an attribute for each row, as Gymnasium's own vector envs give."""

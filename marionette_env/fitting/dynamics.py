@@ -78,10 +78,7 @@ def fit_dynamics(
     recordings = [recording.seen_from(world) for recording in recordings]
     _check_memory(config, world, team)
     with team.writing(out):
-        if writing.holds_files(out) and not folder.is_dir():
-            raise ValueError(
-                f"{out} holds files that are not a fit in progress. Choose another --out."
-            )
+        check_out(out)
         team.check_batch(
             config.clips, math.ceil(1 / min(config.action_share, 0.5)) if team.size > 1 else 1
         )
@@ -111,6 +108,11 @@ def fit_dynamics(
         finally:
             if team.leads:
                 shutil.rmtree(scratch, ignore_errors=True)
+
+
+def check_out(out: Path) -> None:
+    if writing.holds_files(out) and not (out / FIT_FOLDER).is_dir():
+        raise ValueError(f"{out} holds files that are not a fit in progress. Choose another --out.")
 
 
 def usual_preset(recordings: Sequence[Recording], out: Path) -> str | None:

@@ -15,6 +15,7 @@ from marionette_env import storage
 from marionette_env.checks import Record
 from marionette_env.data import Recording
 from marionette_env.fitting.team import Team
+from marionette_env.flat import FlatRecording
 from marionette_env.progress import progress_bar
 from marionette_env.state.rows import named_tensors, pop_branch
 
@@ -86,15 +87,13 @@ def stored_preset(folder: Path) -> dict[str, Any] | None:
 
 
 def identify(
-    folder: Path, config: Record, seed: int, recordings: Sequence[Recording]
+    folder: Path, config: Record, seed: int, recordings: Sequence[Recording | FlatRecording]
 ) -> dict[str, Any]:
     """What a fit is made from. Refuses a checkpoint in ``folder`` made from anything else."""
     identity = {
         "preset": config.model_dump(mode="json"),
         "seed": seed,
-        "recordings": [
-            [each.world.hash, len(each), sum(each.frame_counts())] for each in recordings
-        ],
+        "recordings": [each.fingerprint() for each in recordings],
     }
     if (folder / CHECKPOINT_FILE).exists():
         with storage.open_tensors(folder / CHECKPOINT_FILE, "fit") as (_, header):

@@ -101,10 +101,16 @@ class RuleChain:
             )
         return stages
 
+    def info(self, state: WorldState, corrections: dict[str, Tensor]) -> dict[str, Tensor]:
+        info = {}
+        for rule in self.rules:
+            info |= {f"correction_{rule.name}": corrections[rule.name]} | rule.info(state)
+        return info
+
     def refuse_nan(self, totals: dict[str, Tensor]) -> None:
         """Raise if a user's rule has made a NaN. It waits for the device."""
         for name in self.unchecked:
-            if (rows := np.isnan(totals[name].numpy(force=True))).any():
+            if (rows := ~np.isfinite(totals[name].numpy(force=True))).any():
                 raise ValueError(
                     f"Rule {name!r} returned NaN or infinity in row {rows.argmax()}, or "
                     "a move, phase, terrain or look out of range. The step was not taken. Look in "

@@ -19,6 +19,8 @@ RuleSpec = str | Mapping[str, Any] | Rule | RuleFunction
 """A name; "name:key=value,..."; ``{"rule": name, key: value, ...}``; a rule; a function;
 or "module:name"."""
 
+Known = Mapping[str, Callable[..., Rule]]
+
 RULES: dict[str, Callable[..., Rule]] = {
     "body_collision": BodyCollisionRule,
     "terrain_collider": TerrainColliderRule,
@@ -42,7 +44,7 @@ def register_rule(name: str, make: Callable[..., Rule]) -> None:
     RULES[name] = make
 
 
-def resolve_rules(rules: Iterable[RuleSpec]) -> tuple[Rule, ...]:
+def resolve_rules(rules: Iterable[RuleSpec], known: Known = RULES) -> tuple[Rule, ...]:
     """Rule objects in running order. A later rule replaces an earlier one of the same name."""
     if isinstance(rules, str | Mapping) or not isinstance(rules, Iterable):
         raise ValueError(
@@ -50,7 +52,7 @@ def resolve_rules(rules: Iterable[RuleSpec]) -> tuple[Rule, ...]:
             f"Write rules={DEFAULT_RULES[:1]} for one rule, or rules=() for none."
         )
     by_name: dict[str, Rule] = {}
-    for made in map(make_rule, rules):
+    for made in (make_rule(spec, known) for spec in rules):
         joined = made.beside(by_name)
         by_name[joined.name] = joined
     unique = by_name.values()
@@ -65,7 +67,7 @@ def imports_code(spec: object) -> bool:
     return plugins.names_code(spec) and str(spec).partition(":")[0] not in RULES
 
 
-def make_rule(spec: RuleSpec) -> Rule:
+def make_rule(spec: RuleSpec, known: Known = RULES) -> Rule:
     if isinstance(spec, str) and imports_code(spec):
         return _imported(spec)
     if isinstance(spec, Rule):
@@ -79,8 +81,8 @@ def make_rule(spec: RuleSpec) -> Rule:
         raise ValueError(f"{spec!r:.80} names no rule. Add a key like rule = 'separation_cap'.")
     if imports_code(arguments["rule"]):
         raise ValueError(f"Cannot make the rule {spec!r:.80}. {NO_ARGUMENTS}")
-    name = one_of("rule", arguments.pop("rule"), RULES)
-    signature = inspect.signature(RULES[name])
+    name = one_of("rule", arguments.pop("rule"), known)
+    signature = inspect.signature(known[name])
     try:
         signature.bind(**arguments)
     except TypeError as error:
@@ -89,7 +91,7 @@ def make_rule(spec: RuleSpec) -> Rule:
         raise ValueError(
             f"Rule {name!r} is {error}. Give it as a table, or name:key=value."
         ) from None
-    return RULES[name](**arguments)
+    return known[name](**arguments)
 
 
 def _imported(name: str) -> Rule:

@@ -18,10 +18,10 @@ from marionette_env.engine.devices import resolve_device
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.vector import MarionetteEnv
+from marionette_env.flat import is_flat, load_any_world
 from marionette_env.isolation import isolated
-from marionette_env.scorecard import conduct, motion, page, policies
-from marionette_env.scorecard.protocol import FULL, QUICK, SEED, VERSION, Sizes
-from marionette_env.worlds.folder import load_world
+from marionette_env.scorecard import conduct, flat, motion, page, policies
+from marionette_env.scorecard.protocol import FLAT, FULL, QUICK, SEED, VERSION, Sizes
 
 JSON_FILE, PAGE_FILE = "scorecard.json", "scorecard.html"
 TIMED_ENVS = 1024
@@ -42,42 +42,72 @@ def score_model(
     """
     if not isinstance(dynamics, str):
         raise ValueError("A scorecard stores its model by name. Give dynamics='module:name'.")
-    if load_world(world).manifest.game is None:
+    model, loaded = Settings(world=world, dynamics=dynamics, device=device), load_any_world(world)
+    if "game" not in loaded.dynamics_names:
         raise ValueError(
-            f"{world} has no game to be scored against. Use `marionette report --recordings`."
+            f"{world} has no game or true env to be scored against. Use `marionette report`."
         )
-    sizes, started = QUICK if quick else FULL, time.monotonic()
-    model = Settings(world=world, dynamics=dynamics, split="test", device=device)
-    game, rng = replace(model, dynamics="game"), np.random.default_rng(SEED)
-    # On one device, since they pass states to one another.
-    engines = [
-        SkeletonEngine(replace(each, device=resolve_device(device))) for each in (model, game)
-    ]
+    if is_flat(world) and dynamics != "learned":
+        raise ValueError("A flat world's scorecard is of its own model. Leave out --dynamics.")
+    measures = _of_flat_world if is_flat(world) else _of_bodies
+    sizes, started = QUICK if quick else FLAT if is_flat(world) else FULL, time.monotonic()
     figures: dict[str, Any] = {
         "protocol": f"{VERSION}-quick" if quick else str(VERSION),
         "world": str(world),
-        "world_hash": engines[0].world.hash,
+        "world_hash": loaded.hash,
         "dynamics": dynamics,
-        "precision": engines[0].precision,
-        "split": "test",
     }
     with writing.new_folder(Path(out), JSON_FILE) as folder:
-        with writing.scratch(folder) as scratch:
-            episodes = sizes.recorded_episodes
-            held_out = record(scratch / "held_out", game, episodes=episodes, use=Use.REPORT)
-            figures["error"] = motion.measure_error(engines[0], held_out, rng)
-            figures["obedience"] = motion.measure_obedience(engines[0], engines[1], held_out, rng)
-        figures["conduct"] = {
-            place: conduct.measure_conduct(settings, sizes, rng)
-            for place, settings in {"model": model, "game": game}.items()
-        }
-        figures["speed"] = _speed(model, sizes, rng)
-        figures["ranking"] = policies.measure_ranking(model, sizes, rng)
-        figures["transfer"] = policies.measure_transfer(model, sizes, folder / "ppo", seed, rng)
+        figures |= measures(model, sizes, folder, seed, np.random.default_rng(SEED))
         figures["seconds"] = round(time.monotonic() - started)
         page.write_page(folder / PAGE_FILE, figures)
         storage.write_json(folder / JSON_FILE, "scorecard", figures)
     return figures
+
+
+def _of_bodies(
+    model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    model = replace(model, split="test")
+    game = replace(model, dynamics="game")
+    # On one device, since they pass states to one another.
+    ours, true = (
+        SkeletonEngine(replace(e, device=resolve_device(e.device))) for e in (model, game)
+    )
+    with writing.scratch(folder) as scratch:
+        held_out = record(
+            scratch / "held_out", game, episodes=sizes.recorded_episodes, use=Use.REPORT
+        )
+        error = motion.measure_error(ours, held_out, rng)
+        obedience = motion.measure_obedience(ours, true, held_out, rng)
+    return {
+        "precision": ours.precision,
+        "split": "test",
+        "error": error,
+        "obedience": obedience,
+        "conduct": {
+            place: conduct.measure_conduct(settings, sizes, rng)
+            for place, settings in {"model": model, "game": game}.items()
+        },
+        "speed": _speed(model, sizes, rng),
+        "ranking": policies.measure_ranking(model, sizes, rng),
+        "transfer": policies.measure_transfer(model, sizes, folder / "ppo", seed, rng),
+    }
+
+
+def _of_flat_world(
+    model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    return {
+        "precision": "float32",
+        "env": load_any_world(model.world).source.env_id,
+        "error": flat.measure_error(model, rng),
+        "obedience": flat.measure_obedience(model, sizes, rng),
+        "conduct": flat.measure_conduct(model, sizes, rng),
+        "speed": _speed(model, sizes, rng),
+        "ranking": flat.measure_ranking(model, sizes, rng),
+        "transfer": flat.measure_transfer(model, sizes, folder / "ppo", seed, rng),
+    }
 
 
 def _speed(settings: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:

@@ -53,6 +53,11 @@ def measure_obedience(
             moments.append((number, int(rng.choice(frames[frames >= HISTORY]))))
     segments = Segments(recording, moments, 0)
     ours, true = (_under_each_command(e, after_history(e, segments)) for e in (model, game))
+    return share_obeyed(ours, true, rng)
+
+
+def share_obeyed(ours: Tensor, true: Tensor, rng: np.random.Generator) -> Any:
+    """From what each action leads to in either world, ``(starts, actions, numbers)``."""
     distances = torch.cdist(ours, true, compute_mode="donot_use_mm_for_euclid_dist")
     obeyed = distances.diagonal(dim1=1, dim2=2) <= distances.amin(2)
     return _estimate(obeyed.float().mean(1), rng)

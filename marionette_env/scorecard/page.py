@@ -18,27 +18,50 @@ CONDUCT = {
     "diverged": ("Rule violations: rollouts that diverge", ".1%"),
     "attacks_a_minute": ("The monster's attacks a minute", ".1f"),
 }
+SHOWN_STEPS = (1, 10, 50)
+FLAT_CONDUCT = {
+    "broken_rules": "Rule violations: steps that the rules would repair",
+    "diverged": "Rule violations: rollouts that diverge",
+}
 BODY = """\
-<p>The model <b>{dynamics}</b> in the world <b>{world}</b> ({world_hash:.12}), in
-{precision}, on the test split. Protocol {protocol}. Brackets hold 95% intervals.</p>
+<p>The model <b>{dynamics}</b> in the world <b>{world}</b> ({world_hash:.12}), in {precision}.
+{heading}</p>
 {summary}
 <p>PPO was trained once, for {steps:,} steps, only in the model. Its intervals cover the choice of
-episodes, and not the seed of training. It reads move labels and timers, and not the pose.</p>
+episodes, and not the seed of training. {caveat}</p>
 <img alt="Error against horizon, and each policy's return in both worlds" src="{plots}">
 <h2>The fixed policies</h2>
 {policies}"""
+CAVEAT = "It reads move labels and timers, and not the pose."
+FLAT_CAVEAT = "It began as the clone below, so a good return need not be the model's doing."
+FORMS = {"win_rate": ".0%", "return": ",.1f"}
+
+
+def heading(card: dict[str, Any]) -> str:
+    place = f"with the true {card['env']} as the game" if "env" in card else "on the test split"
+    return f"Protocol {card['protocol']}, {place}. Brackets hold 95% intervals."
 
 
 def summary_rows(card: dict[str, Any]) -> list[list[str]]:
-    transfer, ranking, conduct = card["transfer"], card["ranking"], card["conduct"]
-    rows = [
+    transfer, speed, is_flat = card["transfer"], card["speed"], "env" in card
+    key, name, form = ("return", "return", ",.1f") if is_flat else ("win_rate", "wins", ".1%")
+    ranks = card["ranking"]["rank_correlation"]
+    timed = "Steps/s with {num_envs:,} envs, on {device} with {threads} threads".format(**speed)
+    return [
         ["Measure", "This model", "A perfect one"],
-        ["PPO trained in the model: wins in the game", _text(transfer["game"]["win_rate"]), ""],
-        ["PPO: wins in the model", _text(transfer["model"]["win_rate"]), ""],
-        ["PPO: the gap, model less game", _text(transfer["gap"], "+.1%"), "0%"],
-        ["Policy ranking: correlation of ranks", _text(ranking["rank_correlation"], ".2f"), "1"],
-        ["Policy ranking: mean error of a win rate", _text(ranking["win_rate_error"]), "0%"],
+        [f"PPO trained in the model: {name} in the game", _text(transfer["game"][key], form), ""],
+        [f"PPO: {name} in the model", _text(transfer["model"][key], form), ""],
+        ["PPO: the gap, model less game", _text(transfer["gap"], f"+{form}"), "0"],
         ["Obedience to actions", _text(card["obedience"]), "100%"],
+        ["Policy ranking: correlation of ranks", _text(ranks, ".2f"), "1"],
+        *(_flat_rows if is_flat else _rows_of_bodies)(card),
+        [timed, _text(speed["steps_per_second"], ",.0f"), ""],
+    ]
+
+
+def _rows_of_bodies(card: dict[str, Any]) -> list[list[str]]:
+    rows = [
+        ["Policy ranking: mean error of a win rate", _text(card["ranking"]["win_rate_error"]), "0%"]
     ]
     rows += [
         [f"{part.title()} error after {seconds} s, m", _text(errors[f"{part}_error_m"], ".3f"), "0"]
@@ -47,29 +70,34 @@ def summary_rows(card: dict[str, Any]) -> list[list[str]]:
         for errors in card["error"]
         if errors["frames"] == seconds * FRAMES_PER_SECOND
     ]
-    rows += [
-        [title, *(_text(conduct[place][name], form) for place in ("model", "game"))]
+    return rows + [
+        [title, *(_text(card["conduct"][place][name], form) for place in ("model", "game"))]
         for name, (title, form) in CONDUCT.items()
     ]
-    speed = card["speed"]
-    title = "Steps/s with {num_envs:,} envs, on {device} with {threads} threads".format(**speed)
-    return [*rows, [title, _text(speed["steps_per_second"], ",.0f"), ""]]
+
+
+def _flat_rows(card: dict[str, Any]) -> list[list[str]]:
+    rows = [
+        [f"Error at step {each['steps']}, in standard deviations", _text(each["error"], ".3f"), "0"]
+        for each in card["error"]
+        if each["steps"] in SHOWN_STEPS
+    ]
+    return rows + [
+        [title, _text(card["conduct"][name]), "0%"] for name, title in FLAT_CONDUCT.items()
+    ]
 
 
 def write_page(path: Path, card: dict[str, Any]) -> None:
-    columns = [
-        (k, f, p) for k, f in (("win_rate", ".0%"), ("return", ".1f")) for p in ("model", "game")
-    ]
-    policies = [
-        ["Policy", *(f"{key.replace('_', ' ').capitalize()} in the {p}" for key, _, p in columns)]
-    ]
+    columns = [(key, place) for key in card["transfer"]["game"] for place in ("model", "game")]
+    policies = [["Policy", *(f"{k.replace('_', ' ').capitalize()} in the {p}" for k, p in columns)]]
     policies += [
-        [name, *(_text(found[place][key], form) for key, form, place in columns)]
+        [name, *(_text(found[place][key], FORMS[key]) for key, place in columns)]
         for name, found in card["ranking"]["policies"].items()
     ]
-    names = ("dynamics", "world", "world_hash", "precision", "protocol")
     body = BODY.format(
-        **{name: escape(card[name]) for name in names},
+        **{name: escape(card[name]) for name in ("dynamics", "world", "world_hash", "precision")},
+        heading=escape(heading(card)),
+        caveat=FLAT_CAVEAT if "env" in card else CAVEAT,
         steps=card["transfer"]["steps"],
         summary=pages.table(summary_rows(card)),
         policies=pages.table(policies),
@@ -85,16 +113,24 @@ def _text(figure: dict[str, Any], form: str = ".1%") -> str:
 
 def _plots(card: dict[str, Any]) -> Figure:
     figure, (horizon, ranks) = panels(2, 3.8)
-    seconds = [each["frames"] / FRAMES_PER_SECOND for each in card["error"]]
-    for part in ("joint", "root"):
-        errors = [each[f"{part}_error_m"] for each in card["error"]]
-        horizon.plot(seconds, [each["value"] for each in errors], label=f"{part}s")
-        horizon.fill_between(seconds, *np.array([e["interval"] for e in errors]).T, alpha=0.25)
-    horizon.set(xlabel="seconds ahead, given the true moves", ylabel="error (m)", ylim=(0, None))
+    if "env" in card:
+        ahead, curves = [each["steps"] for each in card["error"]], {"error": "observations"}
+        horizon.set(
+            xlabel="steps ahead, given the true actions", ylabel="error (standard deviations)"
+        )
+    else:
+        ahead = [each["frames"] / FRAMES_PER_SECOND for each in card["error"]]
+        curves = {"joint_error_m": "joints", "root_error_m": "roots"}
+        horizon.set(xlabel="seconds ahead, given the true moves", ylabel="error (m)")
+    for key, label in curves.items():
+        errors = [each[key] for each in card["error"]]
+        horizon.plot(ahead, [each["value"] for each in errors], label=label)
+        horizon.fill_between(ahead, *np.array([e["interval"] for e in errors]).T, alpha=0.25)
+    horizon.set_ylim(bottom=0)
     horizon.legend(frameon=False)
     policies = [*card["ranking"]["policies"].values(), card["transfer"]]
     true, ours = ([each[p]["return"]["value"] for each in policies] for p in ("game", "model"))
-    ranks.axline((0, 0), slope=1, color="0.8")
+    ranks.axline((true[0], true[0]), slope=1, color="0.8")
     ranks.plot(true[:-1], ours[:-1], "o", label="fixed policies")
     ranks.plot(true[-1], ours[-1], "s", label="PPO")
     ranks.set(xlabel="return in the game", ylabel="return in the model")

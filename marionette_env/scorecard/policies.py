@@ -21,7 +21,7 @@ LAPSE_RATES = (0.05, 0.15, 0.3, 0.6)  # of the scripted hunter, in each step
 
 
 def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:
-    """Spearman's correlation of the policies' returns, and how far their win rates are apart."""
+    """How alike the two worlds rank the policies, and how far their win rates are apart."""
     played: dict[str, list[Episodes]] = {}
     for settings in (model, replace(model, dynamics="game")):
         seeing_all = replace(settings, fields="all")
@@ -33,33 +33,48 @@ def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> 
             player = NoisyPolicy(Simulation(1, seeing_all), SEED, rate)
             episodes = play_episodes(player, seeing_all, sizes.ranked_episodes, 0)
             played.setdefault(f"scripted, {rate:.0%} lapses", []).append(episodes)
-    # Each is (policies, worlds, resamples).
-    returns, wins = (
-        np.array([[_resampled(getattr(e, key), rng) for e in both] for both in played.values()])
-        for key in ("returns", "wins")
-    )
-    ours, true = (rankdata(returns[:, world], axis=0) - (len(played) + 1) / 2 for world in (0, 1))
-    spreads = np.linalg.norm(ours, axis=0) * np.linalg.norm(true, axis=0)
+    wins = _by_policy(played, "wins", rng)
     return {
-        "rank_correlation": estimate((ours * true).sum(0) / spreads.clip(1e-9)),
+        "rank_correlation": rank_correlation(played, rng),
         "win_rate_error": estimate(np.abs(wins[:, 0] - wins[:, 1]).mean(0)),
         "policies": {name: _in_both(*both, rng) for name, both in played.items()},
     }
+
+
+def rank_correlation(played: dict[str, list[Episodes]], rng: np.random.Generator) -> Any:
+    """Spearman's, of the policies' returns. Each has its episodes in the model, then the game."""
+    returns = _by_policy(played, "returns", rng)
+    ours, true = (rankdata(returns[:, world], axis=0) - (len(played) + 1) / 2 for world in (0, 1))
+    spreads = np.linalg.norm(ours, axis=0) * np.linalg.norm(true, axis=0)
+    return estimate((ours * true).sum(0) / spreads.clip(1e-9))
+
+
+def _by_policy(played: dict[str, list[Episodes]], key: str, rng: np.random.Generator) -> np.ndarray:
+    """``(policies, worlds, resamples)``"""
+    return np.array([[_resampled(getattr(e, key), rng) for e in both] for both in played.values()])
 
 
 def measure_transfer(
     model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """PPO trains in the model's train split, into ``folder``, and is scored in both worlds."""
-    recipe = load_preset("ppo", RECIPE, runs.Preset, steps=sizes.ppo_steps)
+    run, ours, true = train_and_play(model, RECIPE, sizes, folder, seed)
+    gap = estimate(_resampled(ours.wins, rng) - _resampled(true.wins, rng))
+    return _in_both(ours, true, rng) | {"gap": gap, "steps": run.steps_done, "seed": seed}
+
+
+def train_and_play(
+    model: Settings, preset: str, sizes: Sizes, folder: Path, seed: int
+) -> tuple[runs.Run, Episodes, Episodes]:
+    """The run, and its policy's episodes in the model and in the game."""
+    recipe = load_preset("ppo", preset, runs.Preset, steps=sizes.ppo_steps)
     env = recipe.env.changed(world=str(model.world), dynamics=model.dynamics).lasting()
     run = ppo.train(folder, recipe.ppo, env, seed, str(model.device))
     ours, true = (
         play_episodes(str(folder), settings, sizes.scored_episodes, 0)
         for settings in (model, replace(model, dynamics="game"))
     )
-    gap = estimate(_resampled(ours.wins, rng) - _resampled(true.wins, rng))
-    return _in_both(ours, true, rng) | {"gap": gap, "steps": run.steps_done, "seed": seed}
+    return run, ours, true
 
 
 def _in_both(ours: Episodes, true: Episodes, rng: np.random.Generator) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from marionette_env.agents.seeds import Use, first_row_seed
 VERSION = 1
 SEED = first_row_seed(Use.REPORT, 0)
 RECIPE = "scorecard"  # the preset of PPO
+FLAT_RECIPE = "flat"
 
 
 class Sizes(NamedTuple):
@@ -20,4 +21,5 @@ class Sizes(NamedTuple):
 
 
 FULL = Sizes(256, 128, 1200, 200, None, 500, 3.0)
+FLAT = FULL._replace(ranked_episodes=32, scored_episodes=100)  # a true env is slow
 QUICK = Sizes(16, 8, 200, 8, 8192, 8, 0.1)

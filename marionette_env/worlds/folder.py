@@ -16,6 +16,7 @@ from marionette_env.worlds.world import CODEBOOKS, Manifest, Starts, World
 
 BUNDLED = {name: Path(__file__).parent / name for name in ("arena", "lair")}
 MANIFEST_FILE = "world.json"
+FLAT_WORLD_FILE = "flat-world.json"
 STAGE_FILE = "stage.safetensors"
 WEIGHTS_FILE = "dynamics.safetensors"
 PAINTER_FOLDER = "painter"
@@ -65,14 +66,18 @@ def load_world(source: "str | os.PathLike[str] | World") -> World:
     if not isinstance(source, str | os.PathLike):
         raise ValueError(f"world must be 'arena', 'lair' or a world folder's path, got {source!r}.")
     folder = BUNDLED.get(str(source), Path(source).expanduser())
+    if (folder / FLAT_WORLD_FILE).is_file():
+        raise ValueError(
+            f"{source} is a flat world, with no bodies, terrain or pictures, and this needs those. "
+            "Flat worlds work with train, evaluate, report, scorecard and bench."
+        )
     if not (folder / MANIFEST_FILE).is_file():
         raise ValueError(
             f"No world at {str(source)!r}: there is no {folder / MANIFEST_FILE}. Use 'arena', "
             "'lair', or a folder written by `marionette fit dynamics`."
         )
     files = [folder / name for name in (MANIFEST_FILE, STAGE_FILE, WEIGHTS_FILE, PAINTER_FOLDER)]
-    stats = [file.stat() for file in files if file.exists()]
-    return _read(folder.resolve(), tuple((stat.st_size, stat.st_ctime_ns) for stat in stats))
+    return _read(folder.resolve(), storage.stamps(files))
 
 
 def find_painter(source: str | os.PathLike[str]) -> Path:
@@ -112,13 +117,7 @@ def _read(folder: Path, file_stamps: object) -> World:
         return BUNDLED[index.borrows] / name if index.borrows and is_lent else folder / name
 
     def read_checked(name: str) -> dict[str, Tensor]:
-        tensors, _ = storage.read_tensors(place(name), "world")
-        if storage.file_hash(place(name)) != index.sha256.get(name):
-            raise ValueError(
-                f"{folder / name} is damaged or belongs to another world: its checksum is not the "
-                f"one in {MANIFEST_FILE}. Restore the folder from a copy, or fit it again."
-            )
-        return tensors
+        return storage.read_checked(place(name), "world", index.sha256.get(name), MANIFEST_FILE)
 
     stage = read_checked(STAGE_FILE)
     weights = {} if index.model is None else read_checked(WEIGHTS_FILE)

@@ -1,0 +1,91 @@
+"""What the two engines of a flat world share: that of the model, and that of the true env."""
+
+from dataclasses import fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from marionette_env.engine import parts
+from marionette_env.engine.graphs import Graphs
+from marionette_env.engine.runner import PlanEntry
+from marionette_env.engine.settings import DYNAMICS, Settings
+from marionette_env.flat.state import FlatState
+from marionette_env.flat.world import FlatWorld, NeedsSkeletons, load_flat_world
+
+APPLY = (
+    "dynamics",
+    "world",
+    "task",
+    "rules",
+    "device",
+    "temperature",
+    "fused",
+    "cuda_graph",
+    "guard",
+)
+ALSO_ALLOWED = {"frame_skip": 1, "precision": "float32", "fields": "all"}
+
+
+class FlatEngine:
+    precision = "float32"
+    has_pixels = False
+    graphs: Graphs
+
+    def __init__(self, settings: Settings, rows: int, max_episode_steps: int | None) -> None:
+        _refuse_the_rest(settings)
+        self.settings, self.rows = settings, parts.checked_rows(rows)
+        self.world: FlatWorld = load_flat_world(settings.world)
+        self.max_episode_steps = parts.checked_time_limit(
+            self.world.source.max_episode_steps if max_episode_steps is None else max_episode_steps
+        )
+        self.device, self._device_reason = self.world.device, "the true env runs on the CPU"
+        self._dtype = torch.from_numpy(np.empty(0, self.world.source.observation.dtype)).dtype
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.world.hash, str(self.settings.dynamics), "train"
+
+    @cached_property
+    def observation_space(self) -> spaces.Box:
+        return self.world.source.observation.space()
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self.world.source.action.space()
+
+    def start_options(self, rows: int, look: Any = None) -> dict[str, Tensor]:
+        if any(each is not None for each in (look if isinstance(look, list) else [look])):
+            raise NeedsSkeletons()
+        return {}
+
+    def state_observation(self, state: FlatState) -> Tensor:
+        seen = state.observation if self._dtype.is_floating_point else state.observation.round()
+        return seen.to(self._dtype, copy=True)
+
+    def observe(
+        self, state: FlatState, may_wait: bool = True, most: int | None = None
+    ) -> tuple[FlatState, Tensor]:
+        return state, self.state_observation(state)
+
+    def glimpse(self, state: FlatState, wanted: Tensor) -> Tensor:
+        return self.state_observation(state)
+
+    def device_plan(self) -> list[PlanEntry]:
+        return parts.device_plan(self.device, self._device_reason, self.graphs)
+
+
+def _refuse_the_rest(settings: Settings) -> None:
+    if settings.dynamics not in DYNAMICS:
+        raise ValueError("A flat world takes dynamics='learned' or 'game', and no model of yours.")
+    for field in fields(settings):
+        given = getattr(settings, field.name)
+        allowed = field.default, ALSO_ALLOWED.get(field.name, field.default)
+        if field.name not in APPLY and given not in allowed:
+            raise ValueError(
+                f"{field.name}={given!r:.80} does not apply to a flat world, which has the "
+                "observations and steps of its source env. Leave it out."
+            )

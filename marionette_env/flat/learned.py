@@ -1,0 +1,245 @@
+"""The engine of a flat world's model: functions from one ``FlatState`` to the next."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from marionette_env import plugins
+from marionette_env.engine import parts, restoring
+from marionette_env.engine.capture import run_stage
+from marionette_env.engine.devices import choose_device
+from marionette_env.engine.runner import PlanEntry, plan_entry
+from marionette_env.engine.settings import Settings
+from marionette_env.engine.step import FrameHook, Outcome
+from marionette_env.flat.base import FlatEngine
+from marionette_env.flat.guard import Guard
+from marionette_env.flat.rules import TerminateOutsideRule, resolve_flat_rules
+from marionette_env.flat.state import FlatState
+from marionette_env.rules import Rule
+from marionette_env.rules.base import check_arguments, function_name
+from marionette_env.rules.chain import RuleChain
+from marionette_env.state import noise
+from marionette_env.state import rows as trees
+from marionette_env.state.stage import Frame
+
+DIVERGED_BEYOND = 20.0  # times an entry's range in the data
+REWARD_ARGUMENTS = ("observation", "action", "next_observation")
+
+
+class LearnedFlatEngine(FlatEngine):
+    def __init__(
+        self,
+        settings: Settings,
+        rows: int = 1,
+        max_episode_steps: int | None = None,
+        gives_tensors: bool = False,
+    ) -> None:
+        super().__init__(settings, rows, max_episode_steps)
+        world: Any = self.world
+        self.device, self._device_reason = choose_device(settings, world, self.rows, gives_tensors)
+        self.world = self.world.to(self.device)
+        self.model, samples = self.world.model, self.world.samples
+        self._starts, self._visited = (t.to(self.device) for t in (samples.starts, samples.visited))
+        low, high = self.model.observed_range
+        reach = DIVERGED_BEYOND * (high - low).clamp_min(1e-3)
+        self._sane = low - reach, high + reach
+        self._action_limits = None
+        if isinstance(space := self.action_space, spaces.Box):
+            limits = (torch.tensor(each).float() for each in (space.low, space.high))
+            self._action_limits = [each.to(self.device) for each in limits]
+        self.known_reward = _reward_function(settings.task)
+        self._configure(settings)
+
+    def changed(self, **changes: Any) -> "LearnedFlatEngine":
+        """An engine with other ``rules`` or another ``temperature``."""
+        engine = copy.copy(self)
+        engine._configure(replace(self.settings, **changes))
+        return engine
+
+    def _configure(self, settings: Settings) -> None:
+        world: Any = self.world
+        self.settings = replace(settings, rules=resolve_flat_rules(settings.rules, world))
+        self.chain, self.guard = RuleChain(self.settings.rules, world), Guard.of(settings.guard)
+        self._learns_endings = all(
+            rule.keep_learned for rule in self.chain.rules if isinstance(rule, TerminateOutsideRule)
+        )
+        zero = torch.zeros(1, dtype=torch.long, device=self.device)
+        self.example = self.start(zero, zero)
+        self.check_rollout(self.example)
+        users = [rule for rule in self.chain.rules if rule.runs_user_code]
+        self.graphs = parts.make_graphs(world, settings, [*users])
+
+    @torch.no_grad()
+    def start(self, seed: Tensor, episode: Tensor) -> FlatState:
+        draws = noise.uniform(seed, episode, torch.zeros_like(seed), noise.Purpose.START, 2)
+        seen = self._starts[(draws[:, 0] * len(self._starts)).long()]
+        if self.guard:
+            visited = self._visited[(draws[:, 0] * len(self._visited)).long()]
+            seen = torch.where(draws[:, 1:] < self.guard.recorded_starts, visited, seen)
+        return self.with_own_facts(FlatState.first(seen, seed, episode))
+
+    @torch.no_grad()
+    def step(
+        self,
+        before: FlatState,
+        actions: Tensor,
+        hooks: Sequence[FrameHook] = (),
+        may_wait: bool = True,
+    ) -> tuple[FlatState, Outcome]:
+        """Predict, apply the rules, judge the reward and the ending, and then guard."""
+        if self._action_limits:
+            actions = actions.clamp(*self._action_limits)
+        inputs = self.model.inputs(before.observation, actions)
+        state, diverged = self._predicted(before, inputs)
+        corrections = {}
+        for rule in self.chain.rules:
+            state, corrections[rule.name] = self._repaired(rule, state, before)
+        reward = self._reward(inputs, before.observation, actions, state.observation)
+        terminated = state.terminated | diverged
+        if self._learns_endings:
+            terminated = terminated | self.model.terminates(inputs, state.observation)
+        if self.guard:
+            state.penalty = self.guard.cost(self.model, state.uncertainty, diverged)
+        truncated = state.frame >= self._time_limit
+        state = replace(state, terminated=terminated, ended=terminated | truncated)
+
+        plays, success = ~before.ended, torch.zeros_like(diverged)
+        outcome = Outcome(
+            reward - state.penalty, terminated, truncated, success, diverged, corrections
+        )
+        if trees.may_be_set(before.ended):
+            outcome = trees.where_rows(plays, outcome, trees.map_tensors(torch.zeros_like, outcome))
+            state = trees.where_rows(plays, state, replace(before, penalty=0 * before.penalty))
+        if may_wait:
+            self.refuse_nan(outcome)
+        for hook in hooks:
+            hook(state, actions, outcome.reward, plays)
+        return state, outcome
+
+    @property
+    def _time_limit(self) -> int:
+        return min(filter(None, (self.max_episode_steps, self.guard and self.guard.horizon, 2**62)))
+
+    def _predicted(self, before: FlatState, inputs: Tensor) -> tuple[FlatState, Tensor]:
+        """Also gives the rows that have diverged. They keep their observation."""
+        draws, seen = None, before.observation
+        if temperature := self.settings.temperature:
+            counters = before.seed, before.episode, before.frame
+            draws = temperature * noise.normal(*counters, noise.Purpose.POSE, seen.shape[1])
+        following, uncertainty = self.model.next_observation(seen, inputs, draws)
+        is_sane = ((following >= self._sane[0]) & (following <= self._sane[1])).all(1)
+        state = replace(
+            before,
+            observation=torch.where(is_sane[:, None], following, seen),
+            terminated=torch.zeros_like(is_sane),
+            frame=before.frame + 1,
+            uncertainty=uncertainty.nan_to_num(1e6, 1e6),
+            penalty=torch.zeros_like(uncertainty),
+        )
+        return state, ~is_sane
+
+    def _repaired(self, rule: Rule, state: Any, before: Any) -> tuple[FlatState, Tensor]:
+        """Also gives the most that it changed an entry by, in each row."""
+        world: Any = self.world
+        if not rule.runs_user_code:
+            result: Any = rule.apply(state, before, world)
+        else:
+            result = _users_stage(
+                f"Rule {rule.name!r}", lambda *s: rule.apply(*s, world), state, before
+            )
+            if not isinstance(result, FlatState) or restoring.layout(result) != restoring.layout(
+                state
+            ):
+                raise ValueError(
+                    f"Rule {rule.name!r} must return the state that it was given, with the same "
+                    "shapes and types. Use dataclasses.replace(state, observation=...)."
+                )
+            changes = {
+                name: getattr(result, name) for name in ("observation", "terminated", "facts")
+            }
+            result = replace(state, **changes)
+        return result, (result.observation - state.observation).abs().amax(1)
+
+    def _reward(self, inputs: Tensor, seen: Tensor, actions: Tensor, following: Tensor) -> Tensor:
+        if self.known_reward is None:
+            return self.model.reward(inputs, following - seen)
+        name = f"The reward {function_name(self.known_reward)!r}"
+        reward = _users_stage(name, self.known_reward, seen, actions, following)
+        if not isinstance(reward, Tensor) or reward.shape != (len(seen),):
+            raise ValueError(
+                f"{name} must return a tensor of shape ({len(seen)},), one number for each env; "
+                f"got {type(reward).__name__} {tuple(getattr(reward, 'shape', ()))}."
+            )
+        return reward.float()
+
+    def refuse_nan(self, totals: Outcome) -> None:
+        self.chain.refuse_nan(totals.corrections)
+        if self.known_reward and not totals.reward.isfinite().all():
+            raise ValueError(
+                f"The reward {function_name(self.known_reward)!r} gave NaN or infinity. The step "
+                "was not taken. Look in it for a division by zero or the like."
+            )
+
+    def info(self, state: Any, outcome: Outcome) -> dict[str, Tensor]:
+        info = {"diverged": outcome.diverged, "uncertainty": state.uncertainty.clone()}
+        if self.guard:
+            info["guard_penalty"] = state.penalty.clone()
+        return info | self.chain.info(state, outcome.corrections)
+
+    def adopt(self, state: FlatState) -> FlatState:
+        state = self.with_own_facts(trees.map_tensors(lambda t: t.detach().to(self.device), state))
+        restoring.compare_layouts(
+            restoring.layout(state), restoring.layout(self.example, state.rows)
+        )
+        if not state.observation.isfinite().all():
+            raise ValueError("The snapshot's observation holds NaN or infinity. Correct the edit.")
+        return state
+
+    def with_own_facts(self, state: Any, renewed: str | None = None) -> FlatState:
+        """``state`` with just this engine's facts. Those that it lacks begin afresh, as do those
+        of the rule ``renewed``."""
+        facts = {}
+        for rule in self.chain.rules:
+            fresh = self.chain.initial_facts(state, [rule])
+            kept = {} if rule.name == renewed else state.facts
+            facts |= {name: kept.get(name, value) for name, value in fresh.items()}
+        return replace(state, facts=facts)
+
+    def check_rollout(self, starts: Any) -> FlatState:
+        for rule in self.chain.rules:
+            rule.check(starts, self.chain.world)
+        return starts
+
+    def execution_plan(self) -> list[PlanEntry]:
+        stages = ["dynamics", *(f"rule {rule.name}" for rule in self.chain.rules)]
+        stages += ["reward", "termination", *["guard"] * bool(self.guard)]
+        return [plan_entry(stage, "a flat world is written in torch alone") for stage in stages]
+
+
+def _users_stage(author: str, function: Callable, *given: Any) -> Any:
+    """It gets copies, and runs outside a CUDA graph if it must."""
+
+    def run(frame: Frame) -> None:
+        frame.state = function(*map(trees.clone, given))
+
+    run_stage(author, run, frame := Frame())
+    return frame.state
+
+
+def _reward_function(task: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+    found = plugins.find("task", task) if plugins.names_code(task) else task
+    if found is None:
+        return None
+    if not callable(found) or inspect.isclass(found):
+        raise ValueError(
+            f"In a flat world, task is a known reward: a function ({', '.join(REWARD_ARGUMENTS)}), "
+            f"or its module:name. Got {task!r:.80}. Leave it out for the learned reward."
+        )
+    check_arguments(found, REWARD_ARGUMENTS, "The reward")
+    return found

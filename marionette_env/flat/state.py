@@ -1,0 +1,51 @@
+"""All that changes over time in a flat world."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from marionette_env.state.rows import pop_branch
+
+
+@dataclass
+class FlatState:
+    """Each tensor has a row per env. Rules may change the first two fields, and ``facts``."""
+
+    observation: Tensor  # (rows, size), float32 in the model
+    terminated: Tensor  # bool
+    seed: Tensor  # this and the next two are the noise counters
+    episode: Tensor
+    frame: Tensor  # steps since the reset
+    ended: Tensor  # bool: terminated or truncated
+    uncertainty: Tensor  # of the last step's prediction
+    penalty: Tensor  # that the guard took from the last step's reward
+    facts: dict[str, Tensor] = field(default_factory=dict)  # what rules keep
+    memory: dict[str, Tensor] = field(default_factory=dict)  # empty, since the model has none
+
+    @property
+    def rows(self) -> int:
+        return len(self.seed)
+
+    @property
+    def device(self) -> torch.device:
+        return self.seed.device
+
+    @classmethod
+    def first(cls, observation: Tensor, seed: Tensor, episode: Tensor) -> "FlatState":
+        flags, zeros = torch.zeros_like(seed, dtype=torch.bool), torch.zeros_like(seed)
+        return cls(
+            observation=observation,
+            terminated=flags,
+            seed=seed,
+            episode=episode,
+            frame=zeros,
+            ended=flags.clone(),
+            uncertainty=zeros.float(),
+            penalty=zeros.float(),
+        )
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "FlatState":
+        """The reverse of ``named_tensors``."""
+        return cls(facts=pop_branch(tensors, "facts."), memory={}, **tensors)

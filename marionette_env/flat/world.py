@@ -1,0 +1,144 @@
+"""A flat world and its folder."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marionette_env import storage, writing
+from marionette_env.checks import Record
+from marionette_env.flat.network import FlatModel, NetworkSizes
+from marionette_env.flat.source import Source
+from marionette_env.flat.transitions import Transitions
+from marionette_env.isolation import isolated
+from marionette_env.state.rows import named_tensors, pop_branch
+from marionette_env.worlds.folder import BUNDLED, FLAT_WORLD_FILE, WEIGHTS_FILE, load_world
+
+SAMPLES_FILE = "samples.safetensors"
+OF_SKELETONS = ("manifest", "bodies", "body_index", "skeleton", "terrain", "moves", "commands")
+
+
+class NeedsSkeletons(ValueError, AttributeError):
+    """Also an AttributeError, so that ``hasattr`` finds no such thing in a flat world."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "A flat world has only a vector of numbers: no bodies, moves, terrain or pictures. "
+            "Use that with the arena, the lair or an imported skeleton."
+        )
+
+
+@dataclass
+class Samples:
+    """What a world keeps of its data."""
+
+    starts: Tensor  # (count, size): first observations of episodes
+    visited: Tensor  # (count, size): observations from anywhere in them
+    best_observations: Tensor  # of the episodes with the highest returns
+    best_actions: Tensor
+    held_out: Transitions  # that the networks were not fitted to
+
+
+@dataclass(eq=False)
+class FlatWorld:
+    source: Source
+    sizes: NetworkSizes
+    weights: dict[str, Tensor]
+    samples: Samples
+    circles: tuple[tuple[int, int], ...] = ()  # entries that the data shows to be a cosine and sine
+    device: torch.device = torch.device("cpu")  # noqa: RUF009 (it is immutable)
+
+    @property
+    def dynamics_names(self) -> list[str]:
+        """The values of ``dynamics=`` that it can be played with, the truest last."""
+        return ["learned", "game"] if self.source.env_id else ["learned"]
+
+    @cached_property
+    def hash(self) -> str:
+        """SHA-256 of all that decides the world's states."""
+        digest = hashlib.sha256(self.source.model_dump_json(exclude_defaults=True).encode())
+        digest.update(repr(self.circles).encode())
+        tensors = self.weights | {"starts": self.samples.starts, "visited": self.samples.visited}
+        for name in sorted(tensors):
+            digest.update(name.encode() + tensors[name].numpy().tobytes())
+        return digest.hexdigest()
+
+    @cached_property
+    @isolated
+    def model(self) -> FlatModel:
+        with torch.device("meta"):  # so that no random weights are drawn
+            model = FlatModel(self.sizes, self.source)
+        model.load_state_dict(self.weights, assign=True)
+        return model.to(self.device).requires_grad_(False)
+
+    def to(self, device: torch.device) -> "FlatWorld":
+        return self if device == self.device else replace(self, device=device)
+
+    def __getattr__(self, name: str) -> Any:
+        raise NeedsSkeletons() if name in OF_SKELETONS else AttributeError(name)
+
+
+class _Index(Record):
+    source: Source
+    sizes: NetworkSizes
+    circles: tuple[tuple[int, int], ...]
+    sha256: dict[str, str]
+
+
+def is_flat(world: object) -> bool:
+    """Whether ``world`` is a flat world, or the path of one."""
+    if not isinstance(world, str | os.PathLike) or str(world) in BUNDLED:
+        return isinstance(world, FlatWorld)
+    return (Path(world).expanduser() / FLAT_WORLD_FILE).is_file()
+
+
+def load_any_world(world: Any) -> Any:
+    """A ``FlatWorld`` or a ``World``."""
+    return load_flat_world(world) if is_flat(world) else load_world(world)
+
+
+def save_flat_world(world: FlatWorld, folder: Path) -> None:
+    files = {WEIGHTS_FILE: world.weights, SAMPLES_FILE: named_tensors(world.samples)}
+    with writing.staged(folder, FLAT_WORLD_FILE) as staged:
+        for name, tensors in files.items():
+            storage.write_tensors(staged / name, "flat-world", tensors)
+        sha256 = {name: storage.file_hash(staged / name) for name in files}
+        index = _Index(source=world.source, sizes=world.sizes, circles=world.circles, sha256=sha256)
+        storage.write_json(staged / FLAT_WORLD_FILE, "flat-world", index.model_dump(mode="json"))
+
+
+@isolated
+def load_flat_world(source: "str | os.PathLike[str] | FlatWorld") -> FlatWorld:
+    """Envs share it, so treat it as constant."""
+    if isinstance(source, FlatWorld):
+        return source
+    folder = Path(source).expanduser().resolve()
+    files = [folder / name for name in (FLAT_WORLD_FILE, WEIGHTS_FILE, SAMPLES_FILE)]
+    return _read(folder, storage.stamps(files))
+
+
+@lru_cache(maxsize=4)
+def _read(folder: Path, file_stamps: object) -> FlatWorld:
+    path = folder / FLAT_WORLD_FILE
+    index = _Index.parse(storage.read_json(path, "flat-world"), f"{path} is damaged")
+    weights, samples = (
+        storage.read_checked(folder / name, "flat-world", index.sha256.get(name), path.name)
+        for name in (WEIGHTS_FILE, SAMPLES_FILE)
+    )
+    try:
+        held_out = Transitions(**pop_branch(samples, "held_out."))
+        world = FlatWorld(
+            index.source, index.sizes, weights, Samples(held_out=held_out, **samples), index.circles
+        )
+        _ = world.model
+    except (TypeError, RuntimeError):
+        raise ValueError(
+            f"The tensors in {folder} do not fit {path.name}. Restore the folder from a copy, or "
+            "fit it again."
+        ) from None
+    return world

@@ -1,0 +1,94 @@
+"""How well a flat world's model predicts steps that it was not fitted to."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.stats import spearmanr
+from torch import Tensor
+
+from marionette_env.engine.settings import Settings
+from marionette_env.flat import FlatState, Transitions
+from marionette_env.flat.learned import LearnedFlatEngine
+from marionette_env.state.rows import take_rows, to_device
+
+HORIZONS = (1, 2, 5, 10, 20, 50)  # steps
+MOST_STEPS, MOST_STARTS = 65536, 2048
+
+
+def expecting_engine(settings: Settings) -> LearnedFlatEngine:
+    """It predicts the mean, and has no time limit."""
+    return LearnedFlatEngine(replace(settings, temperature=0, guard=None), 1, -1)
+
+
+def state_at(engine: LearnedFlatEngine, observations: Tensor) -> FlatState:
+    seed = torch.arange(len(observations), device=engine.device)
+    return engine.with_own_facts(FlatState.first(observations.to(seed.device), seed, 0 * seed))
+
+
+def errors_by_horizon(engine: LearnedFlatEngine, data: Transitions) -> dict[int, dict[str, Tensor]]:
+    """The model runs on from recorded moments, under the recorded actions. For each horizon that
+    the episodes allow: the ``model``'s errors, those of ``holding`` the first observation, and each
+    one's ``episode``. An error is a root mean square, in standard deviations of the data."""
+    data, scaling, found = to_device(data, engine.device), engine.model.observations, {}
+    at = torch.arange(0, len(data), -(-len(data) // MOST_STARTS), device=engine.device)
+    first = data.observations[at]
+    state = state_at(engine, first)
+    for ahead in range(1, HORIZONS[-1] + 1):
+        state, _ = engine.step(replace(state, ended=state.ended & False), data.actions[at])
+        if ahead in HORIZONS and (known := data.has_next[at]).any():
+            true = scaling(data.next_observations[at])
+            guesses = {"model": state.observation, "holding": first}
+            found[ahead] = {n: _size(scaling(each) - true)[known] for n, each in guesses.items()}
+            found[ahead]["episode"] = data.episodes[at][known]
+        if not (goes_on := ~data.ends[at]).any():
+            break
+        at, first, state = at[goes_on] + 1, first[goes_on], take_rows(state, goes_on)
+    return found
+
+
+def one_step(engine: LearnedFlatEngine, data: Transitions) -> dict[str, Any]:
+    """The reward, the termination and the uncertainty, each from a recorded observation."""
+    data = to_device(take_rows(data, slice(MOST_STEPS)), engine.device)
+    state, outcome = engine.step(state_at(engine, data.observations), data.actions)
+    errors = _size(
+        engine.model.changes(state.observation) - engine.model.changes(data.next_observations)
+    )
+    pairs = torch.stack([state.uncertainty, errors])[:, data.has_next].cpu().numpy()
+    return {
+        "steps": len(data),
+        "reward_error": float((outcome.reward - data.rewards).abs().mean()),
+        "mean_absolute_reward": float(data.rewards.abs().mean()),
+        "terminations": int(data.terminated.sum()),
+        "terminations_found": int((outcome.terminated & data.terminated).sum()),
+        "false_terminations": int((outcome.terminated & ~data.terminated).sum()),
+        "uncertainty_correlation": float(spearmanr(*pairs)[0]) if np.ptp(pairs, 1).all() else 0.0,
+    }
+
+
+def measure(settings: Settings, data: Transitions) -> dict[str, Any]:
+    engine = expecting_engine(settings)
+    error = [
+        {"steps": ahead} | {name: float(found[name].mean()) for name in ("model", "holding")}
+        for ahead, found in errors_by_horizon(engine, data).items()
+    ]
+    return {"error": error, "one_step": one_step(engine, data)}
+
+
+def tables(figures: dict[str, Any]) -> list[list[tuple[str, ...]]]:
+    error = [("Steps ahead", "Error, in standard deviations", "If the observation is held")]
+    error += [
+        (str(e["steps"]), f"{e['model']:.3f}", f"{e['holding']:.3f}") for e in figures["error"]
+    ]
+    rows = {
+        "Reward error": "{reward_error:.3g}, against a mean size of {mean_absolute_reward:.3g}",
+        "Terminations found at their step": "{terminations_found:,} of {terminations:,}",
+        "False terminations": "{false_terminations:,} in {steps:,} steps",
+        "Rank correlation of uncertainty with error": "{uncertainty_correlation:.2f}",
+    }
+    return [[*error], [(title, text.format(**figures["one_step"])) for title, text in rows.items()]]
+
+
+def _size(misses: Tensor) -> Tensor:
+    return misses.square().mean(1).sqrt()

@@ -1,0 +1,124 @@
+"""The scorecard's measures for a flat world, against its true env."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from marionette_env.agents import learner, runs
+from marionette_env.agents.bootstrap import estimate, mean_estimate, resampled
+from marionette_env.agents.evaluation import Episodes, play_episodes
+from marionette_env.agents.flat_players import RandomActions
+from marionette_env.configs import load_preset
+from marionette_env.engine.settings import Settings
+from marionette_env.envs.flat_simulation import FlatSimulation
+from marionette_env.envs.sb3 import make_sb3_env
+from marionette_env.flat.learned import LearnedFlatEngine
+from marionette_env.metrics import flat
+from marionette_env.scorecard import policies
+from marionette_env.scorecard.motion import share_obeyed
+from marionette_env.scorecard.protocol import FLAT_RECIPE, SEED, Sizes
+
+LAPSE_RATES = (0.0, 0.05, 0.15, 0.3, 0.6, 1.0)  # of the cloned policy, in each step
+TRIED_ACTIONS, HELD_STEPS = 8, 3
+
+
+class _Lapsing:
+    def __init__(self, policy: Any, rate: float) -> None:
+        self.policy, self.rate = policy, rate
+        self.random = RandomActions(policy.action_space, SEED)
+
+    def predict(self, observation: Any, state: Any = None, **_: Any) -> tuple[np.ndarray, None]:
+        actions = self.policy.predict(observation, deterministic=True)[0]
+        lapses = self.random.rng.random(len(actions)) < self.rate
+        actions[lapses] = self.random.sample(len(actions))[lapses]
+        return actions, None
+
+
+def measure_error(model: Settings, rng: np.random.Generator) -> list[dict[str, Any]]:
+    """On the steps that the fit held out. Intervals are over their episodes."""
+    engine, figures = flat.expecting_engine(model), []
+    for ahead, found in flat.errors_by_horizon(engine, engine.world.samples.held_out).items():
+        episodes, errors = (
+            found["episode"].cpu().unique(return_inverse=True)[1],
+            found["model"].cpu(),
+        )
+        means = episodes.bincount(errors) / episodes.bincount()
+        figures.append({"steps": ahead, "error": mean_estimate(means.numpy(), rng)})
+    return figures
+
+
+def measure_obedience(model: Settings, sizes: Sizes, rng: np.random.Generator) -> Any:
+    """As for bodies, from the true env's resets, since it can be put into no other state."""
+    engine, starts = flat.expecting_engine(model), sizes.recorded_episodes
+    tried = np.unique(RandomActions(engine.action_space, SEED).sample(TRIED_ACTIONS), axis=0)
+    game = FlatSimulation(len(tried), replace(model, dynamics="game"))
+    actions, ours, true = game.checked_actions(tried, (len(tried),)), [], []
+    for seed in range(SEED, SEED + starts):
+        game.reset([seed] * game.rows)
+        state = flat.state_at(engine, game.state.observation.float())
+        for _ in range(HELD_STEPS):
+            state, _ = engine.step(state, actions.to(engine.device))
+            game.step(actions)
+        ours.append(engine.model.observations(state.observation))
+        true.append(engine.model.observations(game.state.observation.float().to(engine.device)))
+    game.close()
+    return share_obeyed(torch.stack(ours), torch.stack(true), rng)
+
+
+def measure_conduct(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:
+    """Under random actions with no rules: the share of steps that the world's rules would have to
+    repair by over 1% of an entry's deviation, and the share of episodes that diverge."""
+    ruled = LearnedFlatEngine(model)
+    free = FlatSimulation(sizes.rollouts, replace(model, rules=(), device=ruled.device))
+    player, broken, diverged = RandomActions(ruled.action_space, SEED), [], []
+    free.reset(range(SEED, SEED + free.rows))
+    for _ in range(sizes.rollout_frames):
+        if not (plays := ~free.state.ended).any():
+            break
+        actions = free.checked_actions(player.sample(free.rows), (free.rows,))
+        diverged.append(free.step(actions.to(free.device)).diverged)
+        repaired: Any = free.state
+        for rule in ruled.chain.rules:
+            repaired = rule.apply(repaired, repaired, ruled.chain.world)
+        misses = (repaired.observation - free.state.observation).abs()
+        broken.append(plays & (misses > 0.01 * ruled.model.observations.scale).any(1))
+    found = {
+        "broken_rules": torch.stack(broken).sum(0) / free.state.frame,
+        "diverged": torch.stack(diverged).any(0).float(),
+    }
+    return {name: mean_estimate(values.cpu().numpy(), rng) for name, values in found.items()}
+
+
+def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:
+    """The policies depend on the data alone: a clone of its best episodes, with lapses."""
+    config = load_preset("ppo", FLAT_RECIPE, runs.Preset).ppo
+    clone = learner.new_model(
+        make_sb3_env(config.num_envs, world=model.world, device="cpu"), config, 0
+    )
+    played = {
+        f"the clone, {rate:.0%} lapses": [
+            play_episodes(_Lapsing(clone, rate), settings, sizes.ranked_episodes, 0)
+            for settings in (model, replace(model, dynamics="game"))
+        ]
+        for rate in LAPSE_RATES
+    }
+    return {
+        "rank_correlation": policies.rank_correlation(played, rng),
+        "policies": {name: _in_both(*both, rng) for name, both in played.items()},
+    }
+
+
+def measure_transfer(
+    model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    run, ours, true = policies.train_and_play(model, FLAT_RECIPE, sizes, folder, seed)
+    gap = estimate(resampled(ours.returns[None], rng) - resampled(true.returns[None], rng))
+    return _in_both(ours, true, rng) | {"gap": gap, "steps": run.steps_done, "seed": seed}
+
+
+def _in_both(ours: Episodes, true: Episodes, rng: np.random.Generator) -> dict[str, Any]:
+    both = {"model": ours, "game": true}.items()
+    return {place: {"return": mean_estimate(played.returns, rng)} for place, played in both}
