@@ -9,7 +9,7 @@ from marionette_env.agents.evaluation import evaluate
 from marionette_env.game.lair import build_lair
 from marionette_env.worlds.folder import load_world, save_world
 
-LAIR_HASH = "HASH"
+LAIR_HASH = "9968cc777e995e1a"
 
 
 def test_the_bundled_lair_is_the_built_one_and_keeps_its_hash(world):
