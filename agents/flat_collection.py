@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -127,7 +127,7 @@ def record_env(
                 make = partial(_taped_env, tape, closing)
                 torch.manual_seed(own)
                 if name == "ppo":
-                    _record_learner(make, count, own)
+                    learn_in_env(make, count, own)
                 else:
                     player = (
                         make_flat_player(name, source, own, "") if name == "random" else made[name]
@@ -166,8 +166,8 @@ def _as_action(given: Any, space: Any, name: str) -> Any:
     return np.asarray(action.clip(space.low, space.high), space.dtype)
 
 
-def _record_learner(make: Any, steps: int, seed: int) -> None:
-    """SB3's PPO with its defaults, on normalised observations and rewards."""
+def learn_in_env(make: Callable[[], gym.Env], steps: int, seed: int) -> Any:
+    """SB3's PPO with its defaults, trained on normalised observations and rewards."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -175,4 +175,6 @@ def _record_learner(make: Any, steps: int, seed: int) -> None:
 
     envs = VecNormalize(DummyVecEnv([make] * LEARNER_ENVS))
     check_actions(envs.action_space)
-    PPO("MlpPolicy", envs, n_steps=2048 // LEARNER_ENVS, seed=seed, device="cpu").learn(steps)
+    return PPO("MlpPolicy", envs, n_steps=2048 // LEARNER_ENVS, seed=seed, device="cpu").learn(
+        steps
+    )

@@ -1,0 +1,132 @@
+"""The returns of policies trained in flat worlds, beside the data's and two baselines'.
+
+    ACTORS=FOLDER python benchmarks/flat_worlds.py WORK [ENV ...]
+
+It keeps each result in the folder WORK, so it can be stopped and run again, and prints them all.
+See actors.py for $ACTORS. `--speed` instead times the worlds in WORK beside EnvPool.
+"""
+
+import argparse
+import json
+import statistics
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from functools import partial
+from io import StringIO
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+import marionette_env
+from marionette_env.agents import flat_learner, learner, runs, timing
+from marionette_env.agents.evaluation import evaluate
+from marionette_env.agents.flat_collection import learn_in_env
+from marionette_env.agents.flat_players import RandomActions
+from marionette_env.cli.main import main as marionette
+from marionette_env.flat import FlatRecording
+
+MUJOCO = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
+DATA = {name: (f"actors:{name[:-3]}", 500_000) for name in MUJOCO}
+DATA |= dict.fromkeys(("Pendulum-v1", "CartPole-v1"), ("random", 20_000))
+# The presets were not tuned on these.
+DATA |= {"InvertedPendulum-v5": ("random", 20_000), "Acrobot-v1": ("ppo", 50_000)}
+CLONE_UPDATES = 16_000
+SEEDS, EPISODES, TIMED_ENVS = 3, 32, 1024
+
+
+def command(*words):
+    with redirect_stdout(StringIO()) as printed:
+        if marionette([*map(str, words), "--json"]):
+            raise SystemExit(1)
+    return json.loads(printed.getvalue())
+
+
+def in_true_env(policy, world):
+    return asdict(evaluate(policy, world=world, dynamics="game", episodes=EPISODES))
+
+
+def cloned(folder, everything):
+    """The clone with which `marionette train` begins, or one of all the data, trained for longer."""
+    world, changes = folder / "world", ["clone_updates=0"] * everything
+    config = runs.choose_preset(None, changes, {"world": str(world)}).ppo
+    model = learner.new_model(marionette_env.make_sb3_env(256, world=world), config, 0)
+    if everything:
+        data = FlatRecording(folder / "steps").transitions
+        flat_learner.clone(model, data.observations, data.actions, CLONE_UPDATES)
+    return in_true_env(model, world)
+
+
+def trained_directly(folder, env, steps):
+    return in_true_env(learn_in_env(partial(gym.make, env), steps, 0), folder / "world")
+
+
+def parts_of(env, folder):
+    (player, steps), recording, world = DATA[env], folder / "steps", folder / "world"
+    record = ["record", "--env", env, "--players", player, "--steps", steps]
+    train = ["train", "--world", world, "--episodes", EPISODES]
+    return {
+        "data": partial(command, *record, "--out", recording),
+        "fit": partial(command, "fit", "dynamics", recording, "--out", world),
+        "report": partial(command, "report", "--world", world),
+        **{
+            f"seed-{n}": partial(command, *train, "--seed", n, "--out", folder / f"run-{n}")
+            for n in range(SEEDS)
+        },
+        "clone-of-all": partial(cloned, folder, True),
+        "clone-of-best": partial(cloned, folder, False),
+        "ppo-in-the-env": partial(trained_directly, folder, env, steps),
+    }
+
+
+def speeds(env, folder):
+    """Steps/s in turns, on the same threads. EnvPool gets the better of two batch sizes."""
+    import envpool
+
+    ours = gym.make_vec(marionette_env.ENV_ID, TIMED_ENVS, world=folder / "world", device="cpu")
+    actions, threads = RandomActions(ours.single_action_space, 0), torch.get_num_threads()
+    batches = {"model": (ours, TIMED_ENVS)}
+    for rows in (64, TIMED_ENVS):
+        pool = envpool.make_gymnasium(f"{env[:-1]}4", num_envs=rows, num_threads=threads)
+        batches[f"envpool-{rows}"] = pool, rows
+    found = {name: [] for name in batches}
+    for batch, _ in batches.values():
+        batch.reset()
+    for _ in range(5):
+        for name, (batch, rows) in batches.items():
+            work = partial(_step, batch, rows, actions)
+            found[name] += timing.rates(work, 1.0, 1)
+    return {name: statistics.median(rates) for name, rates in found.items()} | {"threads": threads}
+
+
+def _step(batch, rows, actions):
+    batch.step(actions.sample(rows).astype(np.float64))
+    return rows
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("envs", nargs="*", default=[*DATA])
+    parser.add_argument("--only", nargs="+", help="parts, such as fit or seed-0")
+    parser.add_argument("--speed", action="store_true")
+    arguments = parser.parse_args()
+    if arguments.speed:
+        return {env: speeds(env, arguments.work / env) for env in MUJOCO}
+    for env in arguments.envs:
+        for name, measure in parts_of(env, arguments.work / env).items():
+            path = arguments.work / env / f"{name}.json"
+            if not path.exists() and name in (arguments.only or [name]):
+                figures = measure()
+                path.write_text(json.dumps(figures))
+    return {
+        env: {
+            p.stem: json.loads(p.read_text()) for p in sorted((arguments.work / env).glob("*.json"))
+        }
+        for env in arguments.envs
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(), indent=1))
