@@ -31,7 +31,7 @@ class Baseline:
         self.fields: dict[str, slice] = env.observation_fields
         if missing := [name for name in self.needs if name not in self.fields]:
             raise ValueError(
-                f"That player reads {', '.join(missing)}, which this env's observation lacks. Use "
+                f"That baseline reads {', '.join(missing)}, which this observation lacks. Use "
                 "fields='all'."
             )
         self.bodies = env.world.bodies
@@ -82,7 +82,7 @@ class Hunter(Baseline):
 def require_arena(world: World) -> None:
     if world.manifest.game is None:
         raise ValueError(
-            "That player knows only the bundled game, and this world is another. Use random, idle, "
+            "That baseline works only in the bundled game. In this world, use random, idle, "
             "planner, or a run that was trained in this world."
         )
 
@@ -178,7 +178,9 @@ class CommandSequence(Baseline):
             for name, steps in counted_names(" ".join(entries), "command")
         ]
         if not runs:
-            raise ValueError("The command sequence is empty. Write it like forward:8 light_attack.")
+            raise ValueError(
+                "The sequence of actions is empty. Write it like forward:8 light_attack."
+            )
         self.steps = sum(steps for _, steps in runs)
         self.remaining = chain.from_iterable(repeat(*run) for run in runs)
 

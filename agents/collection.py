@@ -84,7 +84,7 @@ def record(
     if episodes is None and hours is None:
         raise ValueError("Say how much to record: give episodes or hours.")
     if not players or not all(0 < share < math.inf for share in players.values()):
-        raise ValueError(f"Give at least one player, each with a share above 0; got {players}.")
+        raise ValueError(f"Give at least one policy, each with a share above 0; got {players}.")
     task: Any = HuntWithAftermath() if world.manifest.game else resolve_task(None, world)
     settings, longest = replace(settings, task=task), task.time_limit_frames + 1
     first_seed, names = first_row_seed(use, seed), list(players)

@@ -29,14 +29,14 @@ class Score:
     """A flat world has no wins, clock or bodies, so there the figures of those are None."""
 
     episodes: int
-    success_rate: float | None
+    success_rate: float | None  # the share of episodes won
     success_interval: tuple[float, float] | None  # Wilson, 95%
-    mean_return: float
+    mean_return: float  # without any guard penalty
     mean_seconds: float | None  # of the world's time
     mean_separation: float | None  # metres between the roots, over all steps
-    diverged_rate: float
+    diverged_rate: float  # the share of episodes whose state left its bounds
     return_interval: tuple[float, float] | None = None  # bootstrap, 95%
-    mean_steps: float | None = None
+    mean_steps: float | None = None  # in an episode
 
 
 @dataclass
@@ -58,7 +58,7 @@ def evaluate(
     vec_normalize: Any = None,
     **arguments: Any,
 ) -> Score:
-    """Score ``player``: an object with SB3's ``predict``, a player's name, or a policy's path.
+    """Score ``player``: an object with SB3's ``predict``, a baseline's name, or a policy's path.
 
     The env is made with ``arguments``, which are those of ``gym.make``. ``vec_normalize`` is the
     ``VecNormalize`` that a policy was trained under, or the path of its saved file.

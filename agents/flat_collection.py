@@ -160,7 +160,7 @@ def _as_action(given: Any, space: Any, name: str) -> Any:
     try:
         action = inputs.actions_in(space, array, ()).numpy()[0, ...]
     except ValueError as error:
-        raise ValueError(f"The player {name!r} gave a bad action. {error}") from None
+        raise ValueError(f"The policy {name!r} gave a bad action. {error}") from None
     if isinstance(space, spaces.Discrete):
         return int(action)
     return np.asarray(action.clip(space.low, space.high), space.dtype)

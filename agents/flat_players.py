@@ -55,15 +55,15 @@ def make_flat_player(name: str, source: Source, seed: int, others: str) -> Any:
         return preprocessing.fitted_to(policy, name, source.observation.shape, loaded)
     if not plugins.names_code(name):
         raise ValueError(
-            f"Unknown player {name!r}. For a Gymnasium env, choose from: random, {others}, a run "
+            f"Unknown policy {name!r}. For a Gymnasium env, choose from: random, {others}, a run "
             "folder, an SB3 zip, or module:name."
         )
-    found = plugins.find("player", name)
+    found = plugins.find("policy", name)
     if not (inspect.isroutine(found) and inspect.signature(found).parameters):
-        found = plugins.build("player", name, found)
+        found = plugins.build("policy", name, found)
     if not (hasattr(found, "predict") or callable(found)):
         raise ValueError(
-            f"The player {name!r} is of type {type(found).__name__}. Name an object with SB3's "
+            f"The policy {name!r} is of type {type(found).__name__}. Name an object with SB3's "
             "predict(), or a function from an observation to an action."
         )
     return found if hasattr(found, "predict") else _Function(found)

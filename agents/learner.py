@@ -17,7 +17,7 @@ from marionette_env.checks import one_of
 from marionette_env.engine.devices import resolve_device
 from marionette_env.envs import capacity
 from marionette_env.envs.sb3 import MarionetteVecEnv
-from marionette_env.flat import is_flat
+from marionette_env.flat import FlatWorld, is_flat
 
 CALIBRATION_STEPS = 24
 CALIBRATION_IMAGES = 512
@@ -48,7 +48,7 @@ class WeightedPenalties(VecEnvWrapper):
 def as_learnt_from(env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0) -> VecEnv:
     """``env`` with the preset's reward weights, and its images stacked channels first."""
     seen = _as_seen(env, config)
-    if is_flat(env.world):
+    if isinstance(env.world, FlatWorld):
         seen = flat_learner.ScaledRewards(seen, env.world, config.gamma)
     if config.penalty_weights == (1, 1):
         return seen
@@ -67,7 +67,7 @@ def policy_device(env: MarionetteVecEnv, wanted: str = "auto") -> str:
 
 def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int, device: str = "auto") -> PPO:
     """With its input layer calibrated on some random play, or on a flat world's data."""
-    if is_flat(env.world):
+    if isinstance(env.world, FlatWorld):
         flat_learner.check_actions(env.action_space)
         return flat_learner.from_data(untrained_model(env, config, seed, device), env.world, config)
     if config.clone_updates:

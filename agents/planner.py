@@ -67,13 +67,16 @@ class _Follower(_Restarts):
 
 @isolated
 class Planner:
-    """The cross-entropy method over sequences of commands, with SB3's ``predict``.
+    """The cross-entropy method over sequences of actions, with SB3's ``predict``.
 
     It is privileged: it reads the whole state of ``env``, and not the observation. It plans on
     noise of its own, in ``dynamics``: by default the env's model, and for the game the learned one.
 
     ``guide`` is an SB3 PPO model on state observations. It proposes some of the sequences, and its
     value ends each. Without one, a sequence that loses the episode pays ``loss_penalty``.
+
+    A decision takes ``rounds`` rounds, each of ``candidates`` sequences of ``horizon`` steps.
+    ``discount`` is per step, and ``seed`` fixes the planner's own noise.
     """
 
     def __init__(
@@ -141,7 +144,7 @@ class Planner:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
-        """The next command for each row of the env. ``observation`` only says if it is a batch."""
+        """The next action for each env. ``observation`` only says whether it is a batch."""
         now = self.follower.in_model(self.live.state)
         if self._settings is not self.live.settings:
             self._settings = self.live.settings

@@ -123,7 +123,7 @@ def _split(name: str) -> tuple[str, str | None]:
 
 def _require_states(name: str, simulation: Simulation) -> None:
     if simulation.has_pixels:
-        raise ValueError(f"The player {name!r} reads states, not images. Use --obs-mode state.")
+        raise ValueError(f"The policy {name!r} reads states, not images. Use --obs-mode state.")
 
 
 def play_out(simulation: Simulation, player: Policy) -> Iterator[Outcome]:

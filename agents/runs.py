@@ -47,31 +47,35 @@ Width = Annotated[int, Field(ge=1, le=8192)]
 
 
 class PPOConfig(Record):
+    """The keys of a PPO preset."""
+
     steps: PositiveInt  # env steps in all; rounded up to whole rollouts
-    num_envs: Annotated[int, Field(ge=1, le=MAX_ROWS)]
+    num_envs: Annotated[int, Field(ge=1, le=MAX_ROWS)]  # envs in the batch
     rollout_steps: Annotated[int, Field(ge=2)]  # per env, between updates
-    batch_size: Annotated[int, Field(ge=2)]
-    epochs: PositiveInt
-    learning_rate: PositiveFloat
-    gamma: Share
-    gae_lambda: Share
-    clip_range: PositiveFloat
-    entropy_coefficient: NonNegativeFloat
+    batch_size: Annotated[int, Field(ge=2)]  # steps in a minibatch
+    epochs: PositiveInt  # passes over each rollout
+    learning_rate: PositiveFloat  # at the start; it falls linearly to zero
+    gamma: Share  # the discount per step
+    gae_lambda: Share  # the trade-off of bias and variance in the advantages
+    clip_range: PositiveFloat  # PPO's limit on the change of an action's probability ratio
+    entropy_coefficient: NonNegativeFloat  # the weight of the entropy bonus
     # What negative rewards count for in learning, at first and after penalty_steps.
     penalty_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0)
-    penalty_steps: PositiveInt = 100_000
+    penalty_steps: PositiveInt = 100_000  # over which the weight moves from the first to the second
     target_kl: PositiveFloat | None = None  # an update stops early once the policy has moved so far
-    # For flat worlds.
-    clone_updates: NonNegativeInt = 0  # on the data's best episodes, before PPO
-    critic_steps: NonNegativeInt = 0  # at the start, in which only the critic learns
-    # For states.
-    hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]
-    ignored_fields: tuple[str, ...]
+
+    clone_updates: NonNegativeInt = 0  # in a flat world: of behaviour cloning, before PPO
+    critic_steps: NonNegativeInt = 0  # in a flat world: first steps in which only the critic learns
+
+    hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]  # of the policy's MLP
+    ignored_fields: tuple[str, ...]  # fields of the observation that the policy does not read
+    # State observations that the policy sees at once.
     state_stack: Annotated[int, Field(ge=1, le=16)] = 1
-    # For images.
-    frame_stack: Annotated[int, Field(ge=1, le=16)] = 2
+
+    frame_stack: Annotated[int, Field(ge=1, le=16)] = 2  # images that the policy sees at once
+    # Channels of the CNN's 4x4 patches, and then of each halving.
     conv_channels: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (16, 16)
-    image_features: Width = 128
+    image_features: Width = 128  # the width of the layer after the convolutions
 
     @model_validator(mode="after")
     def _check_rollout_size(self) -> Self:
@@ -141,8 +145,8 @@ class EnvConfig(Record):
 class Preset(PPOConfig):
     """A file in ``configs/ppo``."""
 
-    learning_rate: LearningRate
-    env: EnvConfig = EnvConfig()
+    learning_rate: LearningRate  # at the start; it falls linearly to zero
+    env: EnvConfig = EnvConfig()  # the table ``[env]``: arguments of the env
 
     @property
     def ppo(self) -> PPOConfig:

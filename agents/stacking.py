@@ -9,7 +9,7 @@ from stable_baselines3 import PPO
 class StackedFrames:
     """Has SB3's ``predict`` for the env's own images, and stacks them as ``VecFrameStack`` does.
 
-    It remembers each row's last frames. Pass ``episode_start`` for rows that were reset.
+    It remembers each env's last frames. Pass ``episode_start`` for envs that were reset.
     """
 
     def __init__(self, model: PPO) -> None:
@@ -23,7 +23,7 @@ class StackedFrames:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
-        """Commands for one image ``(size, size, 3)`` or a batch ``(rows, size, size, 3)``."""
+        """Actions for one image ``(size, size, 3)`` or a batch ``(envs, size, size, 3)``."""
         frames = np.moveaxis(np.reshape(observation, (-1, *np.shape(observation)[-3:])), 3, 1)
         if self.stack is None or len(self.stack) != len(frames):
             shape = self.model.observation_space.shape or ()

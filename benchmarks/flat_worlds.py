@@ -48,7 +48,7 @@ def in_true_env(policy, world):
 
 
 def cloned(folder, everything):
-    """The clone with which `marionette train` begins, or one of all the data, trained for longer."""
+    """The clone with which `marionette train` begins, or a longer one of all the data."""
     world, changes = folder / "world", ["clone_updates=0"] * everything
     config = runs.choose_preset(None, changes, {"world": str(world)}).ppo
     model = learner.new_model(marionette_env.make_sb3_env(256, world=world), config, 0)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 __all__ = ["ENV_ID", "MarionetteEnv", "Snapshot", "check_dynamics", "make_sb3_env"]
 
+__version__ = "0.2.0"
+
 ENV_ID = "Marionette-v0"
 
 _LAZY_MODULES = {

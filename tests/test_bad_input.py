@@ -68,7 +68,7 @@ def test_what_is_too_large_is_refused_under_a_cap_on_memory(recording, tmp_path)
     sparse(tmp_path / "wild/state.csv", 17 * GIB), sparse(tmp_path / "zeros/state.csv", GIB)
     (tmp_path / "skeleton_edges.json").write_text("{}")
     cases = {
-        "400,000 rows need": [*train, "--num-envs", 400_000, "--set", "rollout_steps=2"],
+        "400,000 envs need": [*train, "--num-envs", 400_000, "--set", "rollout_steps=2"],
         "A rollout needs": [*train, "--num-envs", 32, "--set", "rollout_steps=131072"],
         "at most 4,194,304": [*train, "--set", "rollout_steps=131072"],
         "Lower hidden_sizes": [*train, "--set", f"hidden_sizes={[8192] * 16}"],
@@ -216,7 +216,7 @@ def test_a_nan_among_a_snapshots_facts_is_refused(running):
     for fact in snapshot.state.ledger.facts.values():
         if fact.is_floating_point():
             kept, fact[1] = fact[1].clone(), np.nan
-            with pytest.raises(ValueError, match="Row 1 of the snapshot holds NaN"):
+            with pytest.raises(ValueError, match="Env 1 of the snapshot holds NaN"):
                 env.set_state(snapshot)
             fact[1] = kept
 
@@ -266,7 +266,7 @@ def test_a_mutated_table_is_read_or_refused(table, tmp_path_factory, edits):
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (lambda state, _, world: shift_roots(state, state.roots, world), r"\(rows, bodies, 2\)"),
+        (lambda state, _, world: shift_roots(state, state.roots, world), r"\(envs, bodies, 2\)"),
         (lambda state, _, world: random_draws(state, "wind"), "stream of random_draws"),
     ],
 )

@@ -112,7 +112,7 @@ def test_bench_counts_frames_and_steps(cli):
     assert min(figures["peak_memory_mb"], figures["startup_seconds"]) > 0
     cases = cli("bench", "--num-envs", 2, "--seconds", 0.1, "--load", "policy", "ppo")["cases"]
     assert [(case["load"], case["face"]) for case in cases] == [("policy", "sb3"), ("ppo", "sb3")]
-    assert "rows need about" in cli(
+    assert "envs need about" in cli(
         "bench", "--num-envs", 2**24, "--dynamics", "learned", "--plain"
     )
 

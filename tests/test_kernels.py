@@ -169,11 +169,11 @@ def test_precision_is_detected_and_can_be_overridden(monkeypatch):
 def test_a_batch_too_large_for_memory_is_refused_with_its_size(monkeypatch):
     monkeypatch.setattr(capacity, "free_bytes", lambda _: 2e9)
     with pytest.raises(
-        ValueError, match=r"1,000,000 rows need about \d\d\.\d GB .* 2.0 GB are free"
+        ValueError, match=r"1,000,000 envs need about \d\d\.\d GB .* 2.0 GB are free"
     ):
         make_vec(1_000_000)
     make_vec(20_000)
-    with pytest.raises(ValueError, match=r"Use at most .* rows"):
+    with pytest.raises(ValueError, match=r"Use at most .* envs"):
         make_vec(20_000, obs_mode="control", image_size=128)
 
 

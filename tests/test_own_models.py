@@ -87,7 +87,7 @@ def spoil(tensor):
         ({"offsets": lambda m: m.offsets[:, :-1]}, "offsets as .* which must be"),
         ({"travel": lambda m: m.travel.double()}, "travel as .*float64"),
         ({"turns": lambda m: m.turns.numpy()}, "turns as"),
-        ({"altitude": lambda m: spoil(m.altitude)}, "NaN or infinity in altitude, in row 1"),
+        ({"altitude": lambda m: spoil(m.altitude)}, "NaN or infinity in altitude, in env 1"),
         ({"memory": lambda m: {"speed": spoil(m.turns)}}, r"NaN .* memory\['speed'\]"),
         ({"memory": lambda m: {}}, r"a memory with the keys \[\]"),
     ],
@@ -128,7 +128,7 @@ def test_the_checker_passes_a_sound_model():
     ("model", "message"),
     [
         (UnknownMove(), "a move that the body lacks"),
-        (BlownUp(), "NaN logits, in row 1"),
+        (BlownUp(), "NaN logits, in env 1"),
         (KeepsACount(), "does not replay from a snapshot"),
         (glide_with(turns=lambda m: torch.rand_like(m.turns)), "global generator"),
         (glide_with(travel=lambda m: m.travel - m.travel.mean(0)), "depend on the others"),

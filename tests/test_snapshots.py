@@ -50,7 +50,7 @@ def test_snapshots_that_do_not_fit_are_refused(tmp_path):
         (game.get_state(), None, "dynamics='game'"),
         (env.get_state()[:2], None, "has 2 rows"),
         (env.get_state(0), [7], "indices below 3"),
-        (spoilt, None, "Row 2"),
+        (spoilt, None, "Env 2"),
         (reshaped, None, "snapshot's pose"),
         ({}, None, "Expected a Snapshot"),
     ]:

@@ -178,7 +178,7 @@ def test_a_registered_rule_can_be_named_and_two_lambdas_are_two_rules(monkeypatc
     ("spoil", "message"),
     [
         (lambda s: replace(s, roots=s.roots / (s.frame != 7)[:, None, None]), "NaN or infinity"),
-        (lambda s: s.ledger.stamina.fill_(torch.nan) is None or s, "NaN or infinity in row 0"),
+        (lambda s: s.ledger.stamina.fill_(torch.nan) is None or s, "NaN or infinity in env 0"),
         (lambda s: replace(s, pose=s.pose[:, :5]), r"pose as float32 \(2, 5, 3\)"),
         (lambda s: replace(s, roots=s.roots.double()), "roots as .*float64"),
         (lambda s: replace(s, roots=s.roots.numpy()), "roots as ndarray"),

@@ -30,7 +30,7 @@ class RecordVideo(EngineWrapper):
     """Streams every frame of ``rows`` to a video per episode in ``folder``, holding none in memory.
 
     ``views`` are shown side by side, each ``size`` pixels square; by default, the env's own view.
-    ``episode_trigger`` is given a row's count of episodes, from 0, and says whether to film.
+    ``episode_trigger`` is given an env's count of episodes, from 0, and says whether to record it.
     """
 
     def __init__(

@@ -20,15 +20,15 @@ ArmName = Annotated[str, Field(pattern=r"^[\w-]{1,40}$")]  # it names a folder
 class ComparisonConfig(Record):
     """A file in ``configs/compare``."""
 
-    steps: PositiveInt
-    seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)]
-    episodes: Annotated[int, Field(ge=1, le=MAX_SCORED_EPISODES)]
-    arms: Annotated[tuple[ArmName, ...], Field(min_length=1, max_length=32)]
-    ceiling: str
-    learner: str
-    score_split: Literal["train", "test"] = "train"
-    shared: dict[str, JsonValue]
-    arm: dict[ArmName, dict[str, JsonValue]]
+    steps: PositiveInt  # env steps in each run
+    seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)]  # runs of each arm
+    episodes: Annotated[int, Field(ge=1, le=MAX_SCORED_EPISODES)]  # scored, in each world
+    arms: Annotated[tuple[ArmName, ...], Field(min_length=1, max_length=32)]  # those to run
+    ceiling: str  # the arm whose gain over random play the others are measured against
+    learner: str  # the PPO preset that all arms start from
+    score_split: Literal["train", "test"] = "train"  # the split that runs are scored on
+    shared: dict[str, JsonValue]  # changes to that preset, for all arms
+    arm: dict[ArmName, dict[str, JsonValue]]  # changes to it for each arm, by name
 
     @model_validator(mode="after")
     def _check_arms(self) -> Self:

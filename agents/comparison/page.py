@@ -24,7 +24,8 @@ BODY = """\
 intervals come from a bootstrap over seeds and their episodes, and with few seeds they are too
 narrow. None is shown for one seed, or where all scores are equal.
 A gain is the return in the game, less that of random play. The ceiling is the arm
-<b>{ceiling}</b>; shares are left out unless it clearly beat random play. {diverged}</p>
+<b>{ceiling}</b>; gains are given as a share of its gain, if it clearly beat random play.
+{diverged}</p>
 <img alt="Win rates and returns" src="{scores}">
 <h2>Learning curves</h2>
 <p>Training episodes, in the world that each arm was trained in. Thin lines are single seeds.</p>

@@ -41,12 +41,19 @@ def register(commands: Any) -> None:
         help="the env alone (the default), with a policy acting, or with PPO learning",
     )
     parser.add_argument(
-        "--sweep", action="store_true", help="default to every load and mode, on 1 to 16,384 rows"
+        "--sweep", action="store_true", help="time every load and mode, on 1 to 16,384 envs"
     )
     parser.add_argument(
-        "--face", choices=("vector", "single", "sb3"), default="vector", help="of the env alone"
+        "--interface",
+        "--face",
+        dest="face",
+        choices=("vector", "single", "sb3"),
+        default="vector",
+        help="the interface to time when --load is env (default: vector)",
     )
-    parser.add_argument("--seconds", type=common.positive, default=5, help="per case (default: 5)")
+    parser.add_argument(
+        "--seconds", type=common.positive, default=5, help="how long to time each case (default: 5)"
+    )
     common.add_dynamics(parser, "learned", "learned")
     common.add_painter(parser)
     common.add_world(parser)
@@ -57,7 +64,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--plain", action="store_true", help="no kernels on the CPU, and no compiling on a GPU"
     )
-    parser.add_argument("--output", choices=("numpy", "torch"), help="of the vector face")
+    parser.add_argument("--output", choices=("numpy", "torch"), help="what the vector env returns")
     parser.add_argument(
         "--cuda-graph",
         action=argparse.BooleanOptionalAction,

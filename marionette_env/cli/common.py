@@ -29,7 +29,7 @@ def add_command(
     parser = commands.add_parser(
         name,
         help=summary,
-        description=f"{summary[0].upper()}{summary[1:]}.",
+        description=_sentence(summary),
         epilog=f"example:\n  marionette {example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -42,10 +42,14 @@ def add_command(
     return parser
 
 
+def _sentence(summary: str) -> str:
+    return f"{summary[0].upper()}{summary[1:]}."
+
+
 def add_group(commands: Any, name: str, summary: str, example: str, choice: str) -> Any:
     """A command whose next word is a ``choice``. Pass the result to ``add_command``."""
     return commands.add_parser(
-        name, help=summary, description=summary, epilog=f"example: marionette {example}"
+        name, help=summary, description=_sentence(summary), epilog=f"example: marionette {example}"
     ).add_subparsers(required=True, metavar=choice)
 
 
@@ -116,12 +120,14 @@ def add_obs_mode(parser: argparse.ArgumentParser) -> None:
 
 def add_split(parser: argparse.ArgumentParser, usual: str = "train") -> None:
     parser.add_argument(
-        "--split", choices=("train", "test"), help=f"of terrain and starts (default: {usual})"
+        "--split",
+        choices=("train", "test"),
+        help=f"which terrain and starts to use (default: {usual})",
     )
 
 
 def add_fields(
-    parser: argparse.ArgumentParser, usual: str = "a player's own, or the world's"
+    parser: argparse.ArgumentParser, usual: str = "the policy's own, or the world's"
 ) -> None:
     parser.add_argument(
         "--fields",
@@ -145,7 +151,7 @@ def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto")
     parser.add_argument(
         "--precision",
         default=default,
-        help="of the networks: auto (the default), float32, bfloat16 or int8",
+        help="the networks' precision: auto (the default), float32, bfloat16 or int8",
     )
 
 
@@ -159,8 +165,9 @@ def add_task_flags(parser: argparse.ArgumentParser) -> None:
         "--rules",
         nargs="*",
         metavar="RULE[:KEY=VALUE,...]",
-        help="all the rules, like terrain_collider separation_cap:max_distance=5 module:name; none "
-        "if left empty (default: a run's own, or body_collision terrain_collider)",
+        help="the full list of rules, such as terrain_collider separation_cap:max_distance=5 "
+        "module:name; none if left empty (default: a run's own, or body_collision "
+        "terrain_collider)",
     )
 
 
@@ -175,7 +182,7 @@ def add_workers(parser: argparse.ArgumentParser, jobs: str, threads: str) -> Non
     """``jobs`` and ``threads`` describe the defaults."""
     whole: dict[str, Any] = {"type": whole_from(1), "metavar": "N"}
     parser.add_argument("--jobs", **whole, help=f"processes at once (default: {jobs})")
-    parser.add_argument("--threads", **whole, help=f"in each job (default: {threads})")
+    parser.add_argument("--threads", **whole, help=f"threads in each job (default: {threads})")
     parser.add_argument(
         "--ray",
         nargs="?",
@@ -218,7 +225,7 @@ def add_picture_flags(parser: argparse.ArgumentParser, size: int) -> None:
         type=whole_from(32),
         default=size,
         metavar="PIXELS",
-        help=f"of a panel (default: {size})",
+        help=f"the size of each panel (default: {size})",
     )
     parser.add_argument(
         "--denoising-steps", type=whole_from(1), default=1, metavar="N", help="default: 1"

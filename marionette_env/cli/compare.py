@@ -28,12 +28,12 @@ def register(commands: Any) -> None:
         "--arms",
         nargs="+",
         metavar="ARM",
-        help="of state, pose, control, painted, game and your own",
+        help="any of state, pose, control, painted, game and your own",
     )
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
     parser.add_argument("--seeds", **count, help="how many runs of each arm")
     parser.add_argument("--steps", **count, help="env steps in each run")
-    parser.add_argument("--episodes", **count, help="to score each run on, in each world")
+    parser.add_argument("--episodes", **count, help="episodes to score each run on, in each world")
     common.add_world(parser, default=None)
     common.add_split(parser, "test; it is for scoring, and all arms train in the train split")
     common.add_allow_import(parser)

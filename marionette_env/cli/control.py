@@ -29,7 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help='edit the state or ledger at that time, like --edit 2 "monster.health = 50"',
     )
     group.add_argument("--autopilot", action="store_true", help="ActionGPT plays the agent's body")
-    group.add_argument("--temperature", type=float, help="of the sampled tokens (default: 1)")
+    group.add_argument("--temperature", type=float, help="at which moves are sampled (default: 1)")
 
 
 def rules(arguments: argparse.Namespace, own_body: str) -> list[Any]:

@@ -13,7 +13,9 @@ def register(commands: Any) -> None:
     example = "dataset arena --minutes 5 --out recordings/arena-5"
     parser = common.add_command(commands, "dataset", run, summary, example, device=False)
     parser.add_argument("world", metavar="WORLD", help="arena or lair")
-    parser.add_argument("--minutes", type=int, choices=(5, 30, 300), required=True, help="of play")
+    parser.add_argument(
+        "--minutes", type=int, choices=(5, 30, 300), required=True, help="minutes of play"
+    )
     parser.add_argument(
         "--out",
         type=Path,
@@ -26,7 +28,7 @@ def register(commands: Any) -> None:
         type=common.whole_from(0),
         default=0,
         metavar="N",
-        help="others than 0 give like datasets, which have no published fingerprint",
+        help="another seed than 0 gives a similar dataset, with no published fingerprint",
     )
 
 

@@ -21,7 +21,7 @@ def register(commands: Any) -> None:
     parser = common.add_command(commands, "evaluate", run, summary, example)
     parser.add_argument(
         "player",
-        metavar="PLAYER",
+        metavar="POLICY",
         help="a run folder, a PPO zip, ZIP+VECNORMALIZE_FILE, pretrained, planner, planner:GUIDE, "
         "scripted, pose_reader, noisy, attack_only, random or idle; in a flat world, a run folder, "
         "any SB3 zip, planner, random or module:name",

@@ -32,14 +32,16 @@ def register(commands: Any) -> None:
             type=Path,
             required=name != "minari",
             metavar="FOLDER",
-            help="of datasets (default: Minari's own)" if name == "minari" else "a new folder",
+            help="a folder of datasets (default: Minari's own)"
+            if name == "minari"
+            else "a new folder",
         )
         parser.add_argument(
             "--episodes",
             nargs="+",
             type=common.whole_from(0),
             metavar="INDEX",
-            help="which ones, counted from 0 (default: all)",
+            help="which episodes, counted from 0 (default: all)",
         )
         if name == "bvh":
             parser.add_argument(

@@ -41,16 +41,23 @@ def register(commands: Any) -> None:
 def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
     parser.add_argument("recordings", nargs="+", type=Path, metavar="RECORDINGS")
     parser.add_argument(
-        "--out", type=Path, required=True, metavar="WORLD", help="a fit already there is resumed"
+        "--out",
+        type=Path,
+        required=True,
+        metavar="WORLD",
+        help="the world folder; an unfinished fit there is resumed",
     )
     parser.add_argument(
         "--minutes",
         type=common.positive,
         metavar="N",
-        help=f"of training in all, earlier sittings included (default: {DEFAULT_MINUTES})",
+        help=f"total training time, including that before a resume (default: {DEFAULT_MINUTES})",
     )
     parser.add_argument(
-        "--steps", type=common.whole_from(1), metavar="N", help="a budget that repeats exactly"
+        "--steps",
+        type=common.whole_from(1),
+        metavar="N",
+        help="train for this many steps instead, which is reproducible",
     )
     parser.add_argument(
         "--save-every", type=common.positive, default=60.0, metavar="SECONDS", help="default: 60"

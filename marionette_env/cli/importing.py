@@ -73,7 +73,7 @@ def register(commands: Any) -> None:
             help="the source's true rate (default: as it says)",
         )
         parser.add_argument(
-            "--player", metavar="BODY", help="the one that the agent commands (default: the last)"
+            "--player", metavar="BODY", help="the body that the agent controls (default: the last)"
         )
         parser.add_argument(
             "--hold-out",
@@ -86,7 +86,7 @@ def register(commands: Any) -> None:
             "--max-speed",
             type=common.positive,
             metavar="M_PER_S",
-            help="a faster root has teleported (default: 40)",
+            help="cut a take where a root moves faster than this (default: 40)",
         )
         common.add_seed(parser)
         if name == "wildworld":
@@ -124,7 +124,7 @@ def register(commands: Any) -> None:
                 "--image-size",
                 type=common.whole_from(0),
                 metavar="PIXELS",
-                help="of the pictures kept for the painter; 0 keeps none (default: 64)",
+                help="size of the pictures kept for the painter; 0 keeps none (default: 64)",
             )
 
 

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from marionette_env import plugins
+from marionette_env import __version__, plugins
 from marionette_env.cli import (
     bench,
     compare,
@@ -38,6 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Train agents inside a learned world model, and score them in the true game.",
         epilog="example: marionette train --out runs/first --seed 0",
     )
+    parser.add_argument("--version", action="version", version=f"marionette {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in COMMANDS:
         command.register(commands)

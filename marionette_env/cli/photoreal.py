@@ -16,16 +16,18 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--photoreal",
         metavar="PIPELINE",
-        help="film with this WanVACEPipeline, a hub name or a folder, in place of the panels",
+        help="make the video with this WanVACEPipeline (a hub name or a folder) instead of panels",
     )
     group.add_argument(
         "--reference", type=Path, metavar="IMAGE", help="how the bodies and the scene should look"
     )
-    group.add_argument("--prompt", metavar="TEXT", help="what the film shows")
+    group.add_argument("--prompt", metavar="TEXT", help="what the video shows")
     group.add_argument("--resolution", metavar="WIDTHxHEIGHT", help="default: 832x480")
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
-    group.add_argument("--chunk-frames", **count, help="generated at once, 4k + 1 (default: 81)")
-    group.add_argument("--photoreal-steps", **count, help="of denoising (default: 30)")
+    group.add_argument(
+        "--chunk-frames", **count, help="frames generated at once, 4k + 1 (default: 81)"
+    )
+    group.add_argument("--photoreal-steps", **count, help="denoising steps (default: 30)")
     group.add_argument("--guidance", type=common.positive, metavar="SCALE", help="default: 5")
 
 
@@ -39,7 +41,7 @@ def prepare(arguments: argparse.Namespace, simulation: Any) -> tuple[tuple, Call
     from marionette_env.viewing import photoreal
 
     if arguments.panels:
-        raise ValueError("--photoreal films in place of the panels. Leave out --panels.")
+        raise ValueError("--photoreal replaces the panels. Leave out --panels.")
     if not arguments.reference:
         raise ValueError("--photoreal needs --reference IMAGE, to show how things should look.")
     chosen = common.given(

@@ -13,7 +13,7 @@ OF_BODIES = ("episodes", "hours", "dynamics", "split", "terrain_seed", "jobs", "
 
 def register(commands: Any) -> None:
     example = "record --out recordings/mine --hours 2 --players noisy=3 random=1 runs/first=1"
-    summary = "record episodes from a mix of players"
+    summary = "record episodes from a mix of policies"
     parser = common.add_command(commands, "record", run, summary, example)
     parser.add_argument(
         "--out", type=Path, required=True, metavar="RECORDINGS", help="a new folder"
@@ -30,7 +30,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--players",
         nargs="+",
-        metavar="PLAYER[=SHARE]",
+        metavar="POLICY[=SHARE]",
         help="random, scripted, noisy, attack_only, idle, planner, a run folder or a PPO zip "
         "(default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1; in an imported world, "
         "random)",
@@ -38,14 +38,14 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--env",
         metavar="ID",
-        help="record this Gymnasium env instead, for a flat world. Its players are random (the "
+        help="record this Gymnasium env instead, for a flat world. Its policies are random (the "
         "default), ppo, a run folder, an SB3 zip or module:name",
     )
     parser.add_argument(
         "--steps",
         type=common.whole_from(1),
         metavar="N",
-        help=f"how many to record of --env (default: {DEFAULT_STEPS:,})",
+        help=f"steps to record of --env (default: {DEFAULT_STEPS:,})",
     )
     common.add_dynamics(parser, "the game, if there is one")
     common.add_world(parser)

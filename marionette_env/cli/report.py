@@ -146,10 +146,9 @@ def _against_game(arguments: argparse.Namespace, settings: Any) -> tuple[dict[st
     checks = [check for part in PARTS if part in parts for check in checkers[part](figures[part])]
     figures["missed"] = [check.measure for check in checks if check.met is False]
     figures["paper"] = {check.measure: check.paper for check in checks if check.paper}
-    verdicts = {True: "met", False: "MISSED", None: ""}
-    rows = [(c.measure, c.value, c.target, verdicts[c.met], c.paper) for c in checks]
+    rows = [(check.measure, check.value, check.paper) for check in checks]
     title = f"{_title(settings, figures)}, on held-out data"
-    heading = (title, "Measured", "Target", "", "Paper" if figures["paper"] else "")
+    heading = (title, "Measured", "Paper" if figures["paper"] else "")
     sections = [common.table([heading, *rows])]
     if figures["paper"]:
         figures["paper"]["note"] = OTHER_DATA

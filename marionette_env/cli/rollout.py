@@ -14,12 +14,12 @@ def register(commands: Any) -> None:
         '  marionette rollout --autopilot --force monster slam bite --edit 4 "monster.health=50"'
     )
     parser = common.add_command(
-        commands, "rollout", run, "film one episode, with panels side by side", example
+        commands, "rollout", run, "write a video of one episode, with panels side by side", example
     )
     parser.add_argument(
         "player",
         nargs="?",
-        metavar="PLAYER",
+        metavar="POLICY",
         help="as for evaluate (default: pretrained in the arena's hunt, scripted in its other "
         "tasks and the lair, or else the autopilot)",
     )
@@ -27,13 +27,16 @@ def register(commands: Any) -> None:
         "--commands",
         nargs="+",
         metavar="NAME[:STEPS]",
-        help="play these in turn, in place of a player",
+        help="play these actions in turn, instead of a policy",
     )
     parser.add_argument(
         "--out", type=Path, metavar="VIDEO", help=".mp4 or .gif (default: a new rollout.mp4)"
     )
     parser.add_argument(
-        "--panels", nargs="+", metavar="VIEW", help="of control, painted and game (default: all)"
+        "--panels",
+        nargs="+",
+        metavar="VIEW",
+        help="any of control, painted and game (default: all)",
     )
     parser.add_argument(
         "--seconds", type=common.positive, help="stop early (default: at the episode's end)"
@@ -116,9 +119,9 @@ def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
 
     name, is_steered = arguments.player, arguments.player or arguments.commands
     if name and arguments.commands:
-        raise ValueError("Give a player or --commands, not both.")
+        raise ValueError("Give a policy or --commands, not both.")
     if arguments.autopilot and is_steered:
-        raise ValueError("With --autopilot, ActionGPT plays. Leave out the player and --commands.")
+        raise ValueError("With --autopilot, ActionGPT plays. Leave out the policy and --commands.")
     stored = runs.read_run(Path(name)).env if name and runs.is_run(Path(name)) else None
     settings = dict(stored.changed(**common.given(world=arguments.world))) if stored else {}
     typed = common.picture_settings(arguments) | common.task_settings(arguments)

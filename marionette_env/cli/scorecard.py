@@ -14,7 +14,10 @@ def register(commands: Any) -> None:
     parser.add_argument("world", metavar="WORLD", help="arena, lair or a world folder")
     common.add_dynamics(parser, "learned, the world's own model", "learned")
     parser.add_argument(
-        "--out", type=Path, metavar="FOLDER", help="a new one (default: scorecard, or scorecard-N)"
+        "--out",
+        type=Path,
+        metavar="FOLDER",
+        help="a new folder (default: scorecard, or scorecard-N)",
     )
     common.add_seed(parser)
     common.add_allow_import(parser)

@@ -28,7 +28,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--score-split",
         choices=("train", "test"),
-        help="for the score at the end (default: the split that it trains in)",
+        help="the split for the final score (default: the one it trains in)",
     )
     common.add_obs_mode(parser)
     common.add_fields(parser, "the world's")
@@ -47,10 +47,10 @@ def register(commands: Any) -> None:
     )
     common.add_overrides(parser, "gamma=0.99 env.frame_skip=2")
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
-    parser.add_argument("--steps", **count, help="env steps in all (default: the preset's)")
-    parser.add_argument("--num-envs", **count, help="rows in the batch (default: the preset's)")
+    parser.add_argument("--steps", **count, help="total env steps (default: the preset's)")
+    parser.add_argument("--num-envs", **count, help="envs in the batch (default: the preset's)")
     parser.add_argument(
-        "--episodes", **count, default=200, help="to score at the end (default: 200)"
+        "--episodes", **count, default=200, help="episodes to score at the end (default: 200)"
     )
 
 

@@ -27,10 +27,10 @@ class Episode:
     later frame are those of the transition that led to it."""
 
     frames: WorldState  # without the dynamics' memory
-    commands: Tensor
-    rewards: Tensor
+    commands: Tensor  # the actions; -1 at frame 0
+    rewards: Tensor  # of each frame
     labels: dict[str, Tensor]  # bool (frames, bodies)
-    info: dict[str, Any]
+    info: dict[str, Any]  # the file's header: the dynamics, task, rules and outcome
     # Imported pictures: `picture`, and with a recorded camera, `camera` and `lift`.
     footage: dict[str, Tensor] = field(default_factory=dict)
 

@@ -35,7 +35,7 @@ class CheckedDynamics:
         checked.check_named_tensors(f"initial_memory() of {self.name!r}", memory, rows, self.world)
         for name in ("ood_score", "uncertainty"):
             if memory.get(name, torch.empty(rows)).dim() != 1:
-                self._refuse("initial_memory", f"an {name} that is not of shape (rows,)")
+                self._refuse("initial_memory", f"an {name} that is not of shape (envs,)")
         return {name: each.detach().contiguous().clone() for name, each in memory.items()}
 
     def choose(self, state: WorldState, draws: Tensor, temperature: float) -> Choice:
@@ -79,7 +79,7 @@ class CheckedDynamics:
         if valid.is_cpu and not valid.all():
             faulty = ~valid.reshape(state.rows, -1).all(1) & ~state.ended
             if faulty.any():
-                self._refuse(method, f"{fault}, in row {int(faulty.nonzero()[0])}")
+                self._refuse(method, f"{fault}, in env {int(faulty.nonzero()[0])}")
 
     def _refuse(self, method: str, fault: str) -> NoReturn:
         raise ValueError(

@@ -28,7 +28,7 @@ SIGHT_OF_OTHER = (3, 7, 8, 9)
 
 @dataclass
 class Features:
-    """One frame, ``(rows, size)``, or clips of frames, ``(clips, frames, size)``.
+    """One frame, ``(envs, size)``, or clips of frames, ``(clips, frames, size)``.
 
     ``motion`` is also what PoseGPT predicts. For each body in turn it holds the root's step in x,
     its height above the ground and its step in z, the other points' offsets, and the turn. Step and
@@ -88,11 +88,11 @@ class Encoder:
         return Features(torch.cat(motion, 1), self._situation(state, view), ground, view)
 
     def decode(self, motion: Tensor, state: WorldState) -> dict[str, Tensor]:
-        """The fields of ``Motion`` for ``motion`` ``(rows, size)``, setting out from ``state``."""
+        """The fields of ``Motion`` for ``motion`` ``(envs, size)``, setting out from ``state``."""
         sizes = motion_sizes(self.world)
         if motion.shape[1:] != (sum(sizes),):
             raise ValueError(
-                f"decode takes motion of shape (rows, {sum(sizes)}), laid out as Features.motion; "
+                f"decode takes motion of shape (envs, {sum(sizes)}), laid out as Features.motion; "
                 f"got {tuple(motion.shape)}."
             )
         bodies = motion.split(sizes, 1)

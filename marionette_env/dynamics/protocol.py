@@ -16,7 +16,7 @@ from marionette_env.worlds.world import World
 class Choice:
     """The move that each body would start. The agent's action replaces that of the last body."""
 
-    moves: Tensor  # int64 (rows, bodies): indices into each body's moves
+    moves: Tensor  # int64 (envs, bodies): indices into each body's moves
     notes: Any = None  # whatever ``choose`` has worked out that ``move`` needs again
 
 
@@ -24,10 +24,10 @@ class Choice:
 class Motion:
     """The next frame, before it is placed in the world and repaired. Metres and radians."""
 
-    offsets: Tensor  # (rows, points, 3) from each root, in the body's frame; root slots are unused
-    travel: Tensor  # (rows, bodies, 2): each root's xz step, in the world
-    altitude: Tensor  # (rows, bodies): each root's height above the ground where it arrives
-    turns: Tensor  # (rows, bodies)
+    offsets: Tensor  # (envs, points, 3) from each root, in the body's frame; root slots are unused
+    travel: Tensor  # (envs, bodies, 2): each root's xz step, in the world
+    altitude: Tensor  # (envs, bodies): each root's height above the ground where it arrives
+    turns: Tensor  # (envs, bodies)
     memory: dict[str, Tensor] = field(default_factory=dict)  # laid out as ``initial_memory``
     ledger: Ledger | None = None  # for a model that predicts health or stamina itself
 
@@ -40,10 +40,10 @@ class Dynamics(Protocol):
     """
 
     def initial_memory(self, rows: int) -> dict[str, Tensor]:
-        """``state.memory`` for ``rows`` episodes that have just begun, each ``(rows, ...)``."""
+        """``state.memory`` for ``rows`` episodes that have just begun, each ``(envs, ...)``."""
 
     def choose(self, state: WorldState, draws: Tensor, temperature: float) -> Choice:
-        """Sample the moves with ``draws`` ``(rows, bodies)``, which are uniform in [0, 1)."""
+        """Sample the moves with ``draws`` ``(envs, bodies)``, which are uniform in [0, 1)."""
 
     def move(self, state: WorldState, ledger: Ledger, choice: Choice) -> Motion:
         """The frame after ``state``, in which the bodies are at ``ledger.move`` and ``.phase``."""
@@ -52,7 +52,7 @@ class Dynamics(Protocol):
 def sample_moves(
     logits: Sequence[Tensor], draws: Tensor, temperature: float, world: World
 ) -> Tensor:
-    """Moves ``(rows, bodies)`` from each body's ``logits`` ``(rows, moves)``.
+    """Moves ``(envs, bodies)`` from each body's ``logits`` ``(envs, moves)``.
 
     Staggers and deaths are never drawn, since only the ledger starts those. Logits with a NaN give
     the move -1, which the env refuses.

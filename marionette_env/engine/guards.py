@@ -14,7 +14,7 @@ GIVEN = "The last edit of the state"
 def refuse_out_of_range(row: int, author: str) -> None:
     if row != ACCEPTED:
         raise ValueError(
-            f"{author} left an action, move, phase, terrain or look out of range in row {row}. "
+            f"{author} left an action, move, phase, terrain or look out of range in env {row}. "
             "Nothing was changed. Keep them within what the world has."
         )
 

@@ -51,7 +51,7 @@ class Observer:
         bounds: list[tuple[float, float]] = []
         for name, field in self._read(example).items():
             if not isinstance(field, Field) or getattr(field.values, "ndim", None) != 2:
-                raise ValueError(f"The task's {name!r} must be a Field of a tensor (rows, size).")
+                raise ValueError(f"The task's {name!r} must be a Field of a tensor (envs, size).")
             self.every_field[name] = slice(len(bounds), len(bounds) + field.values.shape[1])
             bounds += [(field.low, field.high)] * field.values.shape[1]
         low, high = np.array(bounds, dtype=np.float32).T

@@ -44,6 +44,6 @@ def check_ranges(state: WorldState, world: World, finite_facts: Iterable[str]) -
     valid = sound_rows(with_facts(state.without_facts(), facts), world) & in_bounds(state, world)
     if not valid.all():
         raise ValueError(
-            f"Row {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, vital, "
+            f"Env {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, vital, "
             "move, terrain or look out of range. Keep edits within the observation's bounds."
         )

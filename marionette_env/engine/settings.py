@@ -34,26 +34,27 @@ class UnknownArgument(TypeError, ValueError):
 
 @dataclass(frozen=True)
 class Settings:
-    obs_mode: str = "state"
-    dynamics: str | Dynamics = "learned"
-    world: str | os.PathLike[str] | World = "arena"
-    task: str | Mapping[str, Any] | Task | None = (
-        None  # None is the world's own: in the arena, the hunt
-    )
-    rules: Iterable[RuleSpec] = DEFAULT_RULES
-    frame_skip: int = 4
-    device: str | torch.device = "auto"
+    """The keyword arguments of ``gym.make``, ``gym.make_vec`` and ``make_sb3_env``."""
+
+    obs_mode: str = "state"  # or "rgb", "control" or "state+rgb"
+    dynamics: str | Dynamics = "learned"  # or "game", a model of your own, or its "module:name"
+    world: str | os.PathLike[str] | World = "arena"  # or "lair", or a world folder
+    # A name, a table of settings, a ``Task`` or its "module:name". None is the world's own.
+    task: str | Mapping[str, Any] | Task | None = None
+    rules: Iterable[RuleSpec] = DEFAULT_RULES  # names, tables, ``Rule`` objects or functions
+    frame_skip: int = 4  # frames in a step, at 20 frames a second
+    device: str | torch.device = "auto"  # or "cpu", "cuda", "cuda:N" or "meta"
     image_size: int = 64  # pixels to a side
-    look: str | None = None  # None draws one at each reset
-    denoising_steps: int = 1
-    temperature: float = 1.0
-    precision: str = "auto"
+    look: str | None = None  # the colours and light of pictures; None draws one at each reset
+    denoising_steps: int = 1  # of the painter
+    temperature: float = 1.0  # at which moves are sampled; in a flat world, the scale of the noise
+    precision: str = "auto"  # of the networks; or "float32", "bfloat16" or "int8"
     fused: bool = True  # kernels stand in for torch on the CPU, and a GPU's step is compiled
     painter: str | os.PathLike[str] | Painter | None = None  # None is the world's own
     render_view: str | None = None  # what render() shows; None is the env's own picture
     cuda_graph: bool | None = None  # None replays steps as a graph wherever the device is a GPU
     fields: Fields | None = None  # of the state observation; None is the world's own choice
-    split: str = "train"
+    split: str = "train"  # or "test": which terrain and starts are used
     guard: Any = None  # in a flat world: True, or the fields of ``flat.Guard``
 
     def __post_init__(self) -> None:

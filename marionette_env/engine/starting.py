@@ -40,6 +40,6 @@ def look_indices(look: Any, rows: int, world: World) -> Tensor | None:
         return None
     names, known = list(look) if np.ndim(look) else [look], world.manifest.looks
     if np.ndim(look) and len(names) != rows:
-        raise ValueError(f"Got {len(names)} looks for {rows} rows. Give one per row, or one name.")
+        raise ValueError(f"Got {len(names)} looks for {rows} envs. Give one per env, or one name.")
     indices = [-1 if name is None else known.index(one_of("look", name, known)) for name in names]
     return torch.tensor(indices, device=world.device)

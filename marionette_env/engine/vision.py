@@ -82,7 +82,7 @@ class Vision:
         if rows * size**2 > MAX_PIXELS:
             raise ValueError(
                 f"{rows:,} images of {size}x{size} are over the limit of {MAX_PIXELS:,} pixels in "
-                "a batch. Use fewer rows or a smaller image_size."
+                "a batch. Use fewer envs or a smaller image_size."
             )
         if view == "painted" and size not in self.painter.sizes:
             sizes = " or ".join(map(str, self.painter.sizes))

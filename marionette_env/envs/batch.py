@@ -185,8 +185,8 @@ class Batch(Generic[SomeEngine, State]):
             )
         if rows is not None and len(snapshot) not in (1, rows):
             raise ValueError(
-                f"The snapshot has {len(snapshot)} rows, but {rows} are to be set. Pass rows= of "
-                "the same length, or index the snapshot: one row fans out to any number."
+                f"The snapshot has {len(snapshot)} envs, but {rows} are to be set. Pass rows= of "
+                "the same length, or index the snapshot: a snapshot of one env fills any number."
             )
         return self.engine.adopt(snapshot.state)
 

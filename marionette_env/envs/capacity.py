@@ -33,7 +33,7 @@ def bytes_per_row(engine: Engine) -> int:
     return copies * state + OBSERVATION_COPIES * sum(box.low.nbytes for box in boxes)
 
 
-def check_fits(rows: int, row_bytes: int, device: torch.device, kind: str = "rows") -> None:
+def check_fits(rows: int, row_bytes: int, device: torch.device, kind: str = "envs") -> None:
     if rows * row_bytes > TRIFLE_BYTES and rows * row_bytes > (free := free_bytes(device)):
         raise ValueError(
             f"{rows:,} {kind} need about {rows * row_bytes / 1e9:.1f} GB on {device}, and "

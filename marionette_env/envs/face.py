@@ -1,4 +1,4 @@
-"""What the unwrapped env of every face offers beside stepping."""
+"""What the unwrapped env of every interface offers beside stepping."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,12 +33,17 @@ def map_observation(function: Callable[[Any], Any], observation: Any) -> Any:
 
 
 def row_of(observations: Any, row: int) -> Any:
-    """A copy of one row of NumPy observations."""
+    """A copy of one env's part of a batch of NumPy observations."""
     return map_observation(lambda part: part[row].copy(), observations)
 
 
 @isolated
 class Face:
+    """The methods of ``env.unwrapped``, which all three interfaces share.
+
+    An argument ``rows`` chooses envs of the batch: an index, a list of them, or a bool mask.
+    """
+
     simulation: Simulation  # or a FlatSimulation, which refuses what needs bodies
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -66,10 +71,12 @@ class Face:
 
     @property
     def world(self) -> World:
+        """The loaded world: a ``World``, or a ``FlatWorld``."""
         return self.simulation.world
 
     @property
     def device(self) -> torch.device:
+        """Where the env runs."""
         return self.simulation.device
 
     @property
@@ -86,16 +93,16 @@ class Face:
         return self.simulation.execution_plan()
 
     def action_masks(self) -> Any:
-        """Bool ``(rows, commands)``: which commands the next step would obey. Idle always is."""
+        """Bool ``(envs, actions)``: which actions the next step would obey. Idle is always set."""
         return self._output(self.simulation.action_masks())
 
     def joints(self) -> dict[str, Any]:
-        """World positions ``(rows, joints, 3)`` in metres by body name, root first."""
+        """World positions ``(envs, joints, 3)`` in metres by body name, root first."""
         joints = self.world.skeleton.joints(self.simulation.state)
         return {name: self._output(points) for name, points in joints.items()}
 
     def ground_height(self, xz: Any) -> Any:
-        """The ground's height ``(rows, points)`` at world ``xz`` ``(rows, points, 2)``."""
+        """The ground's height ``(envs, points)`` at world ``xz`` ``(envs, points, 2)``."""
         return self._output(self.simulation.ground_height(xz))
 
     def get_state(self, rows: Any = None) -> Snapshot:
@@ -103,14 +110,15 @@ class Face:
         return self.simulation.get_state(rows)
 
     def set_state(self, snapshot: Snapshot, rows: Any = None) -> Any:
-        """Restore ``rows``, or all, and return the observation. One saved row fans out."""
+        """Restore ``rows``, or all, and return the observation. A one-env snapshot fills all."""
         self.simulation.set_state(snapshot, rows)
         return self._observation()
 
     def rollout(self, snapshot: Snapshot, commands: Any, seeds: Any = None) -> Rollouts:
-        """Play ``commands`` ``(starts, candidates, horizon)`` from each row of ``snapshot``.
+        """Play the actions ``commands`` ``(starts, candidates, horizon)`` from ``snapshot``.
 
-        The env is left as it is. See ``rollouts.roll_out`` for ``seeds``.
+        The env is left as it is. ``seeds`` broadcasts to ``(starts, candidates)``, and gives each
+        rollout its own noise. Without it, a rollout has the very noise that the env would use.
         """
         starts = self.simulation.adopt(snapshot)
         own, check = (
@@ -184,5 +192,5 @@ class Face:
         return results if self.device.type == "cpu" else to_host(results)
 
     def _output(self, tensor: Tensor) -> Any:
-        """``tensor``, which the env no longer refers to, in the form that the face returns."""
+        """``tensor``, which the env no longer refers to, in the form that the interface returns."""
         return tensor.cpu().numpy()

@@ -19,7 +19,7 @@ OTHERS_OPTIONS = ("minari_autoseed",)  # wrappers pass them on
 
 
 def not_started() -> ResetNeeded:
-    return ResetNeeded("No episode has begun. Call reset() on all rows first.")
+    return ResetNeeded("No episode has begun. Call reset() on all envs first.")
 
 
 def commands(actions: Any, shape: tuple[int, ...], names: Sequence[str]) -> Tensor:
@@ -51,7 +51,7 @@ def _whole_actions(
     flat = array.reshape(-1)
     bad = ~((flat >= first) & (flat < first + count) & (flat == np.floor(flat)))
     if bad.any():
-        row = f" in row {bad.argmax()}" if shape else ""
+        row = f" in env {bad.argmax()}" if shape else ""
         raise ValueError(f"An action must be {wanted}, got {flat[bad.argmax()]}{row}.")
     return torch.from_numpy(flat.astype(np.int64))
 
@@ -100,7 +100,7 @@ def flagged(actions: Tensor, space: spaces.Space) -> tuple[Tensor, Tensor]:
 
 def check_action_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
     if shape != expected:
-        wanted = f"shape {expected}, one per row" if expected else "shape (), a single integer"
+        wanted = f"shape {expected}, one per env" if expected else "shape (), a single integer"
         raise ValueError(f"Actions must have {wanted}, got shape {shape}.")
 
 
@@ -112,7 +112,7 @@ def seeds(seed: Any, rows: int) -> list[int | None] | None:
         first = whole_number("seed", seed, 0, MAX_SEED - rows + 1)
         return list(range(first, first + rows))
     if len(seed) != rows:
-        raise ValueError(f"Got {len(seed)} seeds for {rows} rows. Give one per row, or an integer.")
+        raise ValueError(f"Got {len(seed)} seeds for {rows} envs. Give one per env, or an integer.")
     return [None if each is None else whole_number("seed", each, 0, MAX_SEED) for each in seed]
 
 
@@ -142,7 +142,7 @@ def row_indices(rows: Any, count: int, device: torch.device) -> Tensor:
         return torch.tensor(np.arange(count)[index].reshape(-1).copy(), device=device)
     except IndexError:
         raise ValueError(
-            f"rows must be indices below {count}, or a bool mask of that length; got {rows!r:.80}."
+            f"envs must be indices below {count}, or a bool mask of that length; got {rows!r:.80}."
         ) from None
 
 
@@ -150,7 +150,7 @@ def some_rows(rows: Any, count: int, device: torch.device, most: int) -> Tensor:
     """Like ``row_indices``, but from 1 to ``most`` rows, each once."""
     chosen = row_indices(rows, count, device).unique()
     if not 1 <= len(chosen) <= most:
-        raise ValueError(f"{len(chosen):,} rows were chosen. Choose 1 to {most:,} with rows=.")
+        raise ValueError(f"{len(chosen):,} envs were chosen. Choose 1 to {most:,} with rows=.")
     return chosen
 
 

@@ -43,7 +43,7 @@ def write(owner: Any, name: str, values: dict[int, Any], count: int) -> None:
         added[name] = added.get(name, {}) | values
         vars(owner).setdefault(name, None)
     else:
-        raise ValueError(f"All rows share one env, so give {name!r} one value, for all indices.")
+        raise ValueError(f"The batch has one value of {name!r}. Set the same one for all indices.")
 
 
 def call(
@@ -51,7 +51,7 @@ def call(
 ) -> list[Any]:
     """Call a method once for the batch, and give each of ``rows`` its part of the result."""
     if name in ("reset", "step"):
-        raise ValueError(f"Rows are stepped together. Call {name}() on the batch.")
+        raise ValueError(f"Envs are stepped together. Call {name}() on the batch.")
     if name in ACT_ON_ALL and len(set(rows)) < count:
         raise ValueError(f"{name}() acts on the whole batch. Call it with indices=None.")
     if name in TAKE_ROWS and (name != "render_rows" or not arguments) and "rows" not in named:

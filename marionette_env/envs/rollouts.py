@@ -21,13 +21,13 @@ GUIDED = -1  # in a plan: the guide gives this command
 class Rollouts:
     """The first axes are (starts, candidates). After an episode's end, its rewards are zero."""
 
-    commands: Any  # (..., horizon), and then the shape of a continuous action
+    commands: Any  # the actions: (..., horizon), and then the shape of a continuous one
     rewards: Any  # (..., horizon)
-    steps: Any  # how many were played
-    terminated: Any
-    truncated: Any
-    success: Any
-    diverged: Any
+    steps: Any  # how many steps were played
+    terminated: Any  # bool: the episode ended by its task, or diverged
+    truncated: Any  # bool: it reached ``max_episode_steps``
+    success: Any  # bool: it was won
+    diverged: Any  # bool: the state left the observation's bounds
     observations: Any  # (..., size): the state observation at which it stopped
 
 
@@ -47,7 +47,8 @@ def roll_out(
     starts, (count, candidates) = engine.check_rollout(starts), plans.shape[:2]
     most = ROWS_AT_ONCE["cpu" if starts.device.type == "cpu" else "other"]
     together = min(max(most // count, 1), candidates)
-    results_bytes = 2 * (engine.state_observation(engine.example).nbytes + 3 * plans[0, 0].nbytes)
+    example: Any = engine.example
+    results_bytes = 2 * (engine.state_observation(example).nbytes + 3 * plans[0, 0].nbytes)
     capacity.check_fits(count * candidates, results_bytes, starts.device, "futures")
     parts = []
     for first in range(0, candidates, together):

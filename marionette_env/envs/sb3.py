@@ -1,4 +1,4 @@
-"""The stable-baselines3 face: the native batch as a monitored ``VecEnv``."""
+"""The stable-baselines3 interface: the native batch as a monitored ``VecEnv``."""
 
 import inspect
 import time
@@ -33,7 +33,7 @@ def make_sb3_env(
 
     ``settings`` are those of ``gym.make_vec``. Each of ``wrappers`` takes and returns a Gymnasium
     vector env, innermost first. ``seed`` is used by the first reset. With ``full_info``,
-    rows that are still running get their info too, which costs Python time for each row.
+    envs that are still running get their info too, which costs Python time for each env.
     """
     if fixed := {"autoreset_mode", "output"} & settings.keys():
         raise ValueError(f"SB3 needs same-step resets and NumPy arrays. Leave out {fixed.pop()}=.")
@@ -73,9 +73,9 @@ def _layers(env: VectorEnv) -> list[VectorEnv]:
 
 
 class MarionetteVecEnv(Face, VecEnv):
-    """Reports episodes as ``Monitor`` does, and spends Python time on finished rows only.
+    """Reports episodes as ``Monitor`` does, and spends Python time on finished envs only.
 
-    So a running row's info is empty by default; a finished row's has the keys of the native batch.
+    So a running env's info is empty by default; a finished env's has the keys of the native batch.
     """
 
     def __init__(self, native: MarionetteEnv, wrapped: VectorEnv, full_info: bool = False) -> None:
@@ -143,7 +143,7 @@ class MarionetteVecEnv(Face, VecEnv):
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        """Call a method once for the batch, and give each chosen row its part of the result."""
+        """Call a method once for the batch, and give each chosen env its part of the result."""
         rows = self._rows(indices)
         if method_name == "get_wrapper_attr":
             return self.get_attr(args[0], rows)

@@ -1,4 +1,4 @@
-"""The ``gym.make`` face: a batch of one."""
+"""The ``gym.make`` interface: a batch of one."""
 
 from typing import Any
 
@@ -66,7 +66,7 @@ class SingleMarionetteEnv(Face, gym.Env):
         )
 
     def action_masks(self) -> np.ndarray:
-        """Bool ``(commands,)``: which commands the next step would obey. Idle always is."""
+        """Bool ``(actions,)``: which actions the next step would obey. Idle is always set."""
         return super().action_masks()[0]
 
     def render(self) -> Any:

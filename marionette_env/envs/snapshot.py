@@ -15,21 +15,21 @@ from marionette_env.state.world_state import WorldState
 
 @dataclass
 class Snapshot:
-    """Some rows of an env, with their noise counters, history, clocks and rule state.
+    """A copy of some envs of a batch, with their noise counters, history and rule state.
 
     ``state`` shares no memory with the env, and may be edited before it is restored.
     """
 
     state: Any  # a WorldState, or a FlatState
-    world_hash: str
-    dynamics: str
-    split: str = "train"
+    world_hash: str  # it restores only in a world with this hash
+    dynamics: str  # "learned", "game", or the name of your class
+    split: str = "train"  # "train" or "test"
 
     def __len__(self) -> int:
         return self.state.rows
 
     def __getitem__(self, rows: Any) -> "Snapshot":
-        """A copy of the rows chosen by an index, a slice, a list or a mask."""
+        """A copy of the envs chosen by an index, a slice, a list or a mask."""
         chosen = torch.arange(len(self), device=self.state.device)[rows].reshape(-1)
         return replace(self, state=take_rows(self.state, chosen))
 
@@ -40,6 +40,7 @@ class Snapshot:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Snapshot":
+        """Read a file that ``save`` wrote."""
         tensors, header = storage.read_tensors(Path(path), "snapshot")
         try:
             kind = FlatState if "observation" in tensors else WorldState

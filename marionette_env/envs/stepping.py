@@ -65,7 +65,7 @@ def step_rows(
 def refuse_waiting(waiting: Tensor) -> None:
     if waiting.any():
         raise ResetNeeded(
-            f"Row {int(waiting.nonzero()[0])} has ended, and autoreset is disabled. Call "
+            f"Env {int(waiting.nonzero()[0])} has ended, and autoreset is disabled. Call "
             "reset(options={'reset_mask': terminated | truncated}) before the next step()."
         )
 

@@ -1,4 +1,4 @@
-"""The ``gym.make_vec`` face: the native batch."""
+"""The ``gym.make_vec`` interface: the native batch."""
 
 import weakref
 from functools import cached_property
@@ -28,12 +28,15 @@ _AUTORESET_MODES = {
 class MarionetteEnv(Face, VectorEnv):
     """``num_envs`` episodes stepped as one batch. ``settings`` are the fields of ``Settings``.
 
+    ``autoreset_mode`` is "next_step", "same_step" or "disabled". ``max_episode_steps`` truncates
+    episodes, and ``render_mode`` is None or "rgb_array".
+
     With ``output="torch"`` all results are tensors on the env's device, every info key is present
     at every step, and ``final_obs`` is dense. Read them through their ``_`` masks.
     """
 
     metadata = SingleMarionetteEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
-    returns: Any = None  # an array (rows,) that the rewards are added to, before guard and wrappers
+    returns: Any = None  # an array (envs,) that the rewards are added to, before guard and wrappers
     _shown: Any = None  # on a GPU, a weak reference to the state that was last observed
 
     def __init__(
@@ -66,7 +69,7 @@ class MarionetteEnv(Face, VectorEnv):
         return batch_space(self.single_observation_space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        """Restart all rows, or those in ``options["reset_mask"]``. Row ``i`` gets ``seed + i``."""
+        """Restart all envs, or those in ``options["reset_mask"]``. Env ``i`` gets ``seed + i``."""
         given = inputs.check_options(options, ("reset_mask", "look"))
         seeds, mask, simulation = inputs.seeds(seed, self.num_envs), None, self.simulation
         if "reset_mask" in given:
@@ -112,7 +115,7 @@ class MarionetteEnv(Face, VectorEnv):
         return self._shown_as(results["seen"]), reward, terminated, truncated, info
 
     def render(self) -> Any:
-        """A tuple of every row's picture. ``render_rows`` draws only those that are wanted."""
+        """A tuple of every env's picture. ``render_rows`` draws only those that are wanted."""
         if self.render_mode is None:
             logger.warn(NO_RENDER_MODE)
             return None
@@ -122,7 +125,7 @@ class MarionetteEnv(Face, VectorEnv):
         self.simulation.close()
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """A method's result or an attribute for each row, as Gymnasium's own vector envs give."""
+        """A method's result or an attribute for each env, as Gymnasium's own vector envs give."""
         rows = range(self.num_envs)
         name = f"single_{name}" if name in ("observation_space", "action_space") else name
         if callable(getattr(self, name)):
@@ -133,11 +136,11 @@ class MarionetteEnv(Face, VectorEnv):
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        """``values`` is one for all rows, or a list or tuple with one for each."""
+        """``values`` is one for all envs, or a list or tuple with one for each."""
         values = values if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(values) != self.num_envs:
             raise ValueError(
-                f"Got {len(values)} values for {self.num_envs} rows. Give one per row."
+                f"Got {len(values)} values for {self.num_envs} envs. Give one per env."
             )
         per_env.write(self, name, dict(enumerate(values)), self.num_envs)
 

@@ -14,6 +14,8 @@ Source = Recording | str | PathLike[str]
 
 @dataclass
 class ExportReport:
+    """What an export wrote."""
+
     out: str
     episodes: int = 0
     frames: int = 0  # at 20 a second
@@ -45,8 +47,8 @@ def warn_if_overruled(episode: Episode, world: World, report: ExportReport) -> N
     player = world.bodies[PLAYER].name
     takeovers = {"autopilot", f"force_moves_{player}", f"script_path_{player}"}
     warning = (
-        f"The autopilot or a script played {player}, so the stored commands did not steer it. For "
-        "true actions, record with a player or with --commands."
+        f"The autopilot or a script played {player}, so the stored actions did not steer it. For "
+        "true actions, record with a policy or with --commands."
     )
     if takeovers & set(episode.info.get("rules") or ()) and warning not in report.warnings:
         report.warnings.append(warning)

@@ -25,11 +25,11 @@ LEAST_FOR_VALIDATION = 12  # episodes; of fewer, none can be spared
 
 @dataclass
 class Clips:
-    """``(clips, frames, ...)``."""
+    """A training batch. Each tensor is ``(clips, frames, ...)``."""
 
     features: Features
-    move: Tensor
-    phase: Tensor
+    move: Tensor  # int64 per body: its move
+    phase: Tensor  # int64 per body: frames since that move began
     free: Tensor  # bool per body: it chooses its own token for the next frame
     real: Tensor  # bool: False where a short episode was padded with its last frame
     vitals: Tensor  # per body, as ``vitals.read`` gives them

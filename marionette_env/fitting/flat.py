@@ -40,9 +40,11 @@ USUAL_QUANTILE, LEAST_DISAGREEMENT = 0.9, 0.02
 
 
 class FlatFitConfig(NetworkSizes):
-    batch_size: Annotated[int, Field(ge=16, le=65536)]
-    learning_rate: LearningRate
-    weight_decay: NonNegativeFloat
+    """The keys of a preset of ``marionette fit dynamics`` for a flat world."""
+
+    batch_size: Annotated[int, Field(ge=16, le=65536)]  # steps in a batch
+    learning_rate: LearningRate  # the peak of the schedule
+    weight_decay: NonNegativeFloat  # the optimiser's weight decay
     max_passes: PositiveFloat  # over the data, after which a budget in minutes ends early
     least_steps: PositiveInt  # before max_passes applies
     best_share: Annotated[float, Field(gt=0, le=1)]  # of the steps, kept for a policy to clone

@@ -26,12 +26,14 @@ MIN_VELOCITY_SCALE = 0.1  # of the motion's scale
 class ModelChoices(Record):
     """The part of a preset that shapes the networks."""
 
-    action: TransformerConfig
-    pose: TransformerConfig
-    sees_other: bool
-    sees_velocity: bool
-    rigid_bones: bool
+    action: TransformerConfig  # the table ``[action]``: ActionGPT's sizes
+    pose: TransformerConfig  # the table ``[pose]``: PoseGPT's sizes
+    sees_other: bool  # the networks are told where the other body is
+    sees_velocity: bool  # they also read how the motion changed in the last frame
+    rigid_bones: bool  # a bone that never stretched in the recordings keeps its length
+    # Poses get noise along so many principal components of PoseGPT's residuals.
     noise_rank: Annotated[int, Field(ge=0, le=1024)]
+    # Above 0, rollouts keep to each channel's recorded range, less this share at either end.
     range_trim: Annotated[float, Field(ge=0, le=0.1)]
 
 

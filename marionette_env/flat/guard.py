@@ -17,9 +17,8 @@ class Guard(Record):
     """The argument ``guard=`` of a flat world. ``True`` stands for these defaults."""
 
     penalty: NonNegativeFloat = 1.0  # mean absolute rewards, for each unit of uncertainty above 1
-    recorded_starts: Annotated[float, Field(ge=0, le=1)] = (
-        0.7  # of resets, from anywhere in the data
-    )
+    # The share of episodes that start from any recorded observation.
+    recorded_starts: Annotated[float, Field(ge=0, le=1)] = 0.7
     horizon: PositiveInt = 250  # steps, after which an episode is truncated
 
     @classmethod

@@ -39,7 +39,8 @@ def import_transitions(path: Path, out: Path, env: str | None = None) -> FlatRec
         arrays = _checked(_read_npz(path) if path.suffix.lower() == ".npz" else _read_hdf5(path))
         source = known or _inferred_source(arrays)
         if "timeouts" not in arrays:
-            arrays["timeouts"] = _inferred_timeouts(arrays, known and known.max_episode_steps)
+            limit = known.max_episode_steps if known else None
+            arrays["timeouts"] = _inferred_timeouts(arrays, limit)
         # A log that has only `done` sets both at the time limit.
         arrays["terminals"] &= ~arrays["timeouts"]
         transitions = _as_transitions(arrays, source)

@@ -124,7 +124,8 @@ class LearnedFlatEngine(FlatEngine):
 
     @property
     def _time_limit(self) -> int:
-        return min(filter(None, (self.max_episode_steps, self.guard and self.guard.horizon, 2**62)))
+        horizon = self.guard.horizon if self.guard else None
+        return min(filter(None, (self.max_episode_steps, horizon)), default=2**62)
 
     def _predicted(self, before: FlatState, inputs: Tensor) -> tuple[FlatState, Tensor]:
         """Also gives the rows that have diverged. They keep their observation."""
@@ -151,7 +152,7 @@ class LearnedFlatEngine(FlatEngine):
             result: Any = rule.apply(state, before, world)
         else:
             result = _users_stage(
-                f"Rule {rule.name!r}", lambda *s: rule.apply(*s, world), state, before
+                f"Rule {rule.name!r}", lambda s, b: rule.apply(s, b, world), state, before
             )
             if not isinstance(result, FlatState) or restoring.layout(result) != restoring.layout(
                 state
@@ -204,7 +205,7 @@ class LearnedFlatEngine(FlatEngine):
     def with_own_facts(self, state: Any, renewed: str | None = None) -> FlatState:
         """``state`` with just this engine's facts. Those that it lacks begin afresh, as do those
         of the rule ``renewed``."""
-        facts = {}
+        facts: dict[str, Tensor] = {}
         for rule in self.chain.rules:
             fresh = self.chain.initial_facts(state, [rule])
             kept = {} if rule.name == renewed else state.facts

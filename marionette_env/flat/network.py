@@ -16,9 +16,9 @@ Width = Annotated[int, Field(ge=1, le=4096)]
 
 
 class NetworkSizes(Record):
-    members: Annotated[int, Field(ge=2, le=32)]
-    width: Width
-    layers: Annotated[int, Field(ge=1, le=16)]
+    members: Annotated[int, Field(ge=2, le=32)]  # MLPs in the ensemble
+    width: Width  # of their hidden layers
+    layers: Annotated[int, Field(ge=1, le=16)]  # hidden layers in each
     judge_width: Width  # of the networks for the reward and the termination
 
 

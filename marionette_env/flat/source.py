@@ -77,8 +77,9 @@ class Source(Record):
         with _make(env_id, arguments or {}) as env:
             assert env.spec is not None
             named = {"env_id": env.spec.id, "env_arguments": arguments or {}}
-            own = env.observation_space, env.action_space, env.spec.max_episode_steps
-            return cls.of(name, *own, **named, module=module or None)
+            observation, action = env.observation_space, env.action_space
+            limit = env.spec.max_episode_steps
+        return cls.of(name, observation, action, limit, **named, module=module or None)
 
     @property
     def observation_size(self) -> int:

@@ -10,9 +10,9 @@ from marionette_env.state.rows import pop_branch
 
 @dataclass
 class FlatState:
-    """Each tensor has a row per env. Rules may change the first two fields, and ``facts``."""
+    """A batch of a flat world at one step. Rules may change the first two fields, and ``facts``."""
 
-    observation: Tensor  # (rows, size), float32 in the model
+    observation: Tensor  # (envs, size), float32 in the model
     terminated: Tensor  # bool
     seed: Tensor  # this and the next two are the noise counters
     episode: Tensor

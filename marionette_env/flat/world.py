@@ -46,6 +46,8 @@ class Samples:
 
 @dataclass(eq=False)
 class FlatWorld:
+    """A fitted model of a Gymnasium env, with samples of its data."""
+
     source: Source
     sizes: NetworkSizes
     weights: dict[str, Tensor]
@@ -113,8 +115,8 @@ def save_flat_world(world: FlatWorld, folder: Path) -> None:
 
 
 @isolated
-def load_flat_world(source: "str | os.PathLike[str] | FlatWorld") -> FlatWorld:
-    """Envs share it, so treat it as constant."""
+def load_flat_world(source: Any) -> FlatWorld:
+    """From a folder's path. A ``FlatWorld`` is passed on. Envs share it, so never change it."""
     if isinstance(source, FlatWorld):
         return source
     folder = Path(source).expanduser().resolve()

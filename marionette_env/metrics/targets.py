@@ -1,4 +1,4 @@
-"""The report's figures beside their targets."""
+"""The report's figures as lines of text. Its JSON lists those past a threshold as ``missed``."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,24 +11,22 @@ JOINT_ERROR_TARGETS = {"hunter": 0.05, "monster": 0.10}  # metres
 class Check:
     measure: str
     value: str
-    target: str = ""
-    met: bool | None = None  # None for a figure given only for comparison
+    met: bool | None = None  # None for a figure that has no threshold
     paper: str = ""  # what the paper found, on its own data
 
 
 def at_most(measure: str, value: float | None, limit: float, form: str) -> Check:
     if value is None:
-        return Check(measure, "no samples", f"<= {form.format(limit)}", False)
-    return Check(measure, form.format(value), f"<= {form.format(limit)}", value <= limit)
+        return Check(measure, "no samples", False)
+    return Check(measure, form.format(value), value <= limit)
 
 
 def at_least(measure: str, value: float, limit: float, form: str) -> Check:
-    return Check(measure, form.format(value), f">= {form.format(limit)}", value >= limit)
+    return Check(measure, form.format(value), value >= limit)
 
 
 def between(measure: str, value: float, low: float, high: float, form: str) -> Check:
-    target = f"{form.format(low)} to {form.format(high)}"
-    return Check(measure, form.format(value), target, low <= value <= high)
+    return Check(measure, form.format(value), low <= value <= high)
 
 
 def dynamics_checks(figures: dict[str, Any]) -> Iterator[Check]:
@@ -40,7 +38,6 @@ def dynamics_checks(figures: dict[str, Any]) -> Iterator[Check]:
         yield Check(
             f"{body}: the same for a look-up table",
             f"{lookup:.1f} cm",
-            "> the model's",
             lookup > error,
         )
         yield at_most(
@@ -60,9 +57,7 @@ def dynamics_checks(figures: dict[str, Any]) -> Iterator[Check]:
     for body in JOINT_ERROR_TARGETS:
         yield at_most(f"{body}: bone length error", stability[body]["bone_error"], 0.03, "{:.1%}")
         gap = stability[body]["joint_speed_ratio"] - 1
-        yield Check(
-            f"{body}: joint speed against the game's", f"{gap:+.1%}", "within 20%", abs(gap) <= 0.2
-        )
+        yield Check(f"{body}: joint speed against the game's", f"{gap:+.1%}", abs(gap) <= 0.2)
     for situation, distance in stability["move_mix_distance"].items():
         name = f"monster's move mix, {situation.replace('_', ' and ')} (total variation)"
         yield at_most(name, distance, 0.1, "{:.3f}")
@@ -88,9 +83,7 @@ def experiment_checks(figures: dict[str, Any], bodies: list[str]) -> Iterator[Ch
                 f"separation: {name}", f"{conditions[name]['separation_m']:.1f} m", paper=paper
             )
         gap = free["separation_m"] / recorded["separation_m"] - 1
-        yield Check(
-            "separation: free against recorded", f"{gap:+.1%}", "within 20%", abs(gap) <= 0.2
-        )
+        yield Check("separation: free against recorded", f"{gap:+.1%}", abs(gap) <= 0.2)
         most = max(each["greatest_separation_m"] for each in (capped, conditions["all"]))
         yield at_most("separation: greatest with the cap", most, 6, "{:.4f} m")
     yield Check("frames with penetration: free", f"{free['penetration']:.1%}", paper="33.7%")
@@ -132,9 +125,7 @@ def persistence_checks(figures: dict[str, Any]) -> Iterator[Check]:
         yield Check(f"{task}: frames of random play", f"{audit['frames']:,}")
         for promise, counts in audit["promises"].items():
             value = "{violations:,} violations in {tested:,}".format(**counts)
-            yield Check(
-                f"{task}: {promise}", value, "0", counts["tested"] > 0 == counts["violations"]
-            )
+            yield Check(f"{task}: {promise}", value, counts["tested"] > 0 == counts["violations"])
 
 
 def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:

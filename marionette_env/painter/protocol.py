@@ -25,7 +25,7 @@ class Painter(Protocol):
     def paint(
         self, control: Tensor, previous: Tensor, has_previous: Tensor, state: WorldState
     ) -> Tensor:
-        """The picture of ``state``: uint8 ``(rows, size, size, 3)``, as are the bridge's
+        """The picture of ``state``: uint8 ``(envs, size, size, 3)``, as are the bridge's
         ``control`` image and the ``previous`` picture, which holds where ``has_previous``."""
 
 

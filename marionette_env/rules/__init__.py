@@ -1,4 +1,4 @@
-"""Closed-form rules: the gate, the repairs, and the ledger."""
+"""Closed-form rules: the move filter, the repairs, and the ledger."""
 
 from marionette_env.rules.base import FunctionRule, Rule, random_draws, shift_roots, with_facts
 from marionette_env.rules.body_collision import BodyCollisionRule

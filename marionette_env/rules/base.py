@@ -46,11 +46,11 @@ class Rule(ABC):
         """Raise ValueError if the rule cannot run on states laid out like ``example``."""
 
     def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
-        """What the rule keeps in ``ledger.facts``, each ``(rows, ...)``, as an episode starts."""
+        """What the rule keeps in ``ledger.facts``, each ``(envs, ...)``, as an episode starts."""
         return {}
 
     def info(self, state: WorldState) -> dict[str, Tensor]:
-        """Entries ``(rows,)`` for the info of the step that ended in ``state``."""
+        """Entries ``(envs,)`` for the info of the step that ended in ``state``."""
         return {}
 
     @abstractmethod
@@ -103,11 +103,11 @@ def check_arguments(function: Callable, names: tuple[str, ...], role: str) -> No
 
 
 def shift_roots(state: WorldState, shift: Tensor, world: World) -> WorldState:
-    """Move bodies by xz ``shift`` ``(rows, bodies, 2)``, keeping their height above the ground."""
+    """Move bodies by xz ``shift`` ``(envs, bodies, 2)``, keeping their height above the ground."""
     xz = horizontal(state.roots)
     if not isinstance(shift, Tensor) or shift.shape != xz.shape:
         raise ValueError(
-            f"shift_roots takes a tensor (rows, bodies, 2) of x and z, here {tuple(xz.shape)}; "
+            f"shift_roots takes a tensor (envs, bodies, 2) of x and z, here {tuple(xz.shape)}; "
             f"got {type(shift).__name__} {tuple(getattr(shift, 'shape', ()))}."
         )
     before, after = world.terrain.height(state.terrain, torch.cat([xz, xz + shift], 1)).chunk(2, 1)
@@ -120,7 +120,7 @@ def with_facts(state: WorldState, facts: dict[str, Tensor]) -> WorldState:
 
 
 def random_draws(state: WorldState, stream: int, count: int = 1) -> Tensor:
-    """Uniform draws ``(rows, count)``, fixed by the row's seed, episode and frame, and ``stream``.
+    """Uniform draws ``(envs, count)``, fixed by the env's seed, episode and frame, and ``stream``.
 
     ``stream`` is any number below 2**31 that no other rule or task uses.
     """

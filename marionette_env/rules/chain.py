@@ -38,7 +38,7 @@ class RuleChain:
             for key, values in rule.info(example).items():
                 if getattr(values, "shape", None) != (example.rows,):
                     raise ValueError(
-                        f"The info {key!r} of rule {rule.name!r} must be a tensor (rows,)."
+                        f"The info {key!r} of rule {rule.name!r} must be a tensor (envs,)."
                     )
         player = self.world.bodies[PLAYER].name
         if not has_action_gpt and any(
@@ -102,7 +102,7 @@ class RuleChain:
         return stages
 
     def info(self, state: WorldState, corrections: dict[str, Tensor]) -> dict[str, Tensor]:
-        info = {}
+        info: dict[str, Tensor] = {}
         for rule in self.rules:
             info |= {f"correction_{rule.name}": corrections[rule.name]} | rule.info(state)
         return info
@@ -112,7 +112,7 @@ class RuleChain:
         for name in self.unchecked:
             if (rows := ~np.isfinite(totals[name].numpy(force=True))).any():
                 raise ValueError(
-                    f"Rule {name!r} returned NaN or infinity in row {rows.argmax()}, or "
+                    f"Rule {name!r} returned NaN or infinity in env {rows.argmax()}, or "
                     "a move, phase, terrain or look out of range. The step was not taken. Look in "
                     "the rule for a division by zero or the like."
                 )

@@ -29,7 +29,7 @@ STANDING = 1e-3  # metres per frame, under which a path has no direction
 
 
 class _Script(Rule):
-    """Plays ``table``, ``(1 or rows, length, ...)``. How far each row has come is a fact."""
+    """Plays ``table``, ``(1 or envs, length, ...)``. How far each env has come is a fact."""
 
     table: Tensor
     index: int  # of the body
@@ -48,8 +48,8 @@ class _Script(Rule):
     def check(self, example: WorldState, world: World) -> None:
         if len(self.table) not in (1, example.rows):
             raise ValueError(
-                f"Rule {self.name!r} has scripts for {len(self.table)} rows, but is to run on "
-                f"{example.rows}. Give one for each row, or one for all."
+                f"Rule {self.name!r} has scripts for {len(self.table)} envs, but is to run on "
+                f"{example.rows}. Give one for each env, or one for all."
             )
 
     def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
@@ -66,11 +66,11 @@ class _Script(Rule):
 
 
 class ForceMovesRule(_Script):
-    """Each time that ``body`` is free, it takes the next of ``moves``. The gate still applies.
+    """Whenever ``body`` is free, it takes the next of ``moves``. The move filter still applies.
 
     ``moves`` is a move's name or token, or a list of them; "slam:3" counts three times, and "auto"
-    or -1 leaves the choice to the dynamics. A list of lists, or an array ``(rows, length)``, gives
-    each row its own. After the last, the body is released, or with ``repeat`` starts again.
+    or -1 leaves the choice to the dynamics. A list of lists, or an array ``(envs, length)``, gives
+    each env its own. After the last, the body is released, or with ``repeat`` starts again.
     """
 
     leaves_choices: bool
@@ -88,7 +88,7 @@ class ForceMovesRule(_Script):
             scripts.append(self._tokens(entries, world))
             longest = max(longest, len(scripts[-1]))
             if longest * len(scripts) > MAX_SCRIPT_ENTRIES:
-                raise ValueError(f"Scripts may have {MAX_SCRIPT_ENTRIES:,} moves over all rows.")
+                raise ValueError(f"Scripts may have {MAX_SCRIPT_ENTRIES:,} moves over all envs.")
         table = np.full((len(scripts), longest + 1), RELEASED)
         for row, tokens in zip(table, scripts, strict=True):
             row[: len(tokens)] = tokens
@@ -98,7 +98,7 @@ class ForceMovesRule(_Script):
         return ready
 
     def steer(self, wanted: Tensor, proposed: Tensor, state: WorldState) -> Tensor:
-        """``wanted`` ``(rows, bodies)`` with this body's token. The dynamics chose ``proposed``."""
+        """``wanted`` ``(envs, bodies)`` with this body's token. The dynamics chose ``proposed``."""
         cursor, wanted = state.ledger.facts[self.name], wanted.clone()
         token = _entry(self.table, _numbers(state), cursor)
         wanted[:, self.index] = _steered(token, wanted[:, self.index], proposed[:, self.index])
@@ -138,7 +138,7 @@ class ForceMovesRule(_Script):
 
 
 class AutopilotRule(Rule):
-    """Leaves the commanded body to ActionGPT. Actions are ignored."""
+    """Leaves the agent's body to ActionGPT. Actions are ignored."""
 
     name = "autopilot"
 
@@ -152,7 +152,7 @@ class AutopilotRule(Rule):
 class ScriptPathRule(_Script):
     """Puts the root of ``body`` at the next point of ``path`` at each frame, then releases it.
 
-    ``path`` is ``(frames, 2)`` or ``(rows, frames, 2)``: world x and z in metres, ``relative`` to
+    ``path`` is ``(frames, 2)`` or ``(envs, frames, 2)``: world x and z in metres, ``relative`` to
     where the root was as the script began, or absolute. With ``face_travel`` it sets the heading.
     """
 
@@ -169,7 +169,7 @@ class ScriptPathRule(_Script):
         fits = points.ndim in (2, 3) and points.shape[-1] == 2
         if not fits or not 0 < points.size <= MAX_SCRIPT_ENTRIES:
             raise ValueError(
-                "path must hold (x, z) for each frame, in shape (frames, 2) or (rows, frames, 2), "
+                "path must hold (x, z) for each frame, in shape (frames, 2) or (envs, frames, 2), "
                 f"with at most {MAX_SCRIPT_ENTRIES:,} numbers; got shape {points.shape}."
             )
         if not (np.abs(points) <= MAX_COORDINATE).all():

@@ -25,8 +25,8 @@ class TriggerRule(Rule):
     """From the first frame at which ``when`` holds, the bool ``fact`` is set for the episode.
 
     ``when`` is a condition as text, a list that must all hold, or a function that gives a bool
-    ``(rows,)``. ``effect`` is an edit as text, a list of them, or a function that gives a state; it
-    acts on the rows that fire. They fire ``once``, or else at every frame at which ``when`` holds.
+    ``(envs,)``. ``effect`` is an edit as text, a list of them, or a function that gives a state; it
+    acts on the envs that fire. They fire ``once``, or else at every frame at which ``when`` holds.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class TriggerRule(Rule):
         if found != (torch.bool, (state.rows,)):
             raise ValueError(
                 f"The condition of rule {self.name!r} gave {found}. Return a bool tensor of shape "
-                f"({state.rows},), one entry per row."
+                f"({state.rows},), one entry per env."
             )
         return holds
 

@@ -107,7 +107,7 @@ def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> 
     }
     return {
         "rank_correlation": policies.rank_correlation(played, rng),
-        "policies": {name: _in_both(*both, rng) for name, both in played.items()},
+        "policies": {name: _in_both(ours, true, rng) for name, (ours, true) in played.items()},
     }
 
 

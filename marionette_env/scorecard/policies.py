@@ -37,7 +37,7 @@ def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> 
     return {
         "rank_correlation": rank_correlation(played, rng),
         "win_rate_error": estimate(np.abs(wins[:, 0] - wins[:, 1]).mean(0)),
-        "policies": {name: _in_both(*both, rng) for name, both in played.items()},
+        "policies": {name: _in_both(ours, true, rng) for name, (ours, true) in played.items()},
     }
 
 

@@ -45,7 +45,7 @@ class Attachment(Record):
 
 
 class Move(Record):
-    """One token. With no ``duration`` it is held: the body is free at every frame."""
+    """One move. With no ``duration`` it is held: the body is free at every frame."""
 
     name: str
     duration: Annotated[int, Field(ge=0, le=FOREVER)] = 0
@@ -58,7 +58,7 @@ class Move(Record):
     invulnerable: Window | None = None
     guards: bool = False
     heals: NonNegativeFloat = 0.0  # a move that heals spends a potion
-    combo_next: str | None = None  # what repeating the command gives as this move ends
+    combo_next: str | None = None  # what repeating the action gives as this move ends
     repeats_after: Annotated[int, Field(ge=0, le=FOREVER)] = 0  # held, it starts over so often
     # Read by the bundled game's monster alone.
     clip: str | None = None  # the move whose animation it plays, and whose range it is chosen at

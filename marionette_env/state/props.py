@@ -9,6 +9,8 @@ MAX_PROPS = 64
 
 
 class PropKind(IntEnum):
+    """What a prop looks like."""
+
     NONE = 0
     PICKUP = 1
     GATE_SHUT = 2
@@ -17,11 +19,11 @@ class PropKind(IntEnum):
 
 @dataclass
 class Props:
-    """A fixed number of slots per row. An empty slot has the kind ``NONE``."""
+    """A fixed number of slots per env. An empty slot has the kind ``NONE``."""
 
-    kind: Tensor  # int64 (rows, slots)
-    xz: Tensor  # (rows, slots, 2), world; a prop stands on the ground there
-    heading: Tensor  # (rows, slots); a gate is passed through along it
+    kind: Tensor  # int64 (envs, slots)
+    xz: Tensor  # (envs, slots, 2), world; a prop stands on the ground there
+    heading: Tensor  # (envs, slots); a gate is passed through along it
 
 
 def check_props(props: Props, rows: int) -> None:

@@ -21,20 +21,20 @@ from marionette_env.worlds.world import PLAYER, World
 
 @dataclass
 class Field:
-    """A named part of the state observation: ``values`` ``(rows, size)`` and their bounds."""
+    """A named part of the state observation: ``values`` ``(envs, size)`` and their bounds."""
 
-    values: Tensor
-    low: float
-    high: float
+    values: Tensor  # float32 (envs, size)
+    low: float  # the bounds of its part of the observation space; nothing is clipped to them
+    high: float  # the upper bound
 
 
 @dataclass
 class Verdict:
-    """What one frame earned. All ``(rows,)``."""
+    """What one frame earned. All ``(envs,)``."""
 
-    reward: Tensor
-    terminated: Tensor
-    success: Tensor
+    reward: Tensor  # for this frame; a step adds up those of its frames
+    terminated: Tensor  # bool: the episode ends with this frame
+    success: Tensor  # bool: it ends in a win, which becomes ``info["is_success"]``
 
 
 class Task(ABC):
@@ -48,7 +48,7 @@ class Task(ABC):
         return ()
 
     def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
-        """What the task keeps in ``ledger.facts``, each ``(rows, ...)``, as an episode starts."""
+        """What the task keeps in ``ledger.facts``, each ``(envs, ...)``, as an episode starts."""
         return {}
 
     def observe(self, state: WorldState, world: World) -> dict[str, Field]:
@@ -64,7 +64,7 @@ class Task(ABC):
         """The verdict on the frame that led from ``previous`` to ``state``."""
 
     def forfeit(self, state: WorldState, world: World) -> Tensor:
-        """The reward ``(rows,)`` for losing in ``state``. A row that diverges gets it."""
+        """The reward ``(envs,)`` for losing in ``state``. An env that diverges gets it."""
         return torch.zeros(state.rows, device=state.device)
 
 
@@ -108,7 +108,7 @@ def observe_time_left(task: Any, frame: Any, world: Any) -> None:
 
 @formula
 def from_player(xz: Value, state: Any) -> Pair:
-    """The way to ``xz`` ``(..., 2)``. In torch, its last other axis is that of the rows."""
+    """The way to ``xz`` ``(..., 2)``. In torch, its last other axis is that of the envs."""
     return xz[..., 0] - state.roots[..., PLAYER, 0], xz[..., 1] - state.roots[..., PLAYER, 2]
 
 

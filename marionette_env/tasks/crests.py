@@ -112,11 +112,11 @@ class Crests(Task):
     """Rewards crests, the way out, and each metre toward the nearest goal. Health costs as in the
     hunt, and a loss forfeits what is left of it. The monster may be killed, but need not be."""
 
-    time_limit_frames: int = 1200
-    crest_reward: float = 1.0
-    metre_reward: float = 0.1
-    health_reward: float = 4.0
-    win_reward: float = 5.0
+    time_limit_frames: int = 1200  # frames, at 20 a second, after which the episode ends
+    crest_reward: float = 1.0  # for each crest
+    metre_reward: float = 0.1  # for each metre toward the nearest goal
+    health_reward: float = 4.0  # the cost of losing all of the hunter's health
+    win_reward: float = 5.0  # for leaving through the gate
 
     def __post_init__(self) -> None:
         whole_number("time_limit_frames", self.time_limit_frames, 1, 2**40)

@@ -33,10 +33,11 @@ class Hunt(Task):
     scores above landing a single hit.
     """
 
+    # Frames, at 20 a second, after which the episode ends.
     time_limit_frames: int = 60 * FRAMES_PER_SECOND
-    damage_reward: float = 10.0
-    health_reward: float = 4.0
-    win_reward: float = 5.0
+    damage_reward: float = 10.0  # for taking all of the monster's health
+    health_reward: float = 4.0  # the cost of losing all of the hunter's health
+    win_reward: float = 5.0  # for the kill
 
     def __post_init__(self) -> None:
         whole_number("time_limit_frames", self.time_limit_frames, 1, FOREVER)

@@ -25,8 +25,9 @@ class KeepNear(Task):
     """Earns 1 a second while the roots are within ``margin`` metres of the footprints touching,
     and less the farther they are. An episode is a success if it ends that near, alive."""
 
+    # Frames, at 20 a second, after which the episode ends.
     time_limit_frames: int = 20 * FRAMES_PER_SECOND
-    margin: float = 0.5
+    margin: float = 0.5  # metres between the footprints that still count as near
 
     def __post_init__(self) -> None:
         whole_number("time_limit_frames", self.time_limit_frames, 1, FOREVER)

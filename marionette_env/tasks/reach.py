@@ -36,10 +36,11 @@ class Reach(Task):
     """The target lies ``distance`` metres from the start, in a random direction. Each metre toward
     it earns 1, and coming within ``radius`` of it earns ``win_reward`` and ends the episode."""
 
+    # Frames, at 20 a second, after which the episode ends.
     time_limit_frames: int = 20 * FRAMES_PER_SECOND
-    distance: float = 4.0
-    radius: float = 0.5
-    win_reward: float = 5.0
+    distance: float = 4.0  # metres from the start to the target
+    radius: float = 0.5  # metres from the target that count as arriving
+    win_reward: float = 5.0  # for arriving
 
     def __post_init__(self) -> None:
         whole_number("time_limit_frames", self.time_limit_frames, 1, FOREVER)

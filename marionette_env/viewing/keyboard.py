@@ -57,7 +57,7 @@ class TokenPicker:
 
     @property
     def help(self) -> str:
-        return f"{self.commands[self.chosen]} | arrows choose a command | Tab panels | R restart"
+        return f"{self.commands[self.chosen]} | arrows choose an action | Tab panels | R restart"
 
     def press(self, key: str) -> None:
         step = {"left": -1, "right": 1, "down": -10, "up": 10}.get(key, 0)

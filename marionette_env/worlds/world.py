@@ -70,9 +70,11 @@ class Starts:
 
 @dataclass(eq=False)
 class World:
-    manifest: Manifest
+    """Bodies, terrain, starting states and fitted weights. It never changes during play."""
+
+    manifest: Manifest  # the contents of world.json
     heights: Tensor  # (terrains, cells, cells)
-    starts: Starts
+    starts: Starts  # the states that resets draw from
     model_config: dict[str, Any] | None = None  # None until dynamics are fitted
     weights: dict[str, Tensor] = field(default_factory=dict)
     painter_folder: Path | None = None  # read only when a picture is asked for
@@ -83,10 +85,12 @@ class World:
 
     @property
     def bodies(self) -> tuple[Body, ...]:
+        """One or two. The agent controls the last."""
         return self.manifest.bodies
 
     @property
     def commands(self) -> tuple[str, ...]:
+        """The name of each action."""
         return tuple(self.manifest.commands)
 
     @property
@@ -97,6 +101,7 @@ class World:
 
     @property
     def device(self) -> torch.device:
+        """Where its tensors are."""
         return self.heights.device
 
     @cached_property
@@ -150,12 +155,13 @@ class World:
         return hashlib.sha256("".join(map(storage.file_hash, files)).encode()).hexdigest()
 
     def temperaments(self, state: WorldState) -> Tensor:
-        """Each episode's index ``(rows,)`` among the manifest's, or 0 if that has none."""
+        """Each episode's index ``(envs,)`` among the manifest's, or 0 if that has none."""
         counters = state.seed, state.episode, torch.zeros_like(state.seed)
         draws = noise.uniform(*counters, noise.Purpose.TEMPERAMENT)[:, 0]
         return (draws * len(self.manifest.temperaments)).long()
 
     def body_index(self, name: str) -> int:
+        """The place of the body called ``name`` in ``bodies``."""
         names = [body.name for body in self.bodies]
         return names.index(one_of("body", name, names))
 

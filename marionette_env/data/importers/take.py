@@ -20,13 +20,13 @@ class ImportOptions:
 
     fps: float | None = None  # of the source
     scale: float | None = None  # metres per unit
-    up: str | None = None
-    player: str | None = None  # the body that the agent commands; else the last
+    up: str | None = None  # the up axis, such as "y" or "-z"
+    player: str | None = None  # the body that the agent controls; else the last
     hold_out: tuple[str, ...] = ()  # takes, by name
     tokens: int = 64  # clusters for each body that has no labels
     max_speed: float = 40.0  # metres a second: a root that moves faster has teleported
     image_size: int = 64  # of the kept pictures; 0 keeps none
-    seed: int = 0
+    seed: int = 0  # of the clustering
 
     def __post_init__(self) -> None:
         if self.fps is not None:
@@ -85,6 +85,8 @@ Loader = Callable[[], Take]
 
 @dataclass
 class ImportReport:
+    """What an import wrote, inferred and left out."""
+
     takes: int = 0
     episodes: int = 0
     frames: int = 0  # at 20 a second
