@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test lint install gpu
+.PHONY: train test lint docs install gpu
 
 train: $(VENV)/.installed
 	$(BIN)/marionette train $(ARGS)
@@ -14,6 +14,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python tools/check_source.py
+
+# Builds the manual into build/site. A broken link or a page that is left out fails it.
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build
 
 # Tests and benchmarks on a CUDA GPU, in under 8 minutes. It writes benchmarks/results/gpu.json.
 gpu: $(VENV)/.installed-dev

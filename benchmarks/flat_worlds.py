@@ -9,22 +9,20 @@ See actors.py for $ACTORS. `--speed` instead times the worlds in WORK beside Env
 import argparse
 import json
 import statistics
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from functools import partial
-from io import StringIO
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import torch
+from parts import command, measure_missing
 
 import marionette_env
 from marionette_env.agents import flat_learner, learner, runs, timing
 from marionette_env.agents.evaluation import evaluate
 from marionette_env.agents.flat_collection import learn_in_env
 from marionette_env.agents.flat_players import RandomActions
-from marionette_env.cli.main import main as marionette
 from marionette_env.flat import FlatRecording
 
 MUJOCO = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
@@ -33,18 +31,16 @@ DATA |= dict.fromkeys(("Pendulum-v1", "CartPole-v1"), ("random", 20_000))
 # The presets were not tuned on these.
 DATA |= {"InvertedPendulum-v5": ("random", 20_000), "Acrobot-v1": ("ppo", 50_000)}
 CLONE_UPDATES = 16_000
-SEEDS, EPISODES, TIMED_ENVS = 3, 32, 1024
+SEEDS, TIMED_ENVS = 3, 1024
 
 
-def command(*words):
-    with redirect_stdout(StringIO()) as printed:
-        if marionette([*map(str, words), "--json"]):
-            raise SystemExit(1)
-    return json.loads(printed.getvalue())
+def episodes(env):
+    return 32 if env in MUJOCO else 200
 
 
-def in_true_env(policy, world):
-    return asdict(evaluate(policy, world=world, dynamics="game", episodes=EPISODES))
+def in_true_env(policy, folder):
+    count = episodes(folder.name)
+    return asdict(evaluate(policy, world=folder / "world", dynamics="game", episodes=count))
 
 
 def cloned(folder, everything):
@@ -55,17 +51,17 @@ def cloned(folder, everything):
     if everything:
         data = FlatRecording(folder / "steps").transitions
         flat_learner.clone(model, data.observations, data.actions, CLONE_UPDATES)
-    return in_true_env(model, world)
+    return in_true_env(model, folder)
 
 
 def trained_directly(folder, env, steps):
-    return in_true_env(learn_in_env(partial(gym.make, env), steps, 0), folder / "world")
+    return in_true_env(learn_in_env(partial(gym.make, env), steps, 0), folder)
 
 
 def parts_of(env, folder):
     (player, steps), recording, world = DATA[env], folder / "steps", folder / "world"
     record = ["record", "--env", env, "--players", player, "--steps", steps]
-    train = ["train", "--world", world, "--episodes", EPISODES]
+    train = ["train", "--world", world, "--episodes", episodes(env)]
     return {
         "data": partial(command, *record, "--out", recording),
         "fit": partial(command, "fit", "dynamics", recording, "--out", world),
@@ -114,17 +110,10 @@ def main():
     arguments = parser.parse_args()
     if arguments.speed:
         return {env: speeds(env, arguments.work / env) for env in MUJOCO}
-    for env in arguments.envs:
-        for name, measure in parts_of(env, arguments.work / env).items():
-            path = arguments.work / env / f"{name}.json"
-            if not path.exists() and name in (arguments.only or [name]):
-                figures = measure()
-                path.write_text(json.dumps(figures))
+    folders = {env: arguments.work / env for env in arguments.envs}
     return {
-        env: {
-            p.stem: json.loads(p.read_text()) for p in sorted((arguments.work / env).glob("*.json"))
-        }
-        for env in arguments.envs
+        env: measure_missing(parts_of(env, folder), folder, arguments.only)
+        for env, folder in folders.items()
     }
 
 

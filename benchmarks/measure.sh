@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Measures the figures in docs/results.md and docs/speed.md, and writes the raw numbers to
+# Measures the figures in docs/results/, and writes the raw numbers to
 # benchmarks/results/. Run it on an idle machine. With arguments, it runs only those parts.
-# The part `salsa` runs only if it is named, and needs the takes of docs/tutorial.md in $SALSA.
+# The part `salsa` runs only if it is named, and needs the takes of docs/tutorials/dance.md in $SALSA.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}

@@ -1,5 +1,5 @@
 # python -m rl_zoo3.train --algo ppo --env Marionette-v0 --gym-packages marionette_env --conf-file rl_zoo.yml
-# The zoo builds one env per row, so it is far slower than `marionette train`.
+# The zoo builds separate single envs, so it is far slower than `marionette train`.
 Marionette-v0:
   policy: MlpPolicy
   n_timesteps: 1000000

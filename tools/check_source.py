@@ -1,17 +1,12 @@
-"""Runs mypy and the import-layer check on the package as it is laid out once installed.
-
-Neither tool follows the folder mapping in setup.py, so they run on a copy in that layout.
-"""
+"""Runs mypy and the import-layer check on the package as it is laid out once installed."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-MAPPED = ("agents", "configs", "wrappers")
+from layout import ROOT, copy_package
 
 
 def main() -> int:
@@ -22,11 +17,7 @@ def main() -> int:
         [str(Path(sys.executable).with_name("lint-imports")), config, "--no-cache", "--no-logo"],
     )
     with tempfile.TemporaryDirectory() as scratch:
-        package = Path(scratch) / "marionette_env"
-        skipped = shutil.ignore_patterns("__pycache__", "*.safetensors")
-        shutil.copytree(ROOT / "marionette_env", package, ignore=skipped)
-        for folder in MAPPED:
-            shutil.copytree(ROOT / folder, package / folder, ignore=skipped)
+        copy_package(Path(scratch))
         environment = os.environ | {"PYTHONPATH": scratch}
         return max(
             subprocess.run(check, cwd=scratch, env=environment).returncode for check in checks
