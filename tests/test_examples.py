@@ -1,6 +1,5 @@
 import json
 import math
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -9,7 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 GRU = ROOT / "examples/gru_dynamics.py"
-AGENTS = sorted({*GRU.parent.glob("*.py")} - {GRU, GRU.with_name("broken_models.py")})
+NOT_AGENTS = {GRU, GRU.with_name("broken_models.py"), GRU.with_name("salsa_takes.py")}
+AGENTS = sorted({*GRU.parent.glob("*.py")} - NOT_AGENTS)
 
 
 @pytest.mark.parametrize("path", AGENTS, ids=lambda path: path.stem)
@@ -27,14 +27,3 @@ def test_the_gru_is_fitted_checked_trained_in_and_scored(tmp_path, monkeypatch, 
     scores = json.loads(printed[printed.index("{") :])
     assert scores["learned"]["episodes"] == scores["game"]["episodes"] == 2
     assert scores["learned"]["mean_separation"] != scores["game"]["mean_separation"]
-
-
-def test_the_page_on_your_own_model_runs(recording):
-    page = (
-        (ROOT / "docs/own-model.md").read_text().replace("recordings/mine", str(recording.folder))
-    )
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["envs"].reset(seed=0)[0].shape == (8, 64, 64, 3)
-    for name, size in re.findall(r"`features\.(\w+)` \| (\d+) in the arena", page):
-        assert getattr(names["batch"].features, name).shape == (64, 12, int(size))

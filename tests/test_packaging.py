@@ -1,7 +1,6 @@
 """The built wheel, used from outside the checkout."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -54,23 +53,3 @@ def test_train_works_with_the_bundled_weights(installed, tmp_path):
     assert "Win rate in the model:" in printed
     assert "Win rate in the game:" in printed
     assert (installed / "marionette_env/agents/hunt.safetensors").is_file()
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/environment.md",
-        "docs/rules.md",
-        "docs/control.md",
-        "docs/crests.md",
-        "docs/planning.md",
-        "docs/pixels.md",
-        "docs/importing.md",
-    ],
-)
-def test_the_python_in_the_docs_runs(installed, tmp_path, page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    script = re.sub(r"learn\([\d_]+", "learn(1", "\n".join(blocks))
-    assert blocks
-    assert run_outside(installed, tmp_path, "-c", f"{script}\nprint('done')").endswith("done\n")

@@ -11,7 +11,7 @@ from marionette_env.worlds.world import World
 
 CPU = torch.device("cpu")
 LARGE_MODEL = 10_000_000  # parameters
-# The fewest envs for which "auto" takes a GPU. docs/speed.md gives the reasoning.
+# The fewest envs for which "auto" takes a GPU. docs/how-to/gpu.md gives the reasoning.
 GPU_FROM: Mapping[str, int] = {
     "states from the game": 8192,
     "states from a small model": 2048,

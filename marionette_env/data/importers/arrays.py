@@ -1,4 +1,4 @@
-"""Imports plain arrays, from Python or from .npz files. docs/importing.md lists the keys."""
+"""Imports plain arrays, from Python or .npz files. See docs/reference/import-formats.md."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
