@@ -6,8 +6,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
 parts="dynamics experiments blind persistence painter painter-parts painter-policy"
-parts+=" painter-speed baselines ppo planner crests"
+parts+=" painter-speed baselines ppo planner planner-speed crests"
 parts+=" compare long withheld gru speed sweep counts"
+scored=(--score-split test --episodes 1000)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p benchmarks/results
@@ -50,22 +51,24 @@ for part in ${*:-$parts}; do
     painter-speed) "$bin/python" benchmarks/painter.py speed >benchmarks/results/painter-speed.json ;;
     baselines)
       for player in idle random attack_only scripted pretrained; do
-        measure "baseline-$player" evaluate "$player" --episodes 1000
+        measure "baseline-$player" evaluate "$player" --split test --episodes 1000
       done ;;
     ppo)
       for seed in 0 1 2; do
-        measure "ppo-$seed" train --out "$scratch/run-$seed" --seed "$seed" --episodes 1000
+        measure "ppo-$seed" train --out "$scratch/run-$seed" --seed "$seed" "${scored[@]}"
       done
-      measure ppo-game train --out "$scratch/run-game" --dynamics game --episodes 1000 ;;
+      measure ppo-game train --out "$scratch/run-game" --dynamics game "${scored[@]}"
+      measure ppo-pose train --out "$scratch/run-pose" --fields pose "${scored[@]}" ;;
     planner)
-      measure planner evaluate planner --dynamics game --episodes 100
-      measure planner-model evaluate planner --dynamics learned --episodes 100
+      measure planner evaluate planner --dynamics game --split test --episodes 100
+      measure planner-model evaluate planner --dynamics learned --split test --episodes 100 ;;
+    planner-speed)
       "$bin/python" benchmarks/planner_latency.py >benchmarks/results/planner-latency.json ;;
     crests)
       for player in random scripted; do
-        measure "crests-$player" evaluate "$player" --task crests --episodes 500
+        measure "crests-$player" evaluate "$player" --task crests --split test --episodes 500
       done
-      measure crests-ppo train --task crests --out "$scratch/crests" ;;
+      measure crests-ppo train --task crests --out "$scratch/crests" --score-split test ;;
     compare)
       measure compare compare --out "$scratch/compare"
       cp "$scratch/compare/curves.png" docs/images/compare.png ;;

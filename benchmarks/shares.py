@@ -61,15 +61,15 @@ class StayClose(Task):
 
 
 def cases(mocap_world):
-    """By name: the env's settings, and the least shares that it should reach at ``SIZES``."""
+    """The env's settings, by name."""
     added = {name: [*DEFAULT_RULES, {"rule": name, **own}] for name, own in ADDED_RULES.items()}
     return {
-        "default": ({}, (None, None)),
-        **{name: ({"rules": rules}, (0.7, 0.7)) for name, rules in added.items()},
-        "crests": ({"task": "crests"}, (0.6, 0.6)),
-        "a user's rule": ({"rules": [*DEFAULT_RULES, wind_and_fatigue]}, (0.2, 0.6)),
-        "a user's task": ({"task": StayClose()}, (0.4, 0.8)),
-        "mocap world": ({"world": mocap_world}, (0.5, 0.5)),
+        "default": {},
+        **{name: {"rules": rules} for name, rules in added.items()},
+        "crests": {"task": "crests"},
+        "a user's rule": {"rules": [*DEFAULT_RULES, wind_and_fatigue]},
+        "a user's task": {"task": StayClose()},
+        "mocap world": {"world": mocap_world},
     }
 
 

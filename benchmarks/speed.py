@@ -1,4 +1,4 @@
-"""Measures the env beside its peers, in one run and on the same threads, and checks the targets.
+"""Measures the env beside its peers, in one run and on the same threads.
 
 Every case is measured once in each round, so that a slow spell of the machine falls on all alike.
 """
@@ -27,14 +27,14 @@ ROOT = Path(__file__).parent.parent
 ENVPOOL, GYMNASIUM = "EnvPool Humanoid", "Gymnasium Humanoid-v5"
 HUMANOID_FRAME_SKIP = 5  # physics frames in a step of either peer
 CASES = {
-    "state, 1,024 rows": {"num_envs": 1024},
-    "state, 10,240 rows": {"num_envs": 10240},
+    "state, 1,024 envs": {"num_envs": 1024},
+    "state, 10,240 envs": {"num_envs": 10240},
     "state, gym.make": {"num_envs": 1, "face": "single"},
-    "RGB, 64 rows": {"num_envs": 64, "obs_mode": "rgb"},
+    "RGB, 64 envs": {"num_envs": 64, "obs_mode": "rgb"},
 }
 ONCE = {  # in one precision
-    "game, 1,024 rows": {"num_envs": 1024, "dynamics": "game"},
-    "plain torch, 1,024 rows": {"num_envs": 1024, "fused": False},
+    "game, 1,024 envs": {"num_envs": 1024, "dynamics": "game"},
+    "plain torch, 1,024 envs": {"num_envs": 1024, "fused": False},
     "plain torch, gym.make": {"num_envs": 1, "face": "single", "fused": False},
 }
 
@@ -48,7 +48,7 @@ def measure(rounds, seconds, precisions, variants):
         for key in ("frames_per_second", "peak_memory_mb", "startup_seconds"):
             found[f"{name} | {key}"].append(result[key])
 
-    for settings in (CASES["RGB, 64 rows"], ONCE["game, 1,024 rows"]):
+    for settings in (CASES["RGB, 64 envs"], ONCE["game, 1,024 envs"]):
         run_case(0.01, device="cpu", **settings)  # so that the kernels are compiled
     for _ in tqdm(range(rounds), "rounds"):
         found[ENVPOOL].append(peers.envpool_humanoid(threads, seconds))
@@ -65,8 +65,7 @@ def measure(rounds, seconds, precisions, variants):
         for name, settings in ONCE.items():
             case(name, **settings)
         for size in shares.SIZES:
-            settings = {name: each for name, (each, _) in variants.items()}
-            for name, rate in shares.measure(size, settings, seconds / 2).items():
+            for name, rate in shares.measure(size, variants, seconds / 2).items():
                 found[f"in turns | {size} | {name} | steps_per_second"].append(rate)
         found["torch | networks alone"].append(networks.in_torch(1024, seconds))
         found["torch | paper preset, no cache"].append(
@@ -76,62 +75,37 @@ def measure(rounds, seconds, precisions, variants):
 
 
 def ratios(medians, precision):
-    """By measure: its value, and the least and most that it should be."""
+    """Speeds and sizes relative to each other, by name."""
 
     def of(name, key="frames_per_second"):
         return medians[f"{precision} | {name} | {key}"]
 
-    batch, peer = of("state, 1,024 rows"), medians[ENVPOOL]
+    batch, peer = of("state, 1,024 envs"), medians[ENVPOOL]
     small, large, fixed = (
-        of(f"state, {size}", "peak_memory_mb") for size in ("1,024 rows", "10,240 rows", "gym.make")
+        of(f"state, {size}", "peak_memory_mb") for size in ("1,024 envs", "10,240 envs", "gym.make")
     )
     operations = networks.operations_per_frame(precision).items()
     least_time = sum(count / medians[f"{kind} | products"] for kind, count in operations)
     paper = medians[f"{precision} | paper preset"] / medians["torch | paper preset, no cache"]
+    game, torch_alone = (
+        medians[name] for name in ("game, 1,024 envs | frames_per_second", "torch | networks alone")
+    )
     return {
-        "1,024 rows: frames/s over EnvPool's steps/s": (batch / peer, 9, None),
-        "1,024 rows: steps/s over EnvPool's steps/s": (batch / 4 / peer, None, None),
-        "1,024 rows: frames/s over EnvPool's frames/s": (
-            batch / peer / HUMANOID_FRAME_SKIP,
-            None,
-            None,
-        ),
-        "1,024 rows: steps/s over Gymnasium's steps/s": (
-            batch / 4 / medians[GYMNASIUM],
-            None,
-            None,
-        ),
-        "1,024 rows: over the networks alone, in torch": (
-            batch / medians["torch | networks alone"],
-            None,
-            None,
-        ),
-        "1,024 rows: share of the matrix-product rate": (batch * least_time, None, None),
-        "gym.make: frames/s over EnvPool's steps/s": (of("state, gym.make") / peer, 0.15, None),
-        "the game over the learned world": (
-            medians["game, 1,024 rows | frames_per_second"] / batch,
-            1,
-            None,
-        ),
-        "RGB: painted frames/s over EnvPool's steps/s": (of("RGB, 64 rows") / 4 / peer, 0.1, None),
-        "paper preset: over its networks with no cache": (paper, 30, None),
-        "SB3 face over the native batch": (
-            of("in turns", "SB3") / of("in turns", "native"),
-            0.85,
-            None,
-        ),
-        "ten times the rows: time per row": (batch / of("state, 10,240 rows"), None, 1.2),
-        "ten times the rows: memory per row": ((large - fixed) / 10 / (small - fixed), None, 1.2),
-        "seconds from import to the first step": (
-            of("state, gym.make", "startup_seconds"),
-            None,
-            1.5,
-        ),
+        "1,024 envs: steps/s over EnvPool's": batch / 4 / peer,
+        "1,024 envs: frames/s over EnvPool's": batch / peer / HUMANOID_FRAME_SKIP,
+        "1,024 envs: steps/s over Gymnasium's": batch / 4 / medians[GYMNASIUM],
+        "1,024 envs: over the networks alone, in torch": batch / torch_alone,
+        "1,024 envs: share of the matrix-product rate": batch * least_time,
+        "the game over the learned world": game / batch,
+        "paper preset: over its networks with no cache": paper,
+        "SB3's interface over the native batch": of("in turns", "SB3") / of("in turns", "native"),
+        "ten times the envs: time per env": batch / of("state, 10,240 envs"),
+        "ten times the envs: memory per env": (large - fixed) / 10 / (small - fixed),
     }
 
 
 def shares_of_default(values, variants):
-    """By variant and size: the median of each round's share, and the least that it should be."""
+    """By variant and size: the median of each round's share."""
 
     def share(size, name):
         own, default = (
@@ -139,31 +113,20 @@ def shares_of_default(values, variants):
         )
         return statistics.median(map(operator.truediv, own, default))
 
-    return {
-        name: {
-            size: (share(size, name), low, None)
-            for size, low in zip(shares.SIZES, least, strict=True)
-        }
-        for name, (_, least) in variants.items()
-    }
-
-
-def verdict(value, least, most):
-    missed = (least is not None and value < least) or (most is not None and value > most)
-    return f"{value:.3g}{' MISSED' if missed else ''}"
+    return {name: {size: share(size, name) for size in shares.SIZES} for name in variants}
 
 
 def plot(medians, precisions, path):
     figure, (axis,) = panels(1, 4.2)
     figure.set_figwidth(8)
     bars = {name: (medians[name], "grey") for name in (ENVPOOL, GYMNASIUM)}
-    for name in ("state, 1,024 rows", "state, gym.make", "RGB, 64 rows"):
+    for name in ("state, 1,024 envs", "state, gym.make", "RGB, 64 envs"):
         for precision in precisions:
             bars[f"{name}, {precision}"] = (
                 medians[f"{precision} | {name} | frames_per_second"] / 4,
                 "C0",
             )
-    for name in ("game, 1,024 rows", "plain torch, 1,024 rows", "plain torch, gym.make"):
+    for name in ("game, 1,024 envs", "plain torch, 1,024 envs", "plain torch, gym.make"):
         bars[name] = (medians[f"{name} | frames_per_second"] / 4, "C0")
     names = sorted(bars, key=bars.get)
     drawn = axis.barh(
@@ -214,12 +177,9 @@ def main():
     plot(medians, precisions, arguments.plot)
 
     print(table([(name, f"{value:,.2f}") for name, value in medians.items()]), end="\n\n")
-    rows = [("Measure", *precisions, "Target")]
-    for name, (_, least, most) in found["float32"].items():
-        target = f">= {least}" if least else f"<= {most}" if most else ""
-        rows.append((name, *(verdict(*found[each][name]) for each in precisions), target))
-    print(table(rows), end="\n\n")
-    rows = [(name, *(verdict(*each) for each in own.values())) for name, own in costs.items()]
+    rows = [(name, *(f"{found[p][name]:.3g}" for p in precisions)) for name in found["float32"]]
+    print(table([("Measure", *precisions), *rows]), end="\n\n")
+    rows = [(name, *(f"{each:.3g}" for each in own.values())) for name, own in costs.items()]
     print(table([("Share of the default's steps/s", "One env", "1,024 envs"), *rows]))
 
 

@@ -125,7 +125,9 @@ def test_the_sizes_of_the_features_are_as_stated(recording):
         assert getattr(batch.features, name).shape == (2, 3, int(size))
 
 
-PUBLIC = "data data.importers dynamics exporters fitting flat painter rules scorecard tasks wrappers"
+PUBLIC = (
+    "data data.importers dynamics exporters fitting flat painter rules scorecard tasks wrappers"
+)
 
 
 @pytest.mark.parametrize("package", ["", *PUBLIC.split(), "agents.comparison"])

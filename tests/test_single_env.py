@@ -160,6 +160,9 @@ def test_masks_say_which_commands_would_be_obeyed():
 
 
 def test_the_docs_list_every_field_of_the_observation():
-    env, page = make().unwrapped, (Path(__file__).parent.parent / "docs/reference/observation.md").read_text()
+    env, page = (
+        make().unwrapped,
+        (Path(__file__).parent.parent / "docs/reference/observation.md").read_text(),
+    )
     assert f"of {env.observation_space.shape[0]} numbers" in page
     assert [name for name in env.observation_fields if f"`{name}`" not in page] == []
