@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-dev
 
 # Builds the manual into build/site. A broken link or a page that is left out fails it.
 docs: $(VENV)/.installed-dev
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # Tests and benchmarks on a CUDA GPU, in under 8 minutes. It writes benchmarks/results/gpu.json.
 gpu: $(VENV)/.installed-dev
