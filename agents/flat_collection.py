@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -27,6 +28,7 @@ from marionette_env.progress import progress_bar
 MAX_STEPS = 10**9
 PART_STEPS = 20_000
 LEARNER_ENVS = 4
+SURE_TRUNCATIONS = 3  # at one step, before it is taken for a time limit
 
 
 class _Tape:
@@ -35,9 +37,11 @@ class _Tape:
     def __init__(self, recording: FlatRecording, steps: int, bar: tqdm) -> None:
         self.recording, self.left, self.bar = recording, steps, bar
         self.rows: list[tuple] = []
+        self.longest, self.truncated_at = 0, list[int]()  # lengths of episodes
 
     def add(self, episode: list[tuple]) -> None:
         self.rows += [(*step, step is episode[-1]) for step in episode]
+        self.longest = max(self.longest, len(episode))
         episode.clear()
         if len(self.rows) >= PART_STEPS:
             self.write()
@@ -60,6 +64,12 @@ class _Tape:
         )
         self.recording.add(part)
 
+    def finish(self) -> None:
+        self.write()
+        # An env may truncate its own episodes, and then the model must do so too.
+        if len(self.truncated_at) >= SURE_TRUNCATIONS and set(self.truncated_at) == {self.longest}:
+            self.recording.set_time_limit(self.longest)
+
 
 class _Taped(gym.Wrapper):
     """It sits inside any autoreset, so that no step spans two episodes."""
@@ -76,13 +86,16 @@ class _Taped(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         taken = np.array(action)
-        seen, reward, terminated, *_ = result = self.env.step(action)
+        seen, reward, terminated, truncated, info = self.env.step(action)
+        reward = np.asarray(reward, float).item()
         before, self.seen = self.seen, self._checked(seen, reward)
         if self.tape.left > 0:
-            self.episode.append((before, taken, float(reward), self.seen, bool(terminated)))
+            self.episode.append((before, taken, reward, self.seen, bool(terminated)))
             self.tape.left -= 1
             self.tape.bar.update()
-        return result
+            if truncated:
+                self.tape.truncated_at.append(len(self.episode))
+        return seen, reward, terminated, truncated, info
 
     def close(self) -> None:
         self.tape.add(self.episode)
@@ -103,7 +116,7 @@ class _Taped(gym.Wrapper):
 
 @isolated
 def record_env(
-    folder: Path,
+    folder: str | os.PathLike[str],
     env: str,
     steps: int,
     players: Mapping[str, float] | None = None,
@@ -111,6 +124,7 @@ def record_env(
     append: bool = False,
 ) -> FlatRecording:
     """Record exactly ``steps`` of the registered ``env``. ``players`` gives each one's share."""
+    folder = Path(folder)
     whole_number("steps", steps, 1, MAX_STEPS)
     source, players = Source.of_env(env), players or {"random": 1.0}
     first = first_row_seed(Use.RECORDING, seed)
@@ -123,7 +137,7 @@ def record_env(
             own = int(np.random.SeedSequence([first, len(recording.paths)]).generate_state(1)[0])
             with ExitStack() as closing, torch.random.fork_rng(devices=[]):
                 tape = _Tape(recording, count, bar)
-                closing.callback(tape.write)
+                closing.callback(tape.finish)
                 make = partial(_taped_env, tape, closing)
                 torch.manual_seed(own)
                 if name == "ppo":
@@ -156,6 +170,7 @@ def _record_player(player: Any, name: str, env: _Taped, seed: int) -> None:
 
 def _as_action(given: Any, space: Any, name: str) -> Any:
     array = np.asarray(given)
+    array = array.astype(int) if array.dtype == bool else array
     array = array.reshape(space.shape) if array.size == math.prod(space.shape) else array
     try:
         action = inputs.actions_in(space, array, ()).numpy()[0, ...]

@@ -40,6 +40,22 @@ for name, arguments in {
         gym.register(f"{name}-v0", "flat_envs:Slider", max_episode_steps=LIMIT, kwargs=arguments)
 
 
+class HomeMade(Slider):
+    """It truncates itself, with no registered limit, and its reward is an array."""
+
+    def step(self, action):
+        seen, reward, terminated, _, info = super().step(action)
+        return seen, np.array([reward]), terminated, seen[1] == 5, info
+
+
+if "HomeMade-v0" not in gym.registry:
+    gym.register("HomeMade-v0", "flat_envs:HomeMade")
+
+
+def by_the_angle(observation):
+    return observation[2] > 0
+
+
 def to_the_goal(observation):
     return 5 * (0.5 - observation[:1])
 

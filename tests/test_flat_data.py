@@ -10,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3 import DQN, SAC
 
+from marionette_env.agents.flat_collection import record_env
 from marionette_env.flat import FlatRecording
 from marionette_env.flat.importing import import_transitions
+from marionette_env.flat.source import Source
 
 SLIDER = "flat_envs:Slider-v0"
 
@@ -61,6 +63,40 @@ def test_a_seed_repeats_a_recording_and_appending_gives_other_episodes(cli, tmp_
     words = ["record", "--steps", 5, "--out", tmp_path / "a", "--env"]
     assert "is not empty" in cli(*words, SLIDER)
     assert "not of CartPole-v1" in cli(*words, "CartPole-v1", "--append")
+
+
+def test_an_env_that_truncates_itself_gives_the_time_limit(cli, tmp_path):
+    figures = cli("record", "--env", "flat_envs:HomeMade-v0", "--steps", 52, "--out", tmp_path)
+    assert figures["max_episode_steps"] == FlatRecording(tmp_path).source.max_episode_steps == 5
+
+
+def test_a_failed_recording_can_be_tried_again_and_a_bool_is_an_action(cli, tmp_path):
+    words = ["record", "--env", "CartPole-v1", "--steps", 20, "--out", tmp_path, "--players"]
+    assert "bad action" in cli(*words, "flat_envs:to_the_goal")
+    assert cli(*words, "flat_envs:by_the_angle")["steps"] == 20
+
+
+def test_data_of_an_env_with_other_arguments_is_warned_of(tmp_path):
+    recording = record_env(str(tmp_path), "Pendulum-v1", 5)
+    with pytest.warns(UserWarning, match="cannot tell the two apart"):
+        recording.check_source(Source.of_env("Pendulum-v1", {"g": 2.0}))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({}, None),
+        ({"actions": np.full(120, 3.0)}, "100% of the actions are outside"),
+        ({"terminals": np.arange(120) % 60 != 59}, "in the order of play"),
+        ({"timeouts": None, "truncations": np.zeros(120)}, "ignored: truncations"),
+    ],
+)
+def test_a_suspect_log_is_imported_with_a_warning(cli, tmp_path, changes, message):
+    log = log_of([30] * 4, [False] * 4) | changes
+    np.savez(tmp_path / "log.npz", **{key: v for key, v in log.items() if v is not None})
+    cli("import", "transitions", tmp_path / "log.npz", "--env", SLIDER, "--out", tmp_path / "out")
+    assert cli.status == 0
+    assert message in cli.stderr if message else "Warning" not in cli.stderr
 
 
 @pytest.mark.parametrize(("algorithm", "env"), [(SAC, "Pendulum-v1"), (DQN, "CartPole-v1")])

@@ -142,6 +142,8 @@ def test_known_bounds_terminations_and_rewards_take_the_learned_ones_place(slide
     rule = {"rule": "terminate_outside", "index": 0, "low": 0.5}
     assert step(rules=[rule])[2].tolist() == [True, False]
     assert step(rules=[rule | {"keep_learned": True}])[2].all()
+    assert step(rules=[rule, rule | {"index": 1, "low": -99}])[2].tolist() == [True, False]
+    assert (step(rules=["bounds:index=0,high=0.1", "bounds:index=1,high=99"])[0][:, 0] < 0.11).all()
     seen, rewards, *_ = step(task="flat_envs:position_reward")
     np.testing.assert_array_equal(rewards, seen[:, 0])
     env = ApplyRule(make(world=slider), flat_envs.at_the_centre)
@@ -235,7 +237,7 @@ def test_a_fit_resumes_to_the_bit_and_needs_no_env(cli, slider, tmp_path):
         assert cli(*words, tmp_path / out, "--steps", steps)["steps"] == steps
     assert load_flat_world(tmp_path / "whole").hash == load_flat_world(tmp_path / "parts").hash
     assert "game" not in cli("evaluate", "random", "--world", tmp_path / "whole", "--episodes", 2)
-    with pytest.raises(ValueError, match="no true env"):
+    with pytest.raises(ValueError, match="no real env"):
         make(world=tmp_path / "whole", dynamics="game")
 
 

@@ -1,4 +1,4 @@
-"""What the two engines of a flat world share: that of the model, and that of the true env."""
+"""What the two engines of a flat world share: that of the model, and that of the real env."""
 
 from dataclasses import fields
 from functools import cached_property
@@ -42,7 +42,7 @@ class FlatEngine:
         self.max_episode_steps = parts.checked_time_limit(
             self.world.source.max_episode_steps if max_episode_steps is None else max_episode_steps
         )
-        self.device, self._device_reason = self.world.device, "the true env runs on the CPU"
+        self.device, self._device_reason = self.world.device, "the real env runs on the CPU"
         self._dtype = torch.from_numpy(np.empty(0, self.world.source.observation.dtype)).dtype
 
     @property

@@ -1,6 +1,7 @@
 """Makes flat recordings from logged transitions: files with D4RL's keys, and Minari datasets."""
 
 import json
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -25,12 +26,16 @@ NEEDED = ("observations", "actions", "rewards", "terminals")
 OPTIONAL = ("timeouts", "next_observations")
 INSTALL = 'Install it with: pip install "marionette-env[minari]"'
 PART_BYTES = 2**28
+SUSPECT_OUTSIDE, SUSPECT_ENDS = 0.01, 0.75  # shares of the steps
 Arrays = dict[str, np.ndarray]
 
 
 @isolated
-def import_transitions(path: Path, out: Path, env: str | None = None) -> FlatRecording:
+def import_transitions(
+    path: str | os.PathLike[str], out: str | os.PathLike[str], env: str | None = None
+) -> FlatRecording:
     """From an .npz or HDF5 file. ``env`` is the id of the env that it was logged in."""
+    path, out = Path(path), Path(out)
     writing.check_empty(out)
     if not path.is_file():
         raise ValueError(f"{path} is no file. Give an .npz or HDF5 file with D4RL's keys.")
@@ -48,8 +53,11 @@ def import_transitions(path: Path, out: Path, env: str | None = None) -> FlatRec
 
 
 @isolated
-def import_minari(dataset: str, out: Path, env: str | None = None) -> FlatRecording:
+def import_minari(
+    dataset: str, out: str | os.PathLike[str], env: str | None = None
+) -> FlatRecording:
     """``dataset`` is the id of a local one, or its folder. ``env`` replaces its own env."""
+    out = Path(out)
     writing.check_empty(out)
     data, metadata = _open_minari(dataset)
     own = data.observation_space, data.action_space
@@ -63,6 +71,12 @@ def import_minari(dataset: str, out: Path, env: str | None = None) -> FlatRecord
         source = Source.of(dataset, *own, _longest_truncated(arrays))
         if known:
             source.check_spaces(known.observation.space(), known.action.space(), str(known.env_id))
+            if (action := known.action.space()) != own[1]:
+                warnings.warn(
+                    f"{dataset} has the action space {own[1]}, but {known.env_id} has {action}. "
+                    "If a wrapper rescaled the actions, register the env with that wrapper.",
+                    stacklevel=2,
+                )
         transitions = _as_transitions(arrays, known or source)
     return _write(out, known or source, transitions)
 
@@ -104,7 +118,16 @@ def _read_hdf5(path: Path) -> Arrays:
 
 def _keys(file: Mapping) -> list[str]:
     if missing := [key for key in NEEDED if key not in file]:
+        if "episode_0" in file:
+            raise ValueError("it is part of a Minari dataset, which `import minari` reads")
         raise ValueError(f"it has no key {missing[0]!r}, but only {', '.join(file):.200}")
+    ignored = [key for key in file if not key.startswith((*NEEDED, *OPTIONAL, "info", "metadata"))]
+    if ignored and (absent := [key for key in OPTIONAL if key not in file]):
+        warnings.warn(
+            f"These keys are ignored: {', '.join(ignored):.200}. If one of them holds "
+            f"{' or '.join(absent)}, rename it, and import again.",
+            stacklevel=2,
+        )
     return [key for key in (*NEEDED, *OPTIONAL) if key in file]
 
 
@@ -161,6 +184,8 @@ def _inferred_timeouts(arrays: Arrays, limit: int | None) -> np.ndarray:
     else:
         how = "Every entry of terminals is learned as a termination. If some are time limits, add "
         how += "timeouts, or give --env."
+    if "next_observations" not in arrays:
+        how += " Any other reset cannot be seen, and would be learned as a step."
     warnings.warn(f"The file has no timeouts. {how}", stacklevel=2)
     return timeouts
 
@@ -196,10 +221,31 @@ def _as_transitions(arrays: Arrays, source: Source) -> Transitions:
         ends=torch.tensor(ends),
     )
     if fault := found.fault(source):
-        raise ValueError(fault + (f" for {source.env_id}" if source.env_id else ""))
+        raise ValueError(fault + (f" for {source.env_id}; check --env" if source.env_id else ""))
     if not has_next.any():
         raise ValueError("no step has the observation after it; add next_observations")
+    _warn_if_suspect(found, source)
     return take_rows(found, torch.tensor(kept))
+
+
+def _warn_if_suspect(found: Transitions, source: Source) -> None:
+    """Only warns, since some envs leave their own spaces, and some end after one step."""
+    for key, stored in {"observations": source.observation, "actions": source.action}.items():
+        if isinstance(space := stored.space(), spaces.Box):
+            values = getattr(found, key).numpy()
+            outside = ~np.isclose(values, values.clip(space.low, space.high), atol=1e-3)
+            if (share := outside.reshape(len(values), -1).any(1).mean()) > SUSPECT_OUTSIDE:
+                warnings.warn(
+                    f"{share:.0%} of the {key} are outside {space!s:.120}. If they were rescaled, "
+                    "or come from another env, a policy will fail in the real one.",
+                    stacklevel=2,
+                )
+    if len(found) >= 100 and (share := float(found.ends.float().mean())) > SUSPECT_ENDS:
+        warnings.warn(
+            f"{share:.0%} of the steps end an episode. Check that the rows are in the order of "
+            "play, and that terminals is 1 where an episode terminates.",
+            stacklevel=2,
+        )
 
 
 def _actions(actions: np.ndarray, source: Source) -> torch.Tensor:
@@ -247,7 +293,7 @@ def _named_env(dataset: str, metadata: dict[str, Any]) -> Source | None:
         changed = {k: v for k, v in spec["kwargs"].items() if k not in usual or usual[k] != v}
         source = Source.of_env(spec["id"], changed)
     except ValueError as error:
-        warnings.warn(f"{dataset} gets no true env; --env names one. {error}", stacklevel=2)
+        warnings.warn(f"{dataset} gets no real env; --env names one. {error}", stacklevel=2)
         return None
     limit = spec.get("max_episode_steps") or source.max_episode_steps
     return Source.parse(source.model_dump() | {"max_episode_steps": limit}, dataset)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,10 @@ from marionette_env.isolation import isolated
 
 def is_flat_recording(folder: str | os.PathLike[str]) -> bool:
     return (Path(folder) / FLAT_RECORDING_FILE).is_file()
+
+
+def _write_source(folder: Path, source: Source) -> None:
+    storage.write_json(folder / FLAT_RECORDING_FILE, "transitions", source.model_dump(mode="json"))
 
 
 @isolated
@@ -34,9 +39,9 @@ class FlatRecording:
     @classmethod
     def create(cls, folder: Path, source: Source, append: bool = False) -> "FlatRecording":
         """A new recording, or with ``append``, the one already in ``folder``."""
-        if not writing.holds_files(folder):
-            content = source.model_dump(mode="json")
-            storage.write_json(folder / FLAT_RECORDING_FILE, "transitions", content)
+        has_no_steps = is_flat_recording(folder) and not cls(folder).paths
+        if has_no_steps or not writing.holds_files(folder):
+            _write_source(folder, source)
         elif not append:
             raise ValueError(
                 f"{folder} is not empty. Choose another folder, or add to it with --append."
@@ -45,12 +50,23 @@ class FlatRecording:
         recording.check_source(source)
         return recording
 
+    def set_time_limit(self, steps: int) -> None:
+        """For an env that truncates its own episodes, with no registered limit."""
+        self.source = self.source.model_copy(update={"max_episode_steps": steps})
+        _write_source(self.folder, self.source)
+
     def check_source(self, source: Source) -> None:
         own = self.source
         if own.env_id and source.env_id and own.env_id != source.env_id:
             raise ValueError(
                 f"{self.folder} is of {own.env_id}, and not of {source.env_id}. Keep each env's "
                 "data apart."
+            )
+        if own.env_id and source.env_id and own.env_arguments != source.env_arguments:
+            warnings.warn(
+                f"{self.folder} is of {own.env_id} with the arguments {own.env_arguments}, and "
+                f"not {source.env_arguments}. A model cannot tell the two apart.",
+                stacklevel=2,
             )
         source.check_spaces(own.observation.space(), own.action.space(), str(self.folder))
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -42,6 +42,14 @@ class _Limited(FlatRule):
 
     def __init__(self, index: Any = None, low: Limits = None, high: Limits = None) -> None:
         self.index, self.low, self.high = index, low, high
+
+    def beside(self, others: Mapping[str, Rule]) -> Rule:
+        """Limits on different entries must all hold, so none replaces another."""
+        if others.get(self.name, self) is self:
+            return self
+        numbered = copy.copy(self)
+        vars(numbered)["name"] = f"{self.name}_{len(others) + 1}"
+        return numbered
 
     def _given_limits(self, world: Any) -> Tensor:
         size = world.source.observation_size

@@ -58,7 +58,8 @@ class Source(Record):
         if not isinstance(observation, spaces.Box) or len(observation.shape) != 1:
             raise ValueError(
                 f"{name} has the observation space {observation!s:.120}, and a flat world needs a "
-                "Box with one axis. Register it with Gymnasium's FlattenObservation around it."
+                "Box with one axis. Register it with Gymnasium's FlattenObservation around it, "
+                f"if it has at most {MAX_SIZE:,} numbers."
             )
         if not isinstance(action, spaces.Box | spaces.Discrete):
             raise ValueError(
@@ -100,7 +101,7 @@ class Source(Record):
     def make(self, max_episode_steps: int | None = None) -> gym.Env:
         if self.env_id is None:
             raise ValueError(
-                "This world has no true env, since its data was imported without one. Use "
+                "This world has no real env, since its data was imported without one. Use "
                 "dynamics='learned', or import the data again with --env."
             )
         if self.imports:
@@ -119,7 +120,7 @@ class Source(Record):
             if found.shape != own.shape or getattr(found, "n", 0) != getattr(own, "n", 0):
                 raise ValueError(
                     f"{name} has the {kind} space {found!s:.120}, but the data has {own!s:.120}. "
-                    "Use the env that the data came from."
+                    "Use ones that belong to the same env."
                 )
 
 

@@ -27,7 +27,7 @@ class TrueFlatEngine(FlatEngine):
         super().__init__(settings, rows, max_episode_steps)
         if self.rows > MAX_COPIES:
             raise ValueError(
-                f"The true env is made once for each of num_envs, so use at most {MAX_COPIES:,}."
+                f"The real env is made once for each of num_envs, so use at most {MAX_COPIES:,}."
             )
         self.envs = [self.world.source.make(self.max_episode_steps or -1) for _ in range(rows)]
         # They do not act here, but a planner's model takes them over.
@@ -62,7 +62,8 @@ class TrueFlatEngine(FlatEngine):
         flags = np.zeros((4, before.rows), bool)
         for row in plays.nonzero()[:, 0].tolist():
             action = int(given[row]) if isinstance(space, spaces.Discrete) else given[row, ...]
-            seen[row], rewards[row], *flags[:2, row], _ = self.envs[row].step(action)
+            seen[row], reward, *flags[:2, row], _ = self.envs[row].step(action)
+            rewards[row] = np.asarray(reward).item()
         terminated, truncated, success, diverged = torch.from_numpy(flags)
         state = replace(
             before,
@@ -86,7 +87,7 @@ class TrueFlatEngine(FlatEngine):
         raise self.cannot_be_saved()
 
     def changed(self, **changes: Any) -> "TrueFlatEngine":
-        raise ValueError("The true env has no rules or temperature. Use dynamics='learned'.")
+        raise ValueError("The real env has no rules or temperature. Use dynamics='learned'.")
 
     def cannot_be_saved(self) -> ValueError:
         return ValueError(

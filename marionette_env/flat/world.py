@@ -29,7 +29,7 @@ class NeedsSkeletons(ValueError, AttributeError):
     def __init__(self, *_: object) -> None:
         super().__init__(
             "A flat world has only a vector of numbers: no bodies, moves, terrain or pictures. "
-            "Use that with the arena, the lair or an imported skeleton."
+            "So it cannot render either. For those, use the arena, the lair or imported motion."
         )
 
 
@@ -57,7 +57,7 @@ class FlatWorld:
 
     @property
     def dynamics_names(self) -> list[str]:
-        """The values of ``dynamics=`` that it can be played with, the truest last."""
+        """The values of ``dynamics=`` that it can be played with: "learned", then "game"."""
         return ["learned", "game"] if self.source.env_id else ["learned"]
 
     @cached_property
