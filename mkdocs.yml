@@ -29,6 +29,7 @@ plugins:
           paths: [build/source]  # tools/docs_hooks.py lays the package out there
           options:
             extensions: [tools/docs_comments.py]
+            filters: ["!^_", "!^(beside|runs_user_code|as_stored|without_kernels|cost|ends|carries)$"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true

@@ -1,6 +1,7 @@
 """Records episodes from a mix of players."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -62,7 +63,7 @@ class _Batch:
 
 @isolated
 def record(
-    folder: Path,
+    folder: str | os.PathLike[str],
     settings: Settings,
     players: Mapping[str, float] | None = None,
     episodes: int | None = None,
@@ -74,11 +75,13 @@ def record(
 ) -> Recording:
     """Record ``episodes``, or just under ``hours`` of play, whichever comes first.
 
+    To record the game rather than the model, give ``Settings(dynamics="game")``.
+
     ``players`` gives each one's share of the episodes. In a quarter of the bundled game's, the
     monster starts wounded, so that poor players meet its rage too. An imported world is played in
     its own task, by default at random. The result does not depend on ``workers``.
     """
-    world = find_world(settings)
+    folder, world = Path(folder), find_world(settings)
     if players is None:
         players = DEFAULT_PLAYERS if world.manifest.game else {"random": 1.0}
     if episodes is None and hours is None:

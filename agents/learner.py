@@ -157,7 +157,10 @@ def _state_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
         one_of("observation field", name, known)
     kept = [field for name, field in fields.items() if name not in config.ignored_fields]
     if not kept:
-        raise ValueError("ignored_fields names every field. Leave the policy something to see.")
+        raise ValueError(
+            "ignored_fields names every field. Leave the policy something to see. A flat world "
+            "has one field, and needs the preset flat."
+        )
     columns = [column for field in kept for column in range(field.start, field.stop)]
     size = max(field.stop for field in fields.values())
     return {

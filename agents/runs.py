@@ -51,23 +51,23 @@ class PPOConfig(Record):
 
     steps: PositiveInt  # env steps in all; rounded up to whole rollouts
     num_envs: Annotated[int, Field(ge=1, le=MAX_ROWS)]  # envs in the batch
-    rollout_steps: Annotated[int, Field(ge=2)]  # per env, between updates
+    rollout_steps: Annotated[int, Field(ge=2)]  # steps of each env between updates
     batch_size: Annotated[int, Field(ge=2)]  # steps in a minibatch
     epochs: PositiveInt  # passes over each rollout
-    learning_rate: PositiveFloat  # at the start; it falls linearly to zero
+    learning_rate: PositiveFloat  # the first value; it falls linearly to zero
     gamma: Share  # the discount per step
     gae_lambda: Share  # the trade-off of bias and variance in the advantages
     clip_range: PositiveFloat  # PPO's limit on the change of an action's probability ratio
     entropy_coefficient: NonNegativeFloat  # the weight of the entropy bonus
     # What negative rewards count for in learning, at first and after penalty_steps.
     penalty_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0)
-    penalty_steps: PositiveInt = 100_000  # over which the weight moves from the first to the second
+    penalty_steps: PositiveInt = 100_000  # steps until the second weight is reached
     target_kl: PositiveFloat | None = None  # an update stops early once the policy has moved so far
 
-    clone_updates: NonNegativeInt = 0  # in a flat world: of behaviour cloning, before PPO
+    clone_updates: NonNegativeInt = 0  # in a flat world: updates of behaviour cloning, before PPO
     critic_steps: NonNegativeInt = 0  # in a flat world: first steps in which only the critic learns
 
-    hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]  # of the policy's MLP
+    hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]  # the policy's MLP layers
     ignored_fields: tuple[str, ...]  # fields of the observation that the policy does not read
     # State observations that the policy sees at once.
     state_stack: Annotated[int, Field(ge=1, le=16)] = 1
@@ -171,7 +171,7 @@ class Run(Record):
     painter_hash: str | None = None  # if it saw painted frames
     precision: str = "float32"  # that the networks last ran in
     steps_done: int = 0
-    seconds: float = 0.0  # of training, over all its sittings
+    seconds: float = 0.0  # of training, including resumed runs
     curve: tuple[CurvePoint, ...] = ()
 
     @property
@@ -262,4 +262,7 @@ def load_policy(source: str | Path, device: str = "cpu", **attributes: Any) -> P
     try:
         return PPO.load(path, device=device, **attributes)
     except DAMAGE as e:
-        raise ValueError(f"{path} is damaged or is no PPO policy ({e}). Train it again.") from None
+        raise ValueError(
+            f"{path} is damaged or is no PPO policy ({e}). Train it again. If it is a policy for a "
+            "Gymnasium env, give --world."
+        ) from None

@@ -39,13 +39,12 @@ def load_preset(
     A file may also name, as its ``base``, a bundled preset that comes just before it.
     """
     values = _read(kind, DEFAULT_PRESETS[kind])
+    name = DEFAULT_PRESETS[kind]
     for layer in (*(base if isinstance(base, list) else [base]), preset):
         if layer is not None:
-            values = merged(values, _with_base(kind, layer))
+            name, values = layer, merged(values, _with_base(kind, layer))
     given = {name: value for name, value in overrides.items() if value is not None}
-    return schema.parse(
-        with_changes(merged(values, given), changes), f"Preset {preset or DEFAULT_PRESETS[kind]!r}"
-    )
+    return schema.parse(with_changes(merged(values, given), changes), f"Preset {name!r}")
 
 
 def with_changes(values: dict[str, Any], changes: Iterable[str]) -> dict[str, Any]:
@@ -75,7 +74,7 @@ def _read(kind: str, preset: str) -> dict[str, Any]:
     known = preset_names(kind)
     path = Path(__file__).parent / kind / f"{preset}.toml" if preset in known else Path(preset)
     if not path.is_file():
-        raise ValueError(f"{unknown_name('preset', preset, known)} Or give a TOML file's path.")
+        raise ValueError(f"{unknown_name('preset', preset, known)} No file has that path either.")
     check_size(path, MAX_TEXT_BYTES)
     raw = path.read_bytes()
     try:

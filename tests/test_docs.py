@@ -132,7 +132,7 @@ PUBLIC = (
 
 @pytest.mark.parametrize("package", ["", *PUBLIC.split(), "agents.comparison"])
 def test_every_public_class_and_function_is_in_the_reference(package):
-    pages = "".join(path.read_text() for path in ROOT.glob("docs/reference/api/*.md"))
+    pages = "".join(path.read_text() for path in ROOT.glob("docs/reference/**/*.md"))
     listed = set(re.findall(r"^::: .*\.(\w+)$", pages, re.MULTILINE))
     module = importlib.import_module(f"marionette_env.{package}".rstrip("."))
     public = {name for name in module.__all__ if callable(getattr(module, name))}

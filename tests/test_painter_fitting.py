@@ -77,6 +77,7 @@ def test_a_fit_goes_on_with_the_kind_of_painter_that_it_starts_from(
     assert validation_psnr(tmp_path)[-1] > least_psnr
     assert cli(*words, "--steps", 2)["steps"] == 2
     assert json.loads((tmp_path / "painter/config.json").read_text())["_class_name"] == network
+    assert len({path.stat().st_mode for path in (tmp_path / "painter").iterdir()}) == 1
 
 
 def test_a_painter_of_other_sizes_is_refused_as_a_start(recording, tmp_path):

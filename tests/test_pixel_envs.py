@@ -143,6 +143,8 @@ def test_looks_are_drawn_at_reset_or_chosen():
         env.reset(seed=0, options=options)
         return [env.looks[look] for look in env.get_state().state.look]
 
+    with pytest.raises(ValueError, match="For a list, use reset"):
+        make_vec(2, look=["dunes", "embers"])
     assert set(looks(make_vec(40))) == set(make_vec(1).looks)
     assert looks(make_vec(2, look="embers")) == ["embers"] * 2
     assert looks(make_vec(2, look="embers"), look=["dunes", None]) == ["dunes", "embers"]

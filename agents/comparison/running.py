@@ -1,5 +1,6 @@
 """Checks a comparison, runs what is left of it, and writes its results."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,16 @@ SLOWEST_FIRST = ("painted", "game", "control")
 
 @isolated
 def compare(
-    folder: Path, config: ComparisonConfig, device: str = "auto", workers: Workers | None = None
+    folder: str | os.PathLike[str],
+    config: ComparisonConfig,
+    device: str = "auto",
+    workers: Workers | None = None,
 ) -> dict[str, Any]:
-    """Run the comparison in ``folder``, or go on with it. Returns what ``results.json`` holds."""
+    """Run the comparison in ``folder``, or go on with it. Returns what ``results.json`` holds.
+
+    ``load_preset("compare", None, ComparisonConfig)`` gives the default ``config``.
+    """
+    folder = Path(folder)
     with writing.locked(folder):
         return _compare(folder, config, device, workers or Workers(threads=1))
 

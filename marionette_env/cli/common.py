@@ -68,7 +68,7 @@ def add_dynamics(parser: argparse.ArgumentParser, usual: str, default: str | Non
 def add_painter(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--painter",
-        help="arena, arena-v1, a folder or module:name (default: a run's own, or the world's)",
+        help="arena, arena-v1, a folder or module:name (default: the world's, or a given run's)",
     )
 
 
@@ -122,7 +122,7 @@ def add_split(parser: argparse.ArgumentParser, usual: str = "train") -> None:
     parser.add_argument(
         "--split",
         choices=("train", "test"),
-        help=f"which terrain and starts to use (default: {usual})",
+        help=f"which terrain and starting states to use (default: {usual})",
     )
 
 
@@ -159,7 +159,7 @@ def add_task_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task",
         help="hunt, crests, reach, keep_near or module:name; in a flat world, a known reward as "
-        "module:name (default: a run's own, or the world's)",
+        "module:name (default: the world's, or a given run's)",
     )
     parser.add_argument(
         "--rules",

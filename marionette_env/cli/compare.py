@@ -33,11 +33,11 @@ def register(commands: Any) -> None:
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
     parser.add_argument("--seeds", **count, help="how many runs of each arm")
     parser.add_argument("--steps", **count, help="env steps in each run")
-    parser.add_argument("--episodes", **count, help="episodes to score each run on, in each world")
+    parser.add_argument("--episodes", **count, help="episodes to score each run on")
     common.add_world(parser, default=None)
-    common.add_split(parser, "test; it is for scoring, and all arms train in the train split")
+    common.add_split(parser, "test; only for scoring, since all arms train in the train split")
     common.add_allow_import(parser)
-    common.add_workers(parser, f"a core's worth each, up to {MAX_DEFAULT_JOBS}; on a GPU, 1", "1")
+    common.add_workers(parser, f"one per core, up to {MAX_DEFAULT_JOBS}; on a GPU, 1", "1")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -14,7 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--force",
         **several,
         metavar=("BODY", "MOVE[:COUNT]"),
-        help="the body takes these moves in turn, each when it is free; auto leaves one to it",
+        help="the body takes these moves in turn, each when it is free; auto lets the model choose",
     )
     group.add_argument(
         "--path",
@@ -26,10 +26,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--edit",
         **several,
         metavar=("SECONDS", "EDIT"),
-        help='edit the state or ledger at that time, like --edit 2 "monster.health = 50"',
+        help='set health, position and so on at that time, like --edit 2 "monster.health = 50"',
     )
-    group.add_argument("--autopilot", action="store_true", help="ActionGPT plays the agent's body")
-    group.add_argument("--temperature", type=float, help="at which moves are sampled (default: 1)")
+    group.add_argument("--autopilot", action="store_true", help="the model plays the agent's body")
+    group.add_argument(
+        "--temperature", type=float, help="the randomness of sampled moves (default: 1)"
+    )
 
 
 def rules(arguments: argparse.Namespace, own_body: str) -> list[Any]:

@@ -127,7 +127,8 @@ def disagreement(scores: dict[str, dict[str, Any]]) -> str | None:
         side = "higher" if ours > true else "lower"
         return (
             f"The worlds disagree: the return is {abs(ours - true):,.1f} {side} "
-            "in the model. Record this policy with `marionette record --env --players`, and refit."
+            "in the model. Record this policy with `marionette record --env ENV --players RUN`, "
+            "and fit a new world to both recordings."
         )
     gap = scores["learned"]["success_rate"] - scores["game"]["success_rate"]
     return (
@@ -143,7 +144,7 @@ def describe_scores(scores: dict[str, dict[str, Any]]) -> str:
 
 def _describe(place: str, score: dict[str, Any]) -> str:
     if score["success_rate"] is None:
-        place, (low, high) = place.replace("game", "true env"), score["return_interval"]
+        place, (low, high) = place.replace("game", "real env"), score["return_interval"]
         return (
             f"Return in the {place + ':':9} {score['mean_return']:,.1f} over {score['episodes']} "
             f"episodes (95% interval {low:,.1f} to {high:,.1f}), length "

@@ -12,14 +12,14 @@ EXAMPLE = "fit dynamics recordings/mine --out worlds/mine --minutes 20"
 
 
 def register(commands: Any) -> None:
-    summary = "fit a stage of a world model to recordings"
+    summary = "fit a world's dynamics or painter to recordings"
     stages = common.add_group(commands, "fit", summary, EXAMPLE, "STAGE")
     summary = "fit a model of the recordings' dynamics, and write a world folder"
     parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
     _add_fit_flags(
         parser,
         "small, scarce, mocap, paper, blind, or a TOML file of changes (default: mocap for "
-        "clustered tokens, scarce for under 15 minutes of the game, or else small); "
+        "unlabelled motion capture, scarce for under 15 minutes of the game, or else small); "
         "for a Gymnasium env, ensemble",
     )
     summary = "fit the painter to the game's or imported pictures, and add it to a world"

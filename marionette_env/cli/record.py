@@ -31,9 +31,9 @@ def register(commands: Any) -> None:
         "--players",
         nargs="+",
         metavar="POLICY[=SHARE]",
-        help="random, scripted, noisy, attack_only, idle, planner, a run folder or a PPO zip "
-        "(default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1; in an imported world, "
-        "random)",
+        help="random, scripted, noisy, attack_only, idle, pose_reader, pretrained, planner, a run "
+        "folder or a PPO zip (default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1; in an "
+        "imported world, random)",
     )
     parser.add_argument(
         "--env",
@@ -68,7 +68,8 @@ def run(arguments: argparse.Namespace) -> None:
         with common.terminate_as_interrupt():
             (_record_env if arguments.env else _record_world)(arguments)
     except KeyboardInterrupt:
-        advice = f"Finished episodes are kept in {arguments.out}; add to them with --append."
+        advice = f"{'The steps so far' if arguments.env else 'Finished episodes'} are kept in "
+        advice += f"{arguments.out}; add to them with --append."
         raise KeyboardInterrupt(advice) from None
 
 
@@ -97,7 +98,7 @@ def show_transitions(arguments: argparse.Namespace, recording: Any) -> None:
         "max_episode_steps": source.max_episode_steps,
     }
     rows = [
-        ("Env", source.env_id or "none, so a world of this data cannot be scored in a true env"),
+        ("Env", source.env_id or "none, so a world of this data cannot be scored in a real env"),
         ("Observations", f"{source.observation_size} numbers"),
         ("Actions", str(source.action.space())),
         ("Time limit", f"{source.max_episode_steps:,} steps"),

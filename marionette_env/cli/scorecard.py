@@ -22,7 +22,7 @@ def register(commands: Any) -> None:
     common.add_seed(parser)
     common.add_allow_import(parser)
     parser.add_argument(
-        "--quick", action="store_true", help="only to try it out: few samples, and PPO untrained"
+        "--quick", action="store_true", help="only check that it runs; PPO barely trains"
     )
 
 

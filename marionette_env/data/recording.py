@@ -34,7 +34,8 @@ class Recording:
         if (self.folder / FLAT_RECORDING_FILE).is_file():
             raise ValueError(
                 f"{self.folder} holds the steps of a Gymnasium env, and this needs a recording of "
-                "bodies. Give it to `marionette fit dynamics`, with no other kind beside it."
+                "bodies. Such steps serve `marionette fit dynamics`, with no other kind beside "
+                "them, and `marionette report` with a flat --world."
             )
         if not (self.folder / RECORDING_FILE).is_file():
             raise ValueError(

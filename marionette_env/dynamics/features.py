@@ -62,6 +62,7 @@ class Encoder:
         self.temperaments = torch.arange(len(world.manifest.temperaments), device=world.device)
 
     def encode(self, state: WorldState) -> Features:
+        """What the bundled networks read of ``state``, one row for each env."""
         skeleton, xz, motion, local = self.world.skeleton, horizontal(state.roots), [], []
         for body, points in enumerate(skeleton.point_slices):
             patch = self.patches[body].expand(state.rows, -1, -1)

@@ -12,11 +12,11 @@ from marionette_env.precision import full_precision
 
 
 class TransformerConfig(Record):
-    width: Annotated[int, Field(ge=4, le=4096)]  # of the residual stream
+    width: Annotated[int, Field(ge=4, le=4096)]  # the size of the residual stream
     layers: Annotated[int, Field(ge=1, le=64)]  # transformer blocks
     heads: Annotated[int, Field(ge=1, le=64)]  # query heads, which share one key/value head
-    head_size: Annotated[int, Field(ge=1, le=256)]  # of each head
-    mlp_width: Annotated[int, Field(ge=1, le=16384)]  # of each block's MLP
+    head_size: Annotated[int, Field(ge=1, le=256)]  # the size of each head
+    mlp_width: Annotated[int, Field(ge=1, le=16384)]  # the hidden size of each block's MLP
     window: Annotated[int, Field(ge=1, le=1024)]  # frames that a layer sees, its own included
 
 

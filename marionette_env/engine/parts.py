@@ -89,7 +89,9 @@ def make_painter(world: World, settings: Settings) -> tuple[Any, str | None]:
 def make_graphs(world: World, settings: Settings, users_objects: list[object]) -> Graphs:
     device, obstacle = world.device, "cuda_graph=False" if settings.cuda_graph is False else None
     if settings.cuda_graph and device.type == "cpu":
-        raise ValueError("cuda_graph=True needs device='cuda'. Set that, or leave cuda_graph out.")
+        raise ValueError(
+            "cuda_graph=True needs device='cuda', and a GPU. Without one, leave cuda_graph out."
+        )
     if device.type != "cuda":
         obstacle = f"graphs are for CUDA, and the device is {device}"
     not_compiled = gpu.obstacle(device) if settings.fused else "fused=False"

@@ -57,6 +57,8 @@ class SkeletonEngine:
         self.has_pixels = settings.obs_mode != "state"
         if self.has_pixels:
             self.vision.check(settings.view, settings.image_size, self.rows)
+        if isinstance(settings.look, list | tuple) and len(settings.look) > 1:
+            raise ValueError("look takes one name. For a list, use reset(options={'look': names}).")
         self._fixed_look = starting.look_indices(settings.look, 1, world)
         self._configure(settings)
 

@@ -142,7 +142,7 @@ def row_indices(rows: Any, count: int, device: torch.device) -> Tensor:
         return torch.tensor(np.arange(count)[index].reshape(-1).copy(), device=device)
     except IndexError:
         raise ValueError(
-            f"envs must be indices below {count}, or a bool mask of that length; got {rows!r:.80}."
+            f"Choose envs by indices below {count}, or a mask of that length; got {rows!r:.80}."
         ) from None
 
 

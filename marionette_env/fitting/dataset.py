@@ -32,7 +32,7 @@ class Clips:
     phase: Tensor  # int64 per body: frames since that move began
     free: Tensor  # bool per body: it chooses its own token for the next frame
     real: Tensor  # bool: False where a short episode was padded with its last frame
-    vitals: Tensor  # per body, as ``vitals.read`` gives them
+    vitals: Tensor  # (..., bodies, 3): shares of health and stamina, and whether the move has hit
     posed: Tensor  # bool per body: False where only its root's motion is true
 
 

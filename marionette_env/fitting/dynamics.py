@@ -41,9 +41,9 @@ SCARCE_FRAMES = 15 * 60 * FRAMES_PER_SECOND
 class FitConfig(ModelChoices):
     """The keys of a preset of ``marionette fit dynamics``."""
 
-    noise_scale: NonNegativeFloat  # of PoseGPT's sampled noise, over its errors in training
-    max_passes: PositiveFloat  # over the frames, after which a budget in minutes ends early
-    clips: Annotated[int, Field(ge=2, le=16384)]  # per batch
+    noise_scale: NonNegativeFloat  # the size of PoseGPT's noise, relative to its training error
+    max_passes: PositiveFloat  # passes over the data, after which --minutes ends early
+    clips: Annotated[int, Field(ge=2, le=16384)]  # clips in a batch
     clip_frames: Annotated[int, Field(ge=2, le=4096)]  # frames in each clip
     learning_rate: LearningRate  # the peak of the schedule
     weight_decay: NonNegativeFloat  # the optimiser's weight decay
@@ -53,7 +53,7 @@ class FitConfig(ModelChoices):
     # The share of the budget for which it also trains on mirrored or otherwise varied episodes.
     variants_until: Annotated[float, Field(ge=0, le=1)]
     own_output_passes: Annotated[int, Field(ge=1, le=64)]  # the most passes on its own output
-    action_share: Annotated[float, Field(gt=0, le=1)]  # of each batch that ActionGPT trains on
+    action_share: Annotated[float, Field(gt=0, le=1)]  # ActionGPT's share of each batch
     # Share of clips in which ActionGPT sees no ground.
     action_ground_dropout: Annotated[float, Field(ge=0, le=1)]
     sparing: Sparing | None = None  # the table ``[sparing]``: regularisation for a little data

@@ -45,9 +45,10 @@ class FlatFitConfig(NetworkSizes):
     batch_size: Annotated[int, Field(ge=16, le=65536)]  # steps in a batch
     learning_rate: LearningRate  # the peak of the schedule
     weight_decay: NonNegativeFloat  # the optimiser's weight decay
-    max_passes: PositiveFloat  # over the data, after which a budget in minutes ends early
-    least_steps: PositiveInt  # before max_passes applies
-    best_share: Annotated[float, Field(gt=0, le=1)]  # of the steps, kept for a policy to clone
+    max_passes: PositiveFloat  # passes over the data, after which --minutes ends early
+    least_steps: PositiveInt  # the fewest training steps, whatever max_passes says
+    # The share of the steps, from the best episodes, that is kept for behaviour cloning.
+    best_share: Annotated[float, Field(gt=0, le=1)]
 
 
 @isolated

@@ -97,7 +97,8 @@ def _set_up(
             )
     if (out / PAINTER_FOLDER).exists() and not folder.is_dir():
         raise ValueError(
-            f"{out} already has a painter. Move {out / PAINTER_FOLDER} away, or use another --out."
+            f"{out} already has a painter. Use another --out, or move {out / PAINTER_FOLDER} away. "
+            "--start-from can name it in its new place."
         )
     team.check_batch(config.clips, 1)
     pixels = config.clips / team.size * config.network.image_size**2
@@ -110,6 +111,7 @@ def _set_up(
     footage = Footage(recordings, config.network.image_size, team.device)
     job = _PainterJob(footage, out, config, seed, team)
     if start_from is not None and not (folder / loop.CHECKPOINT_FILE).exists():
+        # In release 0.1.0, "arena" named this one, and commands from then must keep working.
         is_first = config.textures is None and start_from == "arena"
         job.adopt(load_painter(find_painter(FIRST_PAINTER if is_first else start_from)))
     team.agree()
@@ -162,8 +164,9 @@ class _PainterJob:
         ]
         if shapes[0] != shapes[1] or parts.anchors.shape != self.anchors.shape:
             raise ValueError(
-                "The painter to start from has other sizes or looks than this fit. Use the preset "
-                "that it was fitted with, or leave out --start-from."
+                "The painter to start from has other sizes or looks than this fit, or is of "
+                "another kind. Repeat the --set changes or the preset that it was fitted with, or "
+                "leave out --start-from."
             )
         self.model.load_state_dict(parts.network.state_dict())
         self.anchors = parts.anchors.to(self.anchors.device)

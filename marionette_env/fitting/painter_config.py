@@ -13,11 +13,11 @@ Channels = Annotated[int, Field(ge=4, le=2048, multiple_of=4)]
 
 class NetworkConfig(Record):
     image_size: Annotated[int, Field(ge=16, le=128)]  # pixels to a side
-    # Of each level of the U-Net.
+    # The channels of each level of the U-Net.
     block_out_channels: Annotated[tuple[Channels, ...], Field(min_length=1, max_length=5)]
     layers_per_block: Annotated[int, Field(ge=1, le=8)]  # residual layers in each level
-    pixel_channels: Channels  # of a control painter
-    head_channels: Channels  # of the layers that give the pixels
+    pixel_channels: Channels  # channels at full size, in a painter without textures
+    head_channels: Channels  # channels of the layers that give the pixels
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
@@ -37,13 +37,13 @@ class PainterConfig(Record):
 
     network: NetworkConfig  # the table ``[network]``
     textures: TexturesConfig | None = None  # without it, a control painter is fitted
-    clips: Annotated[int, Field(ge=1, le=4096)]  # per batch
+    clips: Annotated[int, Field(ge=1, le=4096)]  # clips in a batch
     clip_frames: Annotated[int, Field(ge=2, le=64)]  # frames in each clip
     showings: Annotated[int, Field(ge=1)]  # times that a drawn clip is trained on
     learning_rate: LearningRate  # the peak of the schedule
     weight_decay: NonNegativeFloat  # the optimiser's weight decay
-    body_weight: PositiveFloat  # of a body's pixel in the loss, against 1 for others
-    later_step_share: Share  # of frames that train the steps after the first
+    body_weight: PositiveFloat  # the loss weight of a body's pixel; others have 1
+    later_step_share: Share  # the share of frames that train denoising steps after the first
     previous_noise: Annotated[float, Field(ge=0, lt=1)]  # the most noise on the previous frame
     anchor_dropout: Share  # share of clips in which a control painter sees no reference frame
     pose_jitter: NonNegativeFloat  # the most noise on a joint, per metre from the root

@@ -19,9 +19,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Sparing(Record):
     """The table ``[sparing]`` of a preset. It also mirrors the data, and gives an uncertainty."""
 
-    sight_noise: NonNegativeFloat  # on what ActionGPT reads, in standard deviations
-    token_smoothing: Share  # of each choice that is spread over all moves
-    ground_noise: NonNegativeFloat  # on what PoseGPT reads of the ground
+    sight_noise: NonNegativeFloat  # noise on ActionGPT's inputs, in standard deviations
+    token_smoothing: Share  # label smoothing for the moves
+    ground_noise: NonNegativeFloat  # noise on the ground heights that PoseGPT reads
 
 
 def narrow_action_gpt(model: WorldModel) -> None:

@@ -77,7 +77,7 @@ def measure(settings: Settings, data: Transitions) -> dict[str, Any]:
 
 
 def tables(figures: dict[str, Any]) -> list[list[tuple[str, ...]]]:
-    error = [("Steps ahead", "Error, in standard deviations", "If the observation is held")]
+    error = [("Steps ahead", "Error, in standard deviations", "By predicting no change")]
     error += [
         (str(e["steps"]), f"{e['model']:.3f}", f"{e['holding']:.3f}") for e in figures["error"]
     ]

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import shutil
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -39,6 +40,8 @@ def save_painter(parts: PainterParts, folder: Path) -> None:
     with writing.staged(folder, ANCHORS_FILE) as staged:
         copy.deepcopy(parts.network).cpu().half().save_pretrained(staged)
         parts.scheduler.save_pretrained(staged)
+        for path in staged.glob("*.safetensors"):  # safetensors lets only the owner read its files
+            shutil.copymode(staged / "config.json", path)
         sums = {name: storage.file_hash(staged / name) for name in DIFFUSERS_FILES}
         storage.write_tensors(
             staged / ANCHORS_FILE, "painter", {"anchors": parts.anchors}, {"sha256": sums}

@@ -45,7 +45,7 @@ def score_model(
     model, loaded = Settings(world=world, dynamics=dynamics, device=device), load_any_world(world)
     if "game" not in loaded.dynamics_names:
         raise ValueError(
-            f"{world} has no game or true env to be scored against. Use `marionette report`."
+            f"{world} has no game or real env to be scored against. Use `marionette report`."
         )
     if is_flat(world) and dynamics != "learned":
         raise ValueError("A flat world's scorecard is of its own model. Leave out --dynamics.")

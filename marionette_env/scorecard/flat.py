@@ -1,4 +1,4 @@
-"""The scorecard's measures for a flat world, against its true env."""
+"""The scorecard's measures for a flat world, against its real env."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -51,7 +51,7 @@ def measure_error(model: Settings, rng: np.random.Generator) -> list[dict[str, A
 
 
 def measure_obedience(model: Settings, sizes: Sizes, rng: np.random.Generator) -> Any:
-    """As for bodies, from the true env's resets, since it can be put into no other state."""
+    """As for bodies, from the real env's resets, since it can be put into no other state."""
     engine, starts = flat.expecting_engine(model), sizes.recorded_episodes
     tried = np.unique(RandomActions(engine.action_space, SEED).sample(TRIED_ACTIONS), axis=0)
     game = FlatSimulation(len(tried), replace(model, dynamics="game"))

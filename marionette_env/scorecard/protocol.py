@@ -21,5 +21,5 @@ class Sizes(NamedTuple):
 
 
 FULL = Sizes(256, 128, 1200, 200, None, 500, 3.0)
-FLAT = FULL._replace(ranked_episodes=32, scored_episodes=100)  # a true env is slow
+FLAT = FULL._replace(ranked_episodes=32, scored_episodes=100)  # a real env is slow
 QUICK = Sizes(16, 8, 200, 8, 8192, 8, 0.1)

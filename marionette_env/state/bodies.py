@@ -47,19 +47,20 @@ class Attachment(Record):
 class Move(Record):
     """One move. With no ``duration`` it is held: the body is free at every frame."""
 
-    name: str
-    duration: Annotated[int, Field(ge=0, le=FOREVER)] = 0
-    stamina_cost: NonNegativeFloat = 0.0
-    recovers_stamina: bool = False
+    name: str  # as ``force_moves`` takes it
+    duration: Annotated[int, Field(ge=0, le=FOREVER)] = 0  # in frames
+    stamina_cost: NonNegativeFloat = 0.0  # paid as it starts
+    recovers_stamina: bool = False  # whether stamina returns during it
     active: Window | None = None  # a strike hits within it; a potion heals at its first phase
-    strike: Capsule | None = None
-    damage: NonNegativeFloat = 0.0
+    strike: Capsule | None = None  # the volume that hits
+    damage: NonNegativeFloat = 0.0  # the health that a hit takes
     weakened_by: str | None = None  # damage is halved once this part is broken
-    invulnerable: Window | None = None
-    guards: bool = False
+    invulnerable: Window | None = None  # the first and last phase in which nothing can hit it
+    guards: bool = False  # whether it blocks attacks from the front
     heals: NonNegativeFloat = 0.0  # a move that heals spends a potion
     combo_next: str | None = None  # what repeating the action gives as this move ends
-    repeats_after: Annotated[int, Field(ge=0, le=FOREVER)] = 0  # held, it starts over so often
+    # For a move with no duration, the frames after which it restarts.
+    repeats_after: Annotated[int, Field(ge=0, le=FOREVER)] = 0
     # Read by the bundled game's monster alone.
     clip: str | None = None  # the move whose animation it plays, and whose range it is chosen at
     timing: tuple[tuple[int, float], ...] = ()  # (phase, the clip's frame), with lines between
@@ -82,29 +83,33 @@ class Part(Record):
 
 
 class Vitals(Record):
-    health: PositiveFloat = 100.0
-    stamina: PositiveFloat = 100.0
+    """A body's health and stamina, and how it reacts to damage."""
+
+    health: PositiveFloat = 100.0  # at the start, and at most
+    stamina: PositiveFloat = 100.0  # at the start, and at most
     stamina_recovery: NonNegativeFloat = 0.0  # per frame
-    potions: Annotated[int, Field(ge=0, le=1000)] = 0
+    potions: Annotated[int, Field(ge=0, le=1000)] = 0  # at the start
     poise: NonNegativeFloat = 0.0  # damage that adds up to a stagger
     enrage_below: Annotated[float, Field(ge=0, le=1)] = 0.0  # share of full health
-    rage_damage_scale: NonNegativeFloat = 1.0
-    stagger_move: str | None = None
-    death_move: str | None = None
+    rage_damage_scale: NonNegativeFloat = 1.0  # multiplies its damage while it is enraged
+    stagger_move: str | None = None  # the move that a stagger starts
+    death_move: str | None = None  # the move that its death starts
 
 
 class Body(Record):
     """A rig with its moves. Joint 0 is the root; move 0 is what it does when it can do no other."""
 
-    name: str
+    name: str  # such as "hunter"
+    # The names of its joints.
     joints: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_JOINTS)]
-    parents: tuple[int, ...]
+    parents: tuple[int, ...]  # the index of each joint's parent, and -1 for the root
+    # All that it can do. The ledger refers to a move by its index here.
     moves: Annotated[tuple[Move, ...], Field(min_length=1, max_length=MAX_MOVES)]
-    attachment: Attachment | None = None
-    footprint: Footprint = Footprint()
+    attachment: Attachment | None = None  # such as its weapon
+    footprint: Footprint = Footprint()  # the ground that no other body may enter
     capsules: tuple[Capsule, ...] = ()  # where it can be hit
-    parts: tuple[Part, ...] = ()
-    vitals: Vitals = Vitals()
+    parts: tuple[Part, ...] = ()  # those that can be broken
+    vitals: Vitals = Vitals()  # its health and stamina
     root_in_body: bool = False  # the root is a joint such as the hips, and no point on the ground
     girth: PositiveFloat | None = None  # the radius that it is drawn by, if not its footprint's
 
@@ -114,6 +119,7 @@ class Body(Record):
 
     @property
     def move_names(self) -> tuple[str, ...]:
+        """The name of each of ``moves``."""
         return tuple(move.name for move in self.moves)
 
     @property

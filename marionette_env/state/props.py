@@ -11,10 +11,10 @@ MAX_PROPS = 64
 class PropKind(IntEnum):
     """What a prop looks like."""
 
-    NONE = 0
-    PICKUP = 1
-    GATE_SHUT = 2
-    GATE_OPEN = 3
+    NONE = 0  # an empty slot
+    PICKUP = 1  # a crest, or anything else to collect
+    GATE_SHUT = 2  # a gate that is shut
+    GATE_OPEN = 3  # the same gate, open
 
 
 @dataclass

@@ -44,7 +44,8 @@ class Task(ABC):
         """Raise ValueError if the task cannot be played in ``world``."""
 
     def rules(self, world: World) -> tuple[Rule, ...]:
-        """Rules that the task needs. They run after the env's own, whatever ``rules=`` says."""
+        """Rules that the task needs, whatever ``rules=`` says. They run after the env's own, but
+        before the terrain collider."""
         return ()
 
     def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:

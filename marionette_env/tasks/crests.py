@@ -125,7 +125,7 @@ class Crests(Task):
         return CollectCrests(), TriggerRule(f"crests >= {CRESTS}", fact="gate_open"), SolidGate()
 
     def initial_facts(self, state: WorldState, world: World) -> dict[str, Tensor]:
-        """Each prop has a sector around the player, and takes the try with the gentlest way."""
+        """Places each prop in its own sector around the player, where the path is least steep."""
         props, home = CRESTS + 1, horizontal(state.roots[:, PLAYER])[:, None, None]
         draws = random_draws(state, STREAM, 2 * props * PLACING_TRIES + 1)
         sector, reach = draws[:, 1:].unflatten(1, (2, props, PLACING_TRIES)).unbind(1)

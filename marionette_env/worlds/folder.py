@@ -35,7 +35,8 @@ class _Index(Record):
 def save_world(world: World, folder: str | os.PathLike[str], borrows: str | None = None) -> None:
     """Write all but the painter. The manifest goes last, so a folder that has one is whole.
 
-    A world that ``borrows`` from "arena" uses its painter, and its stage if that is the same.
+    A world that ``borrows`` from "arena" uses its painter. It also uses its terrain and starting
+    states, if they are identical to its own.
     """
     stage = {"heights": world.heights, **named_tensors(world.starts)}
     files = {STAGE_FILE: stage | named_tensors(world.codebooks, CODEBOOKS)}
@@ -85,7 +86,7 @@ def find_painter(source: str | os.PathLike[str]) -> Path:
     folder = BUNDLED_PAINTERS.get(str(source), Path(source).expanduser())
     if (folder / MANIFEST_FILE).is_file():
         return load_world(folder).require_painter()
-    if not folder.is_dir():
+    if not (folder / "config.json").is_file() and not (folder / "anchors.safetensors").is_file():
         raise ValueError(
             f"No painter at {str(source)!r}. Use 'arena', {FIRST_PAINTER!r}, a folder written by "
             "`marionette fit painter`, or module:name."

@@ -95,7 +95,7 @@ class World:
 
     @property
     def dynamics_names(self) -> list[str]:
-        """The values of ``dynamics=`` that it can be played with, the truest last."""
+        """The values of ``dynamics=`` that it can be played with: "learned", then "game"."""
         present = {"learned": self.model_config, "game": self.manifest.game}
         return [name for name in present if present[name]]
 
@@ -107,16 +107,19 @@ class World:
     @cached_property
     @isolated
     def skeleton(self) -> Skeleton:
+        """Gives the positions of the joints, and the lengths of the bones."""
         return Skeleton(self.bodies, self.device)
 
     @cached_property
     @isolated
     def moves(self) -> MoveTable:
+        """The fields of every ``Move`` and ``Vitals``, as tensors."""
         return MoveTable(self.bodies, self.device)
 
     @cached_property
     @isolated
     def terrain(self) -> TerrainBank:
+        """Gives the height and slope of the ground."""
         return TerrainBank(self.heights, self.manifest.terrain_cell_size)
 
     @cached_property
