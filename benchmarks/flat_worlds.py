@@ -29,7 +29,8 @@ MUJOCO = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 DATA = {name: (f"actors:{name[:-3]}", 500_000) for name in MUJOCO}
 DATA |= dict.fromkeys(("Pendulum-v1", "CartPole-v1"), ("random", 20_000))
 # The presets were not tuned on these.
-DATA |= {"InvertedPendulum-v5": ("random", 20_000), "Acrobot-v1": ("ppo", 50_000)}
+UNTUNED = {"InvertedPendulum-v5": ("random", 20_000), "Acrobot-v1": ("ppo", 50_000)}
+DATA |= UNTUNED
 CLONE_UPDATES = 16_000
 SEEDS, TIMED_ENVS = 3, 1024
 
@@ -62,9 +63,12 @@ def parts_of(env, folder):
     (player, steps), recording, world = DATA[env], folder / "steps", folder / "world"
     record = ["record", "--env", env, "--players", player, "--steps", steps]
     train = ["train", "--world", world, "--episodes", episodes(env)]
+    fit = ["fit", "dynamics", recording, "--out", world]
+    if env in UNTUNED:
+        fit, train = [*fit, "--minutes", 2], [*train, "--steps", 2_000_000]
     return {
         "data": partial(command, *record, "--out", recording),
-        "fit": partial(command, "fit", "dynamics", recording, "--out", world),
+        "fit": partial(command, *fit),
         "report": partial(command, "report", "--world", world),
         **{
             f"seed-{n}": partial(command, *train, "--seed", n, "--out", folder / f"run-{n}")

@@ -16,7 +16,7 @@ FORFEITED_STEPS = 100
 class Guard(Record):
     """The argument ``guard=`` of a flat world. ``True`` stands for these defaults."""
 
-    penalty: NonNegativeFloat = 1.0  # mean absolute rewards, for each unit of uncertainty above 1
+    penalty: NonNegativeFloat = 3.0  # mean absolute rewards, for each unit of uncertainty above 1
     # The share of episodes that start from any recorded observation.
     recorded_starts: Annotated[float, Field(ge=0, le=1)] = 0.7
     horizon: PositiveInt = 250  # steps, after which an episode is truncated
