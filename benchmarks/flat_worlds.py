@@ -65,7 +65,9 @@ def parts_of(env, folder):
     train = ["train", "--world", world, "--episodes", episodes(env)]
     fit = ["fit", "dynamics", recording, "--out", world]
     if env in UNTUNED:
-        fit, train = [*fit, "--minutes", 2], [*train, "--steps", 2_000_000]
+        fit += ["--minutes", 2]
+    elif env not in MUJOCO:
+        train += ["--steps", 500_000]  # as in the README
     return {
         "data": partial(command, *record, "--out", recording),
         "fit": partial(command, *fit),
