@@ -137,7 +137,7 @@ def test_the_dead_get_up_only_if_they_are_given_health(world):
         (lambda env: env.force_moves("monster", [99]), "tokens are 0 to 18"),
         (lambda env: env.force_moves("monster", [1.5]), "must be a name"),
         (lambda env: env.force_moves("monster", "slam:0"), "count must be"),
-        (lambda env: env.force_moves("monster", [[1], [2], [3]]), "scripts for 3 rows"),
+        (lambda env: env.force_moves("monster", [[1], [2], [3]]), "scripts for 3 envs"),
         (lambda env: env.script_path("hunter", [[0, 0, 0]]), r"got shape \(1, 3\)"),
         (lambda env: env.script_path("hunter", [[0, np.nan]]), "holds NaN"),
         (lambda env: env.set_temperature(-1), "temperature must be"),
