@@ -46,7 +46,7 @@ def test_what_an_imported_world_lacks_is_explained(duet_world, settings, message
 
 @pytest.mark.parametrize("player", ["scripted", "attack_only", "noisy", "pretrained"])
 def test_the_bundled_games_players_are_refused(cli, duet_world, player):
-    assert "only the bundled game" in cli("evaluate", player, "--world", duet_world)
+    assert "only in the bundled game" in cli("evaluate", player, "--world", duet_world)
 
 
 def test_the_mocap_presets_options_have_kernels(duet_world):

@@ -157,9 +157,15 @@ def test_a_stored_run_is_scored_and_resumed(release, cli, tmp_path):
     assert runs.read_run(run).ppo.hidden_sizes == (8,)
 
 
+def without_new_keys(found, stored):
+    if not isinstance(stored, dict):
+        return found
+    return {name: without_new_keys(found[name], value) for name, value in stored.items()}
+
+
 def test_a_stored_comparison_gives_its_results_again(release, cli, tmp_path):
     folder = shutil.copytree(release / "comparison", tmp_path / "comparison")
     stored = json.loads((folder / "results.json").read_text())["arms"]["state"]
     found = cli("compare", "--out", folder, "--jobs", 1)["arms"]["state"]
-    assert {name: found[name] for name in stored} == stored
+    assert without_new_keys(found, stored) == stored
     assert (folder / "report.html").is_file()

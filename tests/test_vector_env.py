@@ -165,7 +165,7 @@ def test_actions_on_an_accelerator_are_flagged_instead():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"seed": [1, 2]}, "2 seeds for 3 rows"),
+        ({"seed": [1, 2]}, "2 seeds for 3 envs"),
         ({"options": {"reset_mask": np.array([1, 0, 0])}}, "bool array"),
         ({"options": {"resetmask": None}}, "Did you mean 'reset_mask'"),
     ],

@@ -93,8 +93,12 @@ def flagged(actions: Tensor, space: spaces.Space) -> tuple[Tensor, Tensor]:
     if not isinstance(space, spaces.Discrete):
         bad = ~actions[:, None].flatten(1).isfinite().all(1)
         return where_rows(bad, torch.zeros_like(actions), actions).float(), bad
-    first, whole = int(space.start), actions.detach().long()
-    bad = (whole != actions) | (whole < first) | (whole >= first + int(space.n))
+    return flagged_commands(actions, int(space.n), int(space.start))
+
+
+def flagged_commands(actions: Tensor, count: int, first: int = 0) -> tuple[Tensor, Tensor]:
+    whole = actions.detach().long()
+    bad = (whole != actions) | (whole < first) | (whole >= first + count)
     return whole.masked_fill(bad, first), bad
 
 
