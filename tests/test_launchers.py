@@ -51,6 +51,12 @@ def steps_saved(checkpoint):
         return header["progress"]["steps"]
 
 
+def trained_weights(checkpoint):
+    tensors = load_file(checkpoint)
+    tensors.pop("model/spread", None)  # each export computes it anew, after the checkpoint
+    return torch.cat([each.flatten() for name, each in tensors.items() if "model/" in name])
+
+
 @pytest.mark.parametrize(
     ("stage", "launcher"), [("dynamics", "torchrun"), ("painter", "accelerate")]
 )
@@ -84,10 +90,7 @@ def test_two_processes_killed_and_resumed_agree_with_one(
         patch.setattr(loop, "run", lambda *job: run(*job[:-1], lambda: next(calls) == killed_at))
         cli(*words, STEPS, "--out", tmp_path / "one")
     cli(*words, STEPS, "--out", tmp_path / "one")
-    start, one, two = (
-        torch.cat([each.flatten() for name, each in load_file(path).items() if "model/" in name])
-        for path in paths.values()
-    )
+    start, one, two = map(trained_weights, paths.values())
     # Where the fits run in bfloat16, rounding differs with the rows in a product.
     tolerance = 0.1 if has_fast_bfloat16(torch.device("cpu")) else 1e-3
     assert (two - one).norm() < tolerance * (one - start).norm()

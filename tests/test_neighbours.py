@@ -158,7 +158,7 @@ def test_sb3_reaches_a_wrappers_attributes_and_reports_the_tasks_return():
     assert (venv.has_attr("bonus"), venv.has_attr("missing")) == (True, False)
     assert [venv.env_is_wrapped(kind)[0] for kind in (Bonus, SeparationCap)] == [True, True]
     assert not any(plain.env_is_wrapped(Bonus))
-    with pytest.raises(ValueError, match="share one env"):
+    with pytest.raises(ValueError, match="one value of"):
         venv.set_attr("bonus", 1, indices=0)
     with pytest.raises(ValueError, match="Make another env"):
         venv.set_attr("dynamics", "game")

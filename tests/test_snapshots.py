@@ -48,7 +48,7 @@ def test_snapshots_that_do_not_fit_are_refused(tmp_path):
     reshaped.state.pose = reshaped.state.pose[:, :5]
     for snapshot, rows, message in [
         (game.get_state(), None, "dynamics='game'"),
-        (env.get_state()[:2], None, "has 2 rows"),
+        (env.get_state()[:2], None, "has 2 envs"),
         (env.get_state(0), [7], "indices below 3"),
         (spoilt, None, "Env 2"),
         (reshaped, None, "snapshot's pose"),

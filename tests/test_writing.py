@@ -80,7 +80,7 @@ def test_a_minari_export_without_room_stops_before_hdf5_can_crash(recording, tmp
 
 def test_a_fit_says_at_once_how_much_scratch_space_it_needs(cli, recording, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
-    said = cli("fit", "dynamics", recording.folder, "--out", tmp_path / "world")
+    said = cli("fit", "dynamics", recording.folder, "--out", tmp_path / "w", "--preset", "small")
     megabytes = float(said.split(" need ")[1].split()[0])
     assert megabytes == pytest.approx(0.8e-3 * sum(recording.frame_counts()), rel=0.1)
     assert "1.0 MB are free" in said
