@@ -66,13 +66,15 @@ def parts_of(env, folder):
     fit = ["fit", "dynamics", recording, "--out", world]
     if env in UNTUNED:
         fit += ["--minutes", 2]
+    if env == "CartPole-v1":
+        train += ["--steps", 500_000]
     return {
         "data": partial(command, *record, "--out", recording),
         "fit": partial(command, *fit),
         "report": partial(command, "report", "--world", world),
         **{
             f"seed-{n}": partial(command, *train, "--seed", n, "--out", folder / f"run-{n}")
-            for n in range(SEEDS)
+            for n in range(1 if env in UNTUNED else SEEDS)
         },
         "clone-of-all": partial(cloned, folder, True),
         "clone-of-best": partial(cloned, folder, False),
