@@ -101,8 +101,10 @@ for part in ${*:-$parts}; do
     speed) "$bin/python" benchmarks/speed.py --seconds 1.5 ;;
     sweep)
       bench=(bench --seconds 1.5 --device cpu)
-      measure sweep-state "${bench[@]}" --sweep --obs-mode state --num-envs 64 1024
-      measure sweep-pixels "${bench[@]}" --sweep --obs-mode control rgb --num-envs 64 ;;
+      pixels=(--obs-mode control rgb state+rgb)
+      measure sweep-state "${bench[@]}" --sweep --obs-mode state --num-envs 1 64 1024 16384
+      measure sweep-pixels "${bench[@]}" --sweep "${pixels[@]}" --num-envs 64
+      measure sweep-pixel-rows "${bench[@]}" "${pixels[@]}" --num-envs 1 1024 ;;
     counts) "$bin/python" benchmarks/counts.py >benchmarks/results/counts.json ;;
     *) echo "Unknown part $part. Choose from: $parts salsa." >&2; exit 2 ;;
   esac
