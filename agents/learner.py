@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from marionette_env.agents import flat_learner
 from marionette_env.agents.features import ImageFeatures, StandardisedFields
 from marionette_env.agents.runs import PPOConfig
+from marionette_env.agents.teaching import Lessons, Pupil
 from marionette_env.checks import one_of
 from marionette_env.engine.devices import resolve_device
 from marionette_env.envs import capacity
@@ -45,14 +46,42 @@ class WeightedPenalties(VecEnvWrapper):
         return observations, np.where(rewards < 0, float(weight) * rewards, rewards), dones, infos
 
 
-def as_learnt_from(env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0) -> VecEnv:
-    """``env`` with the preset's reward weights, and its images stacked channels first."""
+def as_learnt_from(
+    env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0, teacher: PPO | None = None
+) -> VecEnv:
+    """``env`` with its images stacked channels first, and with the teacher's choices or else the
+    preset's reward weights."""
     seen = _as_seen(env, config)
+    if teacher:
+        return Lessons(seen, env.simulation, teacher, _replayed_steps(config))
     if isinstance(env.world, FlatWorld):
         seen = flat_learner.ScaledRewards(seen, env.world, config.gamma)
     if config.penalty_weights == (1, 1):
         return seen
     return WeightedPenalties(seen, config, steps_done)
+
+
+def algorithm(config: PPOConfig) -> type[PPO]:
+    return Pupil if config.teacher_steps else PPO
+
+
+def check_teaching(env: MarionetteVecEnv, config: PPOConfig) -> None:
+    if not config.teacher_steps:
+        return
+    if not env.simulation.has_pixels:
+        raise ValueError(
+            "A teacher is for a policy that sees images. Use --obs-mode rgb, or set teacher_steps=0."
+        )
+    size = _replayed_steps(config) * _stack_bytes(env, config)
+    capacity.check_total(size, torch.device("cpu"), "The replay buffer", "Lower replay_steps.")
+
+
+def _replayed_steps(config: PPOConfig) -> int:
+    return min(config.replay_steps, config.steps)
+
+
+def _stack_bytes(env: MarionetteVecEnv, config: PPOConfig) -> int:
+    return 3 * config.frame_stack * env.simulation.settings.image_size**2
 
 
 def policy_device(env: MarionetteVecEnv, wanted: str = "auto") -> str:
@@ -65,7 +94,13 @@ def policy_device(env: MarionetteVecEnv, wanted: str = "auto") -> str:
     return str(resolve_device(wanted))
 
 
-def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int, device: str = "auto") -> PPO:
+def new_model(
+    env: MarionetteVecEnv,
+    config: PPOConfig,
+    seed: int,
+    device: str = "auto",
+    teacher: PPO | None = None,
+) -> PPO:
     """With its input layer calibrated on some random play, or on a flat world's data."""
     if isinstance(env.world, FlatWorld):
         flat_learner.check_actions(env.action_space)
@@ -79,19 +114,24 @@ def new_model(env: MarionetteVecEnv, config: PPOConfig, seed: int, device: str =
     kept = CALIBRATION_IMAGES // CALIBRATION_STEPS if env.simulation.has_pixels else None
     samples: list[Any] = [np.array(seen.reset())[:kept]]
     samples += [np.array(seen.step(each)[0])[:kept].copy() for each in random_commands]
-    model = untrained_model(env, config, seed, device)
+    model = untrained_model(env, config, seed, device, teacher)
     assert isinstance(model.policy.features_extractor, StandardisedFields | ImageFeatures)
     model.policy.features_extractor.calibrate(np.concatenate(samples))
     return model
 
 
 def untrained_model(
-    env: MarionetteVecEnv, config: PPOConfig, seed: int | None, device: str = "auto"
+    env: MarionetteVecEnv,
+    config: PPOConfig,
+    seed: int | None,
+    device: str = "auto",
+    teacher: PPO | None = None,
 ) -> PPO:
     pixels = env.simulation.has_pixels
-    return PPO(
+    check_teaching(env, config)
+    return algorithm(config)(
         "CnnPolicy" if pixels else "MlpPolicy",
-        as_learnt_from(env, config),
+        as_learnt_from(env, config, teacher=teacher),
         learning_rate=LinearSchedule(config.learning_rate, 0.0, 1.0),
         n_steps=config.rollout_steps,
         batch_size=min(config.batch_size, config.rollout_steps * config.num_envs),
@@ -118,7 +158,7 @@ def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
     if not env.simulation.has_pixels:
         _check_memory(env, config)
         return env if config.state_stack == 1 else VecFrameStack(env, config.state_stack)
-    stack_bytes = 3 * config.frame_stack * env.simulation.settings.image_size**2
+    stack_bytes = _stack_bytes(env, config)
     # SB3 holds a rollout twice while it reorders it.
     capacity.check_fits(env.num_envs, 2 * config.rollout_steps * stack_bytes, torch.device("cpu"))
     return VecFrameStack(VecTransposeImage(env), config.frame_stack, "first")

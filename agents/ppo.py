@@ -67,17 +67,27 @@ def _train(
     if run.finished:
         return run
     learner_device = learner.policy_device(env, learner_device)
+    teacher = None
+    if config.teacher_steps:
+        learner.untrained_model(env, config, None)  # what it refuses should not wait for a teacher
+        runs.write_run(folder, run)
+        teachers = _train_teacher(folder / runs.TEACHER_FOLDER, run, device, should_stop)
+        if not teachers.finished:
+            return run
+        teacher = runs.load_policy(folder / runs.TEACHER_FOLDER)
+        run = run if run.steps_done else run.model_copy(update={"seconds": teachers.seconds})
     print(f"The env runs on {env.device}, and the policy on {learner_device}.", file=sys.stderr)
     if (folder / runs.POLICY_FILE).exists():
         model = runs.load_policy(
             folder,
             learner_device,
-            env=learner.as_learnt_from(env, config, run.steps_done),
+            learner.algorithm(config),
+            env=learner.as_learnt_from(env, config, run.steps_done, teacher),
             seed=(seed + run.steps_done) % 2**32,
         )
     else:
         env.seed(first_seed)
-        model = learner.new_model(env, config, seed, learner_device)
+        model = learner.new_model(env, config, seed, learner_device, teacher)
     runs.write_run(folder, run)
     # A resumed run plays other episodes than its first sitting did.
     env.seed(first_seed + model.num_timesteps % (MAX_EPISODES - config.num_envs))
@@ -98,6 +108,15 @@ def _train(
     model.logger.dump(model.num_timesteps)
     model.logger.close()
     return keeper.run
+
+
+def _train_teacher(folder: Path, pupil: Run, device: str, should_stop: Callable[[], bool]) -> Run:
+    """In the pupil's env, but on its state observations, one at a time."""
+    env = pupil.env.changed(obs_mode="state")
+    sizes = {"steps": pupil.ppo.teacher_steps, "state_stack": 1}
+    preset = runs.choose_preset(None, [], dict(env), **sizes)
+    print(f"The teacher is the run {folder}.", file=sys.stderr)
+    return train(folder, preset.ppo, env, pupil.seed, device, should_stop)
 
 
 def resumed(folder: Path, wanted: Run) -> Run:

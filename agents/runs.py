@@ -37,6 +37,7 @@ from marionette_env.worlds.folder import (
 
 RUN_FILE = "run.json"
 POLICY_FILE = "policy.zip"
+TEACHER_FOLDER = "teacher"
 MAX_POLICY_BYTES = 2**30
 MAX_ROLLOUT_SAMPLES = 2**22
 FIRST_PAINTER_HASH = "d1542d6d16545bf098a3d64ff1d10f6c4c19a84267abea5e1e0d1b9a8408301d"
@@ -76,6 +77,10 @@ class PPOConfig(Record):
     # Channels of the CNN's 4x4 patches, and then of each halving.
     conv_channels: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (16, 16)
     image_features: Width = 128  # the width of the layer after the convolutions
+
+    # For images: steps of PPO for a teacher that reads states. The policy then imitates it.
+    teacher_steps: NonNegativeInt = 0
+    replay_steps: PositiveInt = 50_000  # with a teacher: the latest steps that minibatches come from
 
     @model_validator(mode="after")
     def _check_rollout_size(self) -> Self:
@@ -255,12 +260,14 @@ def load_any_policy(path: Path) -> Any:
         ) from None
 
 
-def load_policy(source: str | Path, device: str = "cpu", **attributes: Any) -> PPO:
+def load_policy(
+    source: str | Path, device: str = "cpu", algorithm: type[PPO] = PPO, **attributes: Any
+) -> PPO:
     """The policy of a run folder or zip. SB3 unpickles part of it: load only what you trust."""
     path = Path(source) / POLICY_FILE if Path(source).is_dir() else Path(source)
     storage.check_size(path, MAX_POLICY_BYTES)
     try:
-        return PPO.load(path, device=device, **attributes)
+        return algorithm.load(path, device=device, **attributes)
     except DAMAGE as e:
         raise ValueError(
             f"{path} is damaged or is no PPO policy ({e}). Train it again. If it is a policy for a "
