@@ -70,7 +70,7 @@ def check_teaching(env: MarionetteVecEnv, config: PPOConfig) -> None:
         return
     if not env.simulation.has_pixels:
         raise ValueError(
-            "A teacher is for a policy that sees images. Use --obs-mode rgb, or set teacher_steps=0."
+            "Only a policy that sees images has a teacher. Use --obs-mode rgb, or teacher_steps=0."
         )
     size = _replayed_steps(config) * _stack_bytes(env, config)
     capacity.check_total(size, torch.device("cpu"), "The replay buffer", "Lower replay_steps.")

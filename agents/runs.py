@@ -80,7 +80,9 @@ class PPOConfig(Record):
 
     # For images: steps of PPO for a teacher that reads states. The policy then imitates it.
     teacher_steps: NonNegativeInt = 0
-    replay_steps: PositiveInt = 50_000  # with a teacher: the latest steps that minibatches come from
+    replay_steps: PositiveInt = (
+        50_000  # with a teacher: the latest steps that minibatches come from
+    )
 
     @model_validator(mode="after")
     def _check_rollout_size(self) -> Self:

@@ -70,6 +70,8 @@ def run_marionette(words, line):
     if words[0] == "record":
         words = shlex.split(re.sub(r"--hours \d+", "--hours 0.02", shlex.join(words)))
         words += ["--steps", "1000"] if "--env" in words else ["--jobs", "1"]
+    if "pixels-taught" in words:
+        words += ["--set", "teacher_steps=1"]
     assert main([*words, *SHORTER.get(words[0], "").split()]) == 0, line
 
 

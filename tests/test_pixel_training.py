@@ -4,6 +4,7 @@ import torch
 
 from marionette_env import make_sb3_env
 from marionette_env.agents import learner, runs
+from marionette_env.agents.pretrained import load_pretrained
 from marionette_env.agents.stacking import StackedFrames
 from marionette_env.configs import load_preset
 from marionette_env.data import Recording
@@ -98,3 +99,56 @@ def test_a_run_is_scored_in_its_own_precision_and_warns_of_another_painter(
     runs.write_run(tmp_path, runs.read_run(tmp_path).model_copy(update={"painter_hash": "0"}))
     assert "with another painter" in cli("evaluate", tmp_path, "--precision", "auto")
     assert precisions == ["float32", "auto"]
+
+
+def test_a_taught_run_trains_its_teacher_once_and_resumes(cli, tmp_path):
+    sizes = [*TINY, "env.frame_skip=4", "env.image_size=16", "teacher_steps=1"]
+    cli("train", "--out", tmp_path, "--preset", "pixels-taught", "--obs-mode", "control", *sizes)
+    folder = tmp_path / runs.TEACHER_FOLDER
+    teacher, first = runs.read_run(folder), runs.load_policy(tmp_path).policy
+    assert teacher.env == runs.read_run(tmp_path).env.changed(obs_mode="state")
+    assert runs.read_run(tmp_path).seconds >= teacher.seconds > 0
+
+    assert cli("train", "--out", tmp_path, "--steps", 128, "--episodes", 1)["steps"] == 128
+    later = runs.load_policy(tmp_path).policy
+    assert runs.read_run(folder) == teacher
+    assert not torch.equal(later.action_net.weight, first.action_net.weight)
+    assert torch.equal(later.value_net.weight, first.value_net.weight)  # PPO would change it
+
+
+def test_a_teacher_is_refused_for_states_before_anything_is_written(cli, tmp_path):
+    assert "--obs-mode rgb" in cli("train", "--out", tmp_path / "run", "--set", "teacher_steps=1")
+    assert not (tmp_path / "run").exists()
+
+
+def test_lessons_pair_the_latest_images_with_the_teachers_choice_in_the_same_state():
+    config = pixel_preset(num_envs=2, frame_stack=1, teacher_steps=1, replay_steps=6)
+    seen, read = (
+        make_sb3_env(2, seed=0, obs_mode=mode, image_size=16, max_episode_steps=4)
+        for mode in ("control", "state")
+    )
+    teacher = load_pretrained()
+    lessons = learner.as_learnt_from(seen, config, teacher=teacher)
+    pairs = [(lessons.reset().copy(), read.reset())]
+    for action in range(5):
+        pairs.append(tuple(env.step(np.full(2, action))[0].copy() for env in (lessons, read)))
+    images, states = (
+        torch.from_numpy(np.concatenate(each[-3:])) for each in zip(*pairs, strict=True)
+    )
+    wanted = teacher.policy.get_distribution(states).distribution.probs
+    drawn = set()
+    for image, choice in zip(*lessons.sample(60), strict=True):
+        (at,) = (images == image).flatten(1).all(1).nonzero()[:, 0].tolist()
+        assert torch.allclose(choice, wanted[at], atol=1e-4)
+        drawn.add(at)
+    assert len(drawn) == 6
+
+
+def test_a_pupil_learns_its_teachers_choice():
+    sizes = {"num_envs": 4, "rollout_steps": 4, "batch_size": 8, "steps": 64}
+    config = pixel_preset(**sizes, teacher_steps=1)
+    env = make_sb3_env(4, seed=0, obs_mode="control", image_size=16)
+    teacher = load_pretrained()
+    teacher.policy.action_net.bias.data[3] = 1000
+    pupil = learner.new_model(env, config, seed=0, teacher=teacher).learn(64)
+    assert pupil.predict(pupil.env.reset(), deterministic=True)[0].tolist() == [3] * 4
