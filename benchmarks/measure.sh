@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
 parts="dynamics experiments blind persistence painter painter-parts painter-policy"
 parts+=" painter-speed baselines ppo planner planner-speed crests"
-parts+=" compare long withheld gru speed sweep counts"
+parts+=" compare long taught withheld gru speed sweep counts"
 scored=(--score-split test --episodes 1000)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -73,6 +73,8 @@ for part in ${*:-$parts}; do
       measure compare compare --out "$scratch/compare"
       cp "$scratch/compare/curves.png" docs/images/compare.png ;;
     long) measure pixels-long train --preset pixels-long --out "$scratch/long" ;;
+    taught)
+      measure pixels-taught train --preset pixels-taught --out "$scratch/taught" --score-split test ;;
     salsa)
       "$bin/marionette" import bvh "${SALSA:?Set it to the folder of takes.}" --fps 60 \
         --out "$scratch/takes" --hold-out take02 take06 take14
