@@ -6,7 +6,9 @@ from helpers import MONSTER, frames_of, make, make_vec, random_actions
 from parity import assert_kernels_equal_torch
 
 from marionette_env.agents.evaluation import evaluate
+from marionette_env.engine.settings import Settings
 from marionette_env.game.lair import build_lair
+from marionette_env.metrics.stability import endless_play
 from marionette_env.worlds.folder import load_world, save_world
 
 LAIR_HASH = "9968cc777e995e1a"
@@ -46,6 +48,19 @@ def test_the_pose_is_enough_to_win_and_trading_blows_is_not(dynamics):
     }
     assert wins["pose_reader"].success_rate > 0.5
     assert wins["attack_only"].success_rate == 0
+
+
+def test_nobody_dies_in_endless_play_though_one_blow_can_take_all_health():
+    simulation = endless_play(Settings(world="lair", dynamics="game", frame_skip=1), 32, 0)
+    ledgers, moves = [], simulation.world.moves
+    for _ in range(400):
+        simulation.step(torch.zeros(32, dtype=torch.long))
+        ledgers.append(
+            (simulation.state.ledger.health.clone(), simulation.state.ledger.move.clone())
+        )
+    health, played = map(torch.stack, zip(*ledgers, strict=True))
+    assert (health == 0).any()
+    assert (played != moves.death_move).all()
 
 
 def test_a_world_between_the_two_is_stored_and_played(tmp_path):

@@ -12,7 +12,7 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.progress import progress_bar
 from marionette_env.rules import DEFAULT_RULES, Rule
 from marionette_env.state.geometry import separation
-from marionette_env.state.world_state import WorldState
+from marionette_env.state.world_state import NO_MOVE, WorldState
 from marionette_env.tasks import Task, Verdict
 from marionette_env.worlds.folder import load_world
 from marionette_env.worlds.world import OPPONENT, World
@@ -28,7 +28,10 @@ class NobodyDies(Rule):
         moves = world.moves
         rages = (state.seed % 2 == 1)[:, None] & (moves.rage_health > 0)
         health = torch.where(rages, 0.99 * moves.rage_health, moves.max_health)
-        return replace(state, ledger=replace(state.ledger, health=health))
+        # One blow can take all of a body's health, as the lair's enraged slam does. It staggers.
+        falls = (state.ledger.move == moves.death_move) & (moves.stagger_move != NO_MOVE)
+        move = torch.where(falls, moves.stagger_move, state.ledger.move)
+        return replace(state, ledger=replace(state.ledger, health=health, move=move))
 
 
 class Endless(Task):
