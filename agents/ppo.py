@@ -75,6 +75,7 @@ def _train(
         if not teachers.finished:
             return run
         teacher = runs.load_policy(folder / runs.TEACHER_FOLDER)
+        print("Training the pixel policy to imitate the teacher.", file=sys.stderr)
         run = run if run.steps_done else run.model_copy(update={"seconds": teachers.seconds})
     print(f"The env runs on {env.device}, and the policy on {learner_device}.", file=sys.stderr)
     if (folder / runs.POLICY_FILE).exists():
@@ -115,7 +116,10 @@ def _train_teacher(folder: Path, pupil: Run, device: str, should_stop: Callable[
     env = pupil.env.changed(obs_mode="state")
     sizes = {"steps": pupil.ppo.teacher_steps, "state_stack": 1}
     preset = runs.choose_preset(None, [], dict(env), **sizes)
-    print(f"The teacher is the run {folder}.", file=sys.stderr)
+    if pupil.steps_done and not runs.is_run(folder):
+        raise ValueError(f"{folder} is missing. Restore the teacher, or choose another --out.")
+    if not (runs.is_run(folder) and runs.read_run(folder).finished):
+        print(f"Training the teacher first, in {folder}.", file=sys.stderr)
     return train(folder, preset.ppo, env, pupil.seed, device, should_stop)
 
 

@@ -267,6 +267,10 @@ def load_policy(
 ) -> PPO:
     """The policy of a run folder or zip. SB3 unpickles part of it: load only what you trust."""
     path = Path(source) / POLICY_FILE if Path(source).is_dir() else Path(source)
+    if not path.exists() and is_run(Path(source)) and not read_run(Path(source)).steps_done:
+        raise ValueError(
+            f"{source} has no policy yet. Resume it with `marionette train --out {source}`."
+        )
     storage.check_size(path, MAX_POLICY_BYTES)
     try:
         return algorithm.load(path, device=device, **attributes)

@@ -1,9 +1,11 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
 
 from marionette_env import make_sb3_env
-from marionette_env.agents import learner, runs
+from marionette_env.agents import learner, ppo, runs
 from marionette_env.agents.pretrained import load_pretrained
 from marionette_env.agents.stacking import StackedFrames
 from marionette_env.configs import load_preset
@@ -114,6 +116,16 @@ def test_a_taught_run_trains_its_teacher_once_and_resumes(cli, tmp_path):
     assert runs.read_run(folder) == teacher
     assert not torch.equal(later.action_net.weight, first.action_net.weight)
     assert torch.equal(later.value_net.weight, first.value_net.weight)  # PPO would change it
+
+    shutil.rmtree(folder)
+    assert "Restore the teacher" in cli("train", "--out", tmp_path, "--steps", 256)
+
+
+def test_a_run_that_stopped_with_its_teacher_says_to_resume(tmp_path):
+    env = runs.EnvConfig(obs_mode="control", image_size=16)
+    ppo.train(tmp_path, pixel_preset(teacher_steps=10**6), env, should_stop=lambda: True)
+    with pytest.raises(ValueError, match="no policy yet"):
+        runs.load_policy(tmp_path)
 
 
 def test_a_teacher_is_refused_for_states_before_anything_is_written(cli, tmp_path):

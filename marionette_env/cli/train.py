@@ -47,7 +47,9 @@ def register(commands: Any) -> None:
     )
     common.add_overrides(parser, "gamma=0.99 env.frame_skip=2")
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
-    parser.add_argument("--steps", **count, help="total env steps (default: the preset's)")
+    parser.add_argument(
+        "--steps", **count, help="total env steps, not counting a teacher's (default: the preset's)"
+    )
     parser.add_argument("--num-envs", **count, help="envs in the batch (default: the preset's)")
     parser.add_argument(
         "--episodes", **count, default=200, help="episodes to score at the end (default: 200)"
