@@ -28,7 +28,7 @@ from marionette_env.scorecard import conduct, motion
 from marionette_env.scorecard.protocol import FULL
 
 ROOT = Path(__file__).resolve().parent.parent
-MINUTES, STEPS_A_MINUTE, SEEDS = (5, 30, 300), 300, 3
+MINUTES, STEPS_A_MINUTE, SEEDS = (5, 30, 300), 300, 8
 FIT_STEPS, GRU_STEPS = 1500, 6000
 LAIR_BASELINES = ("idle", "random", "attack_only", "noisy", "scripted", "pose_reader")
 EPISODES = ("--episodes", 500)

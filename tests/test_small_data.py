@@ -1,6 +1,6 @@
 import shutil
+from functools import partial
 
-import numpy as np
 import pytest
 import torch
 from helpers import MONSTER, make_vec, random_actions
@@ -9,7 +9,10 @@ from parity import assert_kernels_equal_torch
 from marionette_env.agents.datasets import make_dataset
 from marionette_env.cli.main import main
 from marionette_env.data import Recording
+from marionette_env.dynamics.features import AIMING_ANGLES, SIGHT_OF_OTHER, motion_sizes
+from marionette_env.fitting import TrainingClips
 from marionette_env.fitting.mirror import Mirror
+from marionette_env.fitting.sparing import with_second_body_of
 from marionette_env.state.geometry import horizontal
 from marionette_env.worlds.folder import load_world
 
@@ -56,6 +59,27 @@ def test_a_mirrored_episode_lies_on_the_mirrored_ground_and_mirrors_back(recordi
     assert mirror.twins[names.index("turn_left")] == names.index("turn_right")
 
 
+def test_mixed_clips_keep_each_bodys_own_motion_and_sight(dataset):
+    source = TrainingClips(dataset)
+    first, second = source.sample(8, 4), source.sample(8, 4)
+    mixed = with_second_body_of(second, first, source.world)
+    motion, sight = motion_sizes(source.world)[MONSTER], list(SIGHT_OF_OTHER)
+    assert torch.equal(mixed.features.motion[..., :motion], first.features.motion[..., :motion])
+    assert torch.equal(mixed.features.motion[..., motion:], second.features.motion[..., motion:])
+    assert torch.equal(mixed.features.situation[..., sight], first.features.situation[..., sight])
+    assert torch.equal(mixed.move, torch.stack([first.move[..., 0], second.move[..., 1]], -1))
+
+    bearing, camera = (mixed.features.situation[..., at] * torch.pi for at in AIMING_ANGLES)
+    close = partial(torch.testing.assert_close, atol=0.01, rtol=0)
+    close(bearing.sin(), first.features.situation[..., SIGHT_OF_OTHER[2]])
+    close(camera, second.features.view[..., 1])
+
+
+def test_the_preset_for_a_little_data_refuses_a_blind_model(cli, dataset, tmp_path):
+    blind = ["--out", tmp_path, "--set", "sees_other=false"]
+    assert "sees_other=true" in cli("fit", "dynamics", dataset, *blind)
+
+
 def test_a_little_data_gives_a_model_whose_uncertainty_rises_on_strange_states(scarce_world):
     assert load_world(scarce_world).model_config["gives_uncertainty"]
     assert "uncertainty" in assert_kernels_equal_torch(4, 4, world=scarce_world)
@@ -65,4 +89,4 @@ def test_a_little_data_gives_a_model_whose_uncertainty_rises_on_strange_states(s
     usual = env.step(actions)[-1]["uncertainty"]
     snapshot.state.pose += 0.5 * torch.randn(88, 3, generator=torch.Generator().manual_seed(0))
     env.set_state(snapshot)
-    assert np.mean(env.step(actions)[-1]["uncertainty"]) > 1.5 * usual.mean()
+    assert env.step(actions)[-1]["uncertainty"].min() > usual.max()

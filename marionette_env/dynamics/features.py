@@ -24,6 +24,8 @@ MAX_RELIEF = 3.0  # metres
 NEAR = 6.0  # metres at which a squashed distance is one half
 # Of the situation: the first body's rage, and the other's distance and bearing from it.
 SIGHT_OF_OTHER = (3, 7, 8, 9)
+# The angles that each body turns by: the other's bearing for the first, the camera for the second.
+AIMING_ANGLES = (10, 15)
 
 
 @dataclass
@@ -135,10 +137,29 @@ def body_reaches(world: World) -> tuple[float, ...]:
 
 def context_sizes(world: World, sees_other: bool) -> tuple[int, int]:
     """How many channels ``Features.situation`` and ``Features.ground`` have."""
-    bodies = world.bodies
-    per_body = 13 if sees_other and len(bodies) == 2 else 4
-    flags = len(world.moves.parts) + len(world.manifest.temperaments)
-    return per_body * len(bodies) + flags, sum(map(_probes, bodies))
+    situation = _sight_size(world, sees_other) * len(world.bodies) + _flag_count(world)
+    return situation, sum(map(_probes, world.bodies))
+
+
+def channel_owners(world: World) -> dict[str, Tensor]:
+    """For each field of ``Features``, the body that each channel describes. The flags that end the
+    situation count as the first body's."""
+    bodies = torch.arange(len(world.bodies))
+    sight = bodies.repeat_interleave(_sight_size(world, True))
+    return {
+        "motion": bodies.repeat_interleave(torch.tensor(motion_sizes(world))),
+        "situation": torch.cat([sight, sight.new_zeros(_flag_count(world))]),
+        "ground": bodies.repeat_interleave(torch.tensor([_probes(each) for each in world.bodies])),
+        "view": bodies,
+    }
+
+
+def _sight_size(world: World, sees_other: bool) -> int:
+    return 13 if sees_other and len(world.bodies) == 2 else 4
+
+
+def _flag_count(world: World) -> int:
+    return len(world.moves.parts) + len(world.manifest.temperaments)
 
 
 def _probes(body: Body) -> int:

@@ -4,6 +4,7 @@ import math
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +23,13 @@ from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.initialise import ModelChoices, new_model
 from marionette_env.fitting.optimisers import make_optimisers
 from marionette_env.fitting.prefetch import Prefetcher
-from marionette_env.fitting.sparing import Sparing, narrow_action_gpt, spread_of_heads
+from marionette_env.fitting.sparing import (
+    Sparing,
+    ease_aiming,
+    narrow_action_gpt,
+    spread_of_heads,
+    with_second_body_of,
+)
 from marionette_env.fitting.team import ALONE, Team
 from marionette_env.isolation import isolated
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
@@ -82,6 +89,11 @@ def fit_dynamics(
     world, folder = recordings[0].world, out / FIT_FOLDER
     recordings = [recording.seen_from(world) for recording in recordings]
     _check_memory(config, world, team)
+    if config.sparing and not (len(world.bodies) == 2 and config.sees_other and config.range_trim):
+        raise ValueError(
+            "A preset with [sparing], such as scarce, needs a world with two bodies, "
+            "sees_other=true and a range_trim above 0. Choose another --preset."
+        )
     with team.writing(out):
         check_out(out)
         team.check_batch(
@@ -154,6 +166,7 @@ class _DynamicsJob:
         self.model = new_model(dataset, world, config, seed, bool(config.sparing)).to(self.device)
         if config.sparing:
             narrow_action_gpt(self.model)
+            ease_aiming(self.model)
         self.skeleton = world.to(self.device).skeleton
         self.bfloat16 = has_fast_bfloat16(self.device)
         self.optimisers = make_optimisers(
@@ -188,7 +201,7 @@ class _DynamicsJob:
             situation = action_inputs[..., sum(model.sizes) : -model.config.ground_size]
             jitter(situation, acting, sparing.sight_noise)
             jitter(inputs[..., -model.config.ground_size :], config.clips, sparing.ground_noise)
-        smoothing = sparing.token_smoothing if sparing else 0.0
+        changes = (sparing.token_smoothing, sparing.aim_weight) if sparing else ()
         with in_bfloat16(self.device, self.bfloat16):
             if spent >= config.own_outputs_from:
                 half = slice(len(range(config.clips // 2)[rows]))
@@ -201,7 +214,7 @@ class _DynamicsJob:
                 action_inputs[..., :size] = inputs[: len(action_inputs), :, :size]
             return losses.total_loss(
                 losses.errors(
-                    model, self.skeleton, clips, inputs, action_inputs, self.team, smoothing
+                    model, self.skeleton, clips, inputs, action_inputs, self.team, *changes
                 )
             )
 
@@ -238,7 +251,8 @@ class _DynamicsJob:
         """A step's batch from a split, and the generator for the rest of that step's draws."""
         (step, split), config = key, self.config
         rng, frames = np.random.default_rng([self.seed, step]), config.clip_frames + 1
-        return self.dataset.sample(rng, config.clips, frames, split, self.team.rows), rng
+        draw = partial(self.dataset.sample, rng, config.clips, frames, split, self.team.rows)
+        return (with_second_body_of(draw(), draw(), self.world) if config.sparing else draw()), rng
 
     def _fixed_sample(self, count: int, split: str) -> Clips:
         rng, frames = np.random.default_rng(0), self.config.clip_frames + 1

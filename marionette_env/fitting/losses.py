@@ -15,7 +15,7 @@ from marionette_env.precision import full_precision
 from marionette_env.state.geometry import horizontal
 from marionette_env.state.rows import take_rows
 from marionette_env.state.skeleton import Skeleton
-from marionette_env.worlds.world import MIN_BONE
+from marionette_env.worlds.world import MIN_BONE, OPPONENT
 
 # Errors in the step and the turn add up from frame to frame, so they weigh more than the joints'.
 WEIGHTS = {
@@ -28,6 +28,7 @@ WEIGHTS = {
     "vitals": 0.05,
 }
 SMOOTHING = 1e-3  # metres or radians under which an error counts quadratically
+AIM_SMOOTHING = 0.05  # radians; most frames have no turn, and would drown those that do
 
 
 def errors(
@@ -38,12 +39,14 @@ def errors(
     action_inputs: Tensor,
     team: Team,
     smoothing: float = 0.0,
+    aim_weight: float | None = None,
 ) -> dict[str, Tensor]:
     """Mean one-frame errors by kind, ``(bodies,)`` each: metres, radians, the share of
     its length for a bone, and nats for a token.
 
     ``inputs`` ``(clips, frames - 1, size)`` are standardised, and may differ from the recording.
-    ActionGPT reads ``action_inputs``, which may cover only the first clips.
+    ActionGPT reads ``action_inputs``, which may cover only the first clips. With
+    ``aim_weight``, the error of the first body's turn is mostly quadratic, and scaled by that.
     """
     inputs, action_inputs = model.with_velocity(inputs), model.with_velocity(action_inputs)
     beats, real = model.beats(clips.move, clips.phase), clips.real[:, 1:]
@@ -62,7 +65,10 @@ def errors(
         )
         found["step"].append(_tally(_length(horizontal(miss[..., :3])), real))
         found["altitude"].append(_tally(_length(miss[..., 1:2]), real))
-        found["turn"].append(_tally(_length(miss[..., -1:]), real))
+        if aim_weight and body == OPPONENT:
+            found["turn"].append(_tally(aim_weight * _length(miss[..., -1:], AIM_SMOOTHING), real))
+        else:
+            found["turn"].append(_tally(_length(miss[..., -1:]), real))
 
     some = len(action_inputs)
     for body, logits in enumerate(model.token_logits(action_inputs, beats[:some, :-1])):
@@ -136,8 +142,8 @@ def _bone_lengths(motion: Tensor, skeleton: Skeleton, body: int) -> Tensor:
     return (along.square().sum(-2) + SMOOTHING**2).sqrt()
 
 
-def _length(vectors: Tensor) -> Tensor:
-    return (torch.linalg.vector_norm(vectors, dim=-1).square() + SMOOTHING**2).sqrt()
+def _length(vectors: Tensor, smoothing: float = SMOOTHING) -> Tensor:
+    return (torch.linalg.vector_norm(vectors, dim=-1).square() + smoothing**2).sqrt()
 
 
 def _tally(values: Tensor, mask: Tensor) -> Tensor:

@@ -1,27 +1,32 @@
 """What keeps the networks from learning a few minutes of play by heart."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from marionette_env.checks import Record
-from marionette_env.dynamics.features import SIGHT_OF_OTHER
+from marionette_env.dynamics.features import AIMING_ANGLES, SIGHT_OF_OTHER, channel_owners
 from marionette_env.dynamics.networks import WorldModel
 from marionette_env.fitting.dataset import Clips
 from marionette_env.fitting.losses import recorded_inputs
+from marionette_env.worlds.world import World
 
 RIDGE = 1e-3
+FINE_RANGES = (1 / 32, 1 / 6)  # of each of AIMING_ANGLES, in half turns
+BEAT_GAIN, NO_CARRY_LOGIT = 5.0, -6.0
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Sparing(Record):
-    """The table ``[sparing]`` of a preset. It also mirrors the data, and gives an uncertainty."""
+    """The table ``[sparing]`` of a preset. It mirrors and mixes clips, and adds uncertainty."""
 
     sight_noise: NonNegativeFloat  # noise on ActionGPT's inputs, in standard deviations
     token_smoothing: Share  # label smoothing for the moves
     ground_noise: NonNegativeFloat  # noise on the ground heights that PoseGPT reads
+    aim_weight: PositiveFloat  # scales the loss on the first body's turn
 
 
 def narrow_action_gpt(model: WorldModel) -> None:
@@ -33,6 +38,42 @@ def narrow_action_gpt(model: WorldModel) -> None:
     _keep_zero(trunk.embed.weight, is_read)
     for table in trunk.beats.parameters():
         _keep_zero(table, torch.zeros_like(table))
+
+
+@torch.no_grad()
+def ease_aiming(model: WorldModel) -> None:
+    """Start PoseGPT where it can learn that bodies turn toward each other in some beats only.
+
+    Otherwise it repeats the last turn, and a policy learns to sidestep attacks that it cannot in
+    the game. A degree matters, so angles are magnified and clipped; their sines keep the rest.
+    """
+    seen = model.situation
+    for channel, limit in zip(AIMING_ANGLES, torch.tensor(FINE_RANGES).half(), strict=True):
+        seen.bounds[:, channel] = torch.stack([-limit, limit])
+        seen.mean[channel], seen.scale[channel] = 0, limit / 2
+    for table in model.pose_gpt.beats.parameters():
+        table *= BEAT_GAIN
+    for table, size in zip(model.beat_tables.parameters(), model.sizes, strict=True):
+        table[:, -1] = NO_CARRY_LOGIT
+        table[:, size - 1] *= 2  # the turn's bias was set for a carry of one half
+
+
+def with_second_body_of(other: Clips, clips: Clips, world: World) -> Clips:
+    """``clips``, with all that belongs to the second body taken from ``other``.
+
+    Each body keeps its own sight of its true opponent, and that is all that its motion depends
+    on. So PoseGPT cannot recognise a moment by what the other body was doing.
+    """
+    features = {
+        name: torch.where(owners == 1, getattr(other.features, name), getattr(clips.features, name))
+        for name, owners in channel_owners(world).items()
+    }
+    per_body = {
+        name: torch.cat([getattr(clips, name)[:, :, :1], getattr(other, name)[:, :, 1:]], 2)
+        for name in ("move", "phase", "free", "vitals", "posed")
+    }
+    real = clips.real & other.real
+    return replace(clips, features=replace(clips.features, **features), real=real, **per_body)
 
 
 @torch.no_grad()
