@@ -52,7 +52,7 @@ def ease_aiming(model: WorldModel) -> None:
         seen.bounds[:, channel] = torch.stack([-limit, limit])
         seen.mean[channel], seen.scale[channel] = 0, limit / 2
     for table in model.pose_gpt.beats.parameters():
-        table *= BEAT_GAIN
+        table.mul_(BEAT_GAIN)
     for table, size in zip(model.beat_tables.parameters(), model.sizes, strict=True):
         table[:, -1] = NO_CARRY_LOGIT
         table[:, size - 1] *= 2  # the turn's bias was set for a carry of one half
