@@ -75,9 +75,12 @@ def test_mixed_clips_keep_each_bodys_own_motion_and_sight(dataset):
     close(camera, second.features.view[..., 1])
 
 
-def test_the_preset_for_a_little_data_refuses_a_blind_model(cli, dataset, tmp_path):
-    blind = ["--out", tmp_path, "--set", "sees_other=false"]
-    assert "sees_other=true" in cli("fit", "dynamics", dataset, *blind)
+@pytest.mark.parametrize("change", ["sees_other=false", "range_trim=0", "sees_velocity=true"])
+def test_a_little_data_is_fitted_with_changed_settings(cli, dataset, tmp_path, change):
+    cli("fit", "dynamics", dataset, "--out", tmp_path, "--steps", 2, "--set", change)
+    config = load_world(tmp_path).model_config
+    assert config["gives_uncertainty"]
+    assert not config["sees_other"] or not config["range_trim"] or config["sees_velocity"]
 
 
 def test_a_little_data_gives_a_model_whose_uncertainty_rises_on_strange_states(scarce_world):

@@ -89,11 +89,6 @@ def fit_dynamics(
     world, folder = recordings[0].world, out / FIT_FOLDER
     recordings = [recording.seen_from(world) for recording in recordings]
     _check_memory(config, world, team)
-    if config.sparing and not (len(world.bodies) == 2 and config.sees_other and config.range_trim):
-        raise ValueError(
-            "A preset with [sparing], such as scarce, needs a world with two bodies, "
-            "sees_other=true and a range_trim above 0. Choose another --preset."
-        )
     with team.writing(out):
         check_out(out)
         team.check_batch(
@@ -164,7 +159,8 @@ class _DynamicsJob:
         self.dataset, self.world, self.out = dataset, world, out
         self.config, self.seed, self.team, self.device = config, seed, team, team.device
         self.model = new_model(dataset, world, config, seed, bool(config.sparing)).to(self.device)
-        if config.sparing:
+        self.relies_on_sight = bool(config.sparing) and config.sees_other and len(world.bodies) == 2
+        if self.relies_on_sight:
             narrow_action_gpt(self.model)
             ease_aiming(self.model)
         self.skeleton = world.to(self.device).skeleton
@@ -252,7 +248,9 @@ class _DynamicsJob:
         (step, split), config = key, self.config
         rng, frames = np.random.default_rng([self.seed, step]), config.clip_frames + 1
         draw = partial(self.dataset.sample, rng, config.clips, frames, split, self.team.rows)
-        return (with_second_body_of(draw(), draw(), self.world) if config.sparing else draw()), rng
+        if self.relies_on_sight:
+            return with_second_body_of(draw(), draw(), self.world), rng
+        return draw(), rng
 
     def _fixed_sample(self, count: int, split: str) -> Clips:
         rng, frames = np.random.default_rng(0), self.config.clip_frames + 1

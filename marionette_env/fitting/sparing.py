@@ -48,9 +48,10 @@ def ease_aiming(model: WorldModel) -> None:
     the game. A degree matters, so angles are magnified and clipped; their sines keep the rest.
     """
     seen = model.situation
-    for channel, limit in zip(AIMING_ANGLES, torch.tensor(FINE_RANGES).half(), strict=True):
-        seen.bounds[:, channel] = torch.stack([-limit, limit])
-        seen.mean[channel], seen.scale[channel] = 0, limit / 2
+    if model.config.range_trim:  # without it, inputs are not clipped
+        for channel, limit in zip(AIMING_ANGLES, torch.tensor(FINE_RANGES).half(), strict=True):
+            seen.bounds[:, channel] = torch.stack([-limit, limit])
+            seen.mean[channel], seen.scale[channel] = 0, limit / 2
     for table in model.pose_gpt.beats.parameters():
         table.mul_(BEAT_GAIN)
     for table, size in zip(model.beat_tables.parameters(), model.sizes, strict=True):
