@@ -66,8 +66,6 @@ def parts_of(env, folder):
     fit = ["fit", "dynamics", recording, "--out", world]
     if env in UNTUNED:
         fit += ["--minutes", 2]
-    if env == "CartPole-v1":
-        train += ["--steps", 500_000]
     return {
         "data": partial(command, *record, "--out", recording),
         "fit": partial(command, *fit),
