@@ -116,8 +116,6 @@ def _train_teacher(folder: Path, pupil: Run, device: str, should_stop: Callable[
     env = pupil.env.changed(obs_mode="state")
     sizes = {"steps": pupil.ppo.teacher_steps, "state_stack": 1}
     preset = runs.choose_preset(None, [], dict(env), **sizes)
-    if pupil.steps_done and not runs.is_run(folder):
-        raise ValueError(f"{folder} is missing. Restore the teacher, or choose another --out.")
     if not (runs.is_run(folder) and runs.read_run(folder).finished):
         print(f"Training the teacher first, in {folder}.", file=sys.stderr)
     return train(folder, preset.ppo, env, pupil.seed, device, should_stop)
@@ -145,7 +143,10 @@ def resumed(folder: Path, wanted: Run) -> Run:
             f"{folder / runs.POLICY_FILE} is missing. Restore it, or choose another --out."
         )
     progress = {name: getattr(stored, name) for name in ("steps_done", "seconds", "curve")}
-    return wanted.model_copy(update=progress)
+    run, teacher = wanted.model_copy(update=progress), folder / runs.TEACHER_FOLDER
+    if run.ppo.teacher_steps and run.steps_done and not run.finished and not runs.is_run(teacher):
+        raise ValueError(f"{teacher} is missing. Restore the teacher, or choose another --out.")
+    return run
 
 
 class _RunKeeper(BaseCallback):

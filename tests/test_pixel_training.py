@@ -119,6 +119,7 @@ def test_a_taught_run_trains_its_teacher_once_and_resumes(cli, tmp_path):
 
     shutil.rmtree(folder)
     assert "Restore the teacher" in cli("train", "--out", tmp_path, "--steps", 256)
+    assert runs.read_run(tmp_path).finished
 
 
 def test_a_run_that_stopped_with_its_teacher_says_to_resume(tmp_path):
