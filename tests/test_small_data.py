@@ -9,7 +9,12 @@ from parity import assert_kernels_equal_torch
 from marionette_env.agents.datasets import make_dataset
 from marionette_env.cli.main import main
 from marionette_env.data import Recording
-from marionette_env.dynamics.features import AIMING_ANGLES, SIGHT_OF_OTHER, motion_sizes
+from marionette_env.dynamics.features import (
+    AIMING_ANGLES,
+    SIGHT_OF_OTHER,
+    motion_sizes,
+    second_body_channels,
+)
 from marionette_env.fitting import TrainingClips
 from marionette_env.fitting.mirror import Mirror
 from marionette_env.fitting.sparing import with_second_body_of
@@ -27,7 +32,7 @@ def dataset(tmp_path_factory):
 @pytest.fixture(scope="module")
 def scarce_world(dataset):
     out = dataset.parent / "world"
-    assert main([*map(str, ["fit", "dynamics", dataset, "--out", out, "--steps", 10])]) == 0
+    assert main([*map(str, ["fit", "dynamics", dataset, "--out", out, "--steps", 100])]) == 0
     return out
 
 
@@ -62,7 +67,7 @@ def test_a_mirrored_episode_lies_on_the_mirrored_ground_and_mirrors_back(recordi
 def test_mixed_clips_keep_each_bodys_own_motion_and_sight(dataset):
     source = TrainingClips(dataset)
     first, second = source.sample(8, 4), source.sample(8, 4)
-    mixed = with_second_body_of(second, first, source.world)
+    mixed = with_second_body_of(second, first, second_body_channels(source.world))
     motion, sight = motion_sizes(source.world)[MONSTER], list(SIGHT_OF_OTHER)
     assert torch.equal(mixed.features.motion[..., :motion], first.features.motion[..., :motion])
     assert torch.equal(mixed.features.motion[..., motion:], second.features.motion[..., motion:])
@@ -92,4 +97,6 @@ def test_a_little_data_gives_a_model_whose_uncertainty_rises_on_strange_states(s
     usual = env.step(actions)[-1]["uncertainty"]
     snapshot.state.pose += 0.5 * torch.randn(88, 3, generator=torch.Generator().manual_seed(0))
     env.set_state(snapshot)
-    assert env.step(actions)[-1]["uncertainty"].min() > usual.max()
+    strange = env.step(actions)[-1]["uncertainty"]
+    assert strange.mean() > 1.5 * usual.mean()
+    assert strange.min() > usual.max()

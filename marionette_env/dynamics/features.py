@@ -141,17 +141,17 @@ def context_sizes(world: World, sees_other: bool) -> tuple[int, int]:
     return situation, sum(map(_probes, world.bodies))
 
 
-def channel_owners(world: World) -> dict[str, Tensor]:
-    """For each field of ``Features``, the body that each channel describes. The flags that end the
-    situation count as the first body's."""
-    bodies = torch.arange(len(world.bodies))
-    sight = bodies.repeat_interleave(_sight_size(world, True))
-    return {
-        "motion": bodies.repeat_interleave(torch.tensor(motion_sizes(world))),
-        "situation": torch.cat([sight, sight.new_zeros(_flag_count(world))]),
-        "ground": bodies.repeat_interleave(torch.tensor([_probes(each) for each in world.bodies])),
-        "view": bodies,
-    }
+def second_body_channels(world: World) -> Features:
+    """Bool ``(size,)`` each: the channels that describe the second of two bodies that see each
+    other. The flags that end the situation count as the first body's."""
+    is_second = torch.tensor([False, True])
+    sight = is_second.repeat_interleave(_sight_size(world, True))
+    return Features(
+        motion=is_second.repeat_interleave(torch.tensor(motion_sizes(world))),
+        situation=torch.cat([sight, sight.new_zeros(_flag_count(world))]),
+        ground=is_second.repeat_interleave(torch.tensor([_probes(each) for each in world.bodies])),
+        view=is_second,
+    )
 
 
 def _sight_size(world: World, sees_other: bool) -> int:

@@ -17,6 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 from marionette_env import writing
 from marionette_env.checks import LearningRate, whole_number
 from marionette_env.data import Recording
+from marionette_env.dynamics.features import Features, second_body_channels
 from marionette_env.envs import capacity
 from marionette_env.fitting import loop, losses
 from marionette_env.fitting.dataset import ClipDataset, Clips
@@ -159,8 +160,9 @@ class _DynamicsJob:
         self.dataset, self.world, self.out = dataset, world, out
         self.config, self.seed, self.team, self.device = config, seed, team, team.device
         self.model = new_model(dataset, world, config, seed, bool(config.sparing)).to(self.device)
-        self.relies_on_sight = bool(config.sparing) and config.sees_other and len(world.bodies) == 2
-        if self.relies_on_sight:
+        self.mixed_channels: Features | None = None
+        if config.sparing and config.sees_other and len(world.bodies) == 2:
+            self.mixed_channels = second_body_channels(world)
             narrow_action_gpt(self.model)
             ease_aiming(self.model)
         self.skeleton = world.to(self.device).skeleton
@@ -248,8 +250,8 @@ class _DynamicsJob:
         (step, split), config = key, self.config
         rng, frames = np.random.default_rng([self.seed, step]), config.clip_frames + 1
         draw = partial(self.dataset.sample, rng, config.clips, frames, split, self.team.rows)
-        if self.relies_on_sight:
-            return with_second_body_of(draw(), draw(), self.world), rng
+        if self.mixed_channels:
+            return with_second_body_of(draw(), draw(), self.mixed_channels), rng
         return draw(), rng
 
     def _fixed_sample(self, count: int, split: str) -> Clips:

@@ -8,11 +8,11 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from marionette_env.checks import Record
-from marionette_env.dynamics.features import AIMING_ANGLES, SIGHT_OF_OTHER, channel_owners
+from marionette_env.dynamics.features import AIMING_ANGLES, SIGHT_OF_OTHER, Features
 from marionette_env.dynamics.networks import WorldModel
 from marionette_env.fitting.dataset import Clips
 from marionette_env.fitting.losses import recorded_inputs
-from marionette_env.worlds.world import World
+from marionette_env.state.rows import map_tensors
 
 RIDGE = 1e-3
 FINE_RANGES = (1 / 32, 1 / 6)  # of each of AIMING_ANGLES, in half turns
@@ -59,22 +59,19 @@ def ease_aiming(model: WorldModel) -> None:
         table[:, size - 1] *= 2  # the turn's bias was set for a carry of one half
 
 
-def with_second_body_of(other: Clips, clips: Clips, world: World) -> Clips:
+def with_second_body_of(other: Clips, clips: Clips, channels: Features) -> Clips:
     """``clips``, with all that belongs to the second body taken from ``other``.
+    ``channels`` is from ``second_body_channels``.
 
     Each body keeps its own sight of its true opponent, and that is all that its motion depends
     on. So PoseGPT cannot recognise a moment by what the other body was doing.
     """
-    features = {
-        name: torch.where(owners == 1, getattr(other.features, name), getattr(clips.features, name))
-        for name, owners in channel_owners(world).items()
-    }
+    features = map_tensors(torch.where, channels, other.features, clips.features)
     per_body = {
         name: torch.cat([getattr(clips, name)[:, :, :1], getattr(other, name)[:, :, 1:]], 2)
         for name in ("move", "phase", "free", "vitals", "posed")
     }
-    real = clips.real & other.real
-    return replace(clips, features=replace(clips.features, **features), real=real, **per_body)
+    return replace(clips, features=features, real=clips.real & other.real, **per_body)
 
 
 @torch.no_grad()
