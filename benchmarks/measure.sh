@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
 parts="dynamics experiments blind persistence painter painter-parts painter-policy"
 parts+=" painter-speed baselines ppo planner planner-speed crests"
-parts+=" compare long taught withheld gru speed sweep counts"
+parts+=" compare taught withheld gru speed sweep counts"
 scored=(--score-split test --episodes 1000)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -70,9 +70,11 @@ for part in ${*:-$parts}; do
       done
       measure crests-ppo train --task crests --out "$scratch/crests" --score-split test ;;
     compare)
-      measure compare compare --out "$scratch/compare"
+      # glibc keeps freed memory, or each of PPO's large minibatches would fault its pages in again.
+      malloc=glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0
+      malloc+=:glibc.malloc.trim_threshold=4000000000:glibc.malloc.top_pad=268435456
+      GLIBC_TUNABLES=$malloc measure compare compare --out "$scratch/compare"
       cp "$scratch/compare/curves.png" docs/images/compare.png ;;
-    long) measure pixels-long train --preset pixels-long --out "$scratch/long" ;;
     taught)
       measure pixels-taught train --preset pixels-taught --out "$scratch/taught" --score-split test ;;
     salsa)
