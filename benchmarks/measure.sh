@@ -70,7 +70,7 @@ for part in ${*:-$parts}; do
       done
       measure crests-ppo train --task crests --out "$scratch/crests" --score-split test ;;
     compare)
-      # glibc keeps freed memory, or each of PPO's large minibatches would fault its pages in again.
+      # Tell glibc to keep freed memory, or each large minibatch would fault its pages in again.
       malloc=glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0
       malloc+=:glibc.malloc.trim_threshold=4000000000:glibc.malloc.top_pad=268435456
       GLIBC_TUNABLES=$malloc measure compare compare --out "$scratch/compare"
