@@ -1,4 +1,4 @@
-"""What was written for, or stored by, a release still works. ``release/pin.py`` pins one."""
+"""What was written for, or stored by, release 0.1.0 still works. ``release/pin.py`` pinned it."""
 
 import copy
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from release import episodes, surface
+from release.episodes import assert_as_released
 
 from marionette_env import Snapshot
 from marionette_env.agents import runs
@@ -16,7 +17,6 @@ from marionette_env.data import Recording
 from marionette_env.worlds.folder import find_painter
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("release/*/names.json"))
-TOLERANCE = 5e-3  # metres: processors round differently, and an episode adds that up
 # A default that leaves the choice to the env. The results are the same either way.
 WIDENED = {("cuda_graph", "KEYWORD_ONLY", "False"): ["cuda_graph", "KEYWORD_ONLY", "None"]}
 
@@ -24,14 +24,6 @@ WIDENED = {("cuda_graph", "KEYWORD_ONLY", "False"): ["cuda_graph", "KEYWORD_ONLY
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def release(request):
     return request.param
-
-
-def assert_as_released(played, release, case, tolerance=TOLERANCE):
-    with np.load(release / "episodes.npz") as stored:
-        for name, found in played.items():
-            expected = stored[f"{case}/{name}"]
-            assert found.dtype == expected.dtype
-            np.testing.assert_allclose(found, expected.astype(float), 0, tolerance, err_msg=name)
 
 
 def accepts_old_calls(old, new):

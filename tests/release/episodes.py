@@ -7,6 +7,7 @@ from marionette_env import ENV_ID
 from marionette_env.rules import DEFAULT_RULES
 
 ENVS, STEPS = 3, 24
+TOLERANCE = 5e-3  # metres: processors round differently, and an episode adds that up
 ADDED_RULES = {
     "separation_cap": "separation_cap:max_distance=5",
     "arena_bounds": "arena_bounds:radius=4",
@@ -35,6 +36,13 @@ CASES = {
     for name, settings in SETTINGS.items()
     if (dynamics, name) != ("game", "autopilot")
 }
+LAIR_CASES = {f"lair-{name}": {"world": "lair", "dynamics": name} for name in ("learned", "game")}
+FLAT_ENVS = {"pendulum": "Pendulum-v1", "cartpole": "CartPole-v1"}
+FLAT_SETTINGS = {
+    "learned": {},
+    "guarded": {"guard": {"horizon": 9}, "temperature": 0.5},
+    "game": {"dynamics": "game"},
+}
 
 
 def make(**settings):
@@ -55,7 +63,24 @@ def go_on(env, steps=STEPS):
     return {name: np.stack(values) for name, values in series.items()} | {"observation": seen}
 
 
-def play(**settings):
+def go_on_flat(env, steps=STEPS):
+    """Each step's observations, rewards and endings."""
+    space, rng = env.action_space, np.random.default_rng(0)
+    low, high = (space.low, space.high) if isinstance(space, gym.spaces.Box) else (0, space.nvec)
+    played = [env.step(rng.uniform(low, high).astype(space.dtype))[:4] for _ in range(steps)]
+    names = ("observations", "rewards", "terminated", "truncated")
+    return dict(zip(names, map(np.stack, zip(*played, strict=True)), strict=True))
+
+
+def play(go_on=go_on, **settings):
     env = make(**settings)
     env.reset(seed=11)
     return go_on(env)
+
+
+def assert_as_released(played, release, case, tolerance=TOLERANCE):
+    with np.load(release / "episodes.npz") as stored:
+        for name, found in played.items():
+            expected = stored[f"{case}/{name}"]
+            assert found.dtype == expected.dtype
+            np.testing.assert_allclose(found, expected.astype(float), 0, tolerance, err_msg=name)

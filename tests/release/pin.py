@@ -1,6 +1,7 @@
 """Writes the fixtures that later releases are tested against.
 
-With the release installed, run ``python tests/release/pin.py tests/release/COMMIT``.
+With the release installed, run ``python tests/release/pin.py tests/release/COMMIT``. Each release
+has a function in ``RELEASES``, which writes what that release was the first to store.
 """
 
 import json
@@ -19,7 +20,7 @@ import numpy as np
 from captures import write_duets
 from release import episodes, surface
 
-from marionette_env import ENV_ID, make_sb3_env, wrappers
+from marionette_env import ENV_ID, __version__, make_sb3_env, wrappers
 from marionette_env.cli.main import main
 from marionette_env.state.rows import take_rows
 from marionette_env.tasks import Hunt
@@ -29,6 +30,7 @@ NETWORKS = [f"{net}.{size}=16" for net in ("action", "pose") for size in ("width
 FIT = ["--set", "clips=8", "clip_frames=8", "action.layers=1", "pose.layers=1", *NETWORKS]
 PAINTER = ["--set", "clips=2", "clip_frames=2", "network.block_out_channels=[8,8]"]
 PAINTER += ["network.image_size=16", "network.pixel_channels=8", "network.head_channels=8"]
+FLAT_FIT = ["--set", "members=2", "width=16", "layers=2", "judge_width=16", "batch_size=64"]
 LEARNER = ["num_envs=2", "hidden_sizes=[8]", "env.precision=float32"]
 
 
@@ -58,11 +60,6 @@ def write_runs():
     shared = [f"shared.{change}" for change in (*LEARNER, "env.frame_skip=200")]
     sizes = ["--steps", 32, "--seeds", 2, "--episodes", 1, "--arms", "state", "--jobs", 1]
     command("compare", "--out", "comparison", *sizes, "--set", *shared)
-    for curves in list(Path().glob("**/tensorboard")):  # their names hold the machine's
-        shutil.rmtree(curves)
-    for derived in list(Path("comparison").rglob("*")):  # large, and made again on opening
-        if derived.suffix in (".html", ".png", ".mp4"):
-            derived.unlink()
 
 
 def write_episodes():
@@ -89,6 +86,10 @@ def write_episodes():
     venv.reset()
     Path("sb3.pickle").write_bytes(pickle.dumps(venv))
     played["pickle-sb3"] = {"observation": venv.step(np.ones(2, int))[0]}
+    save_episodes(played)
+
+
+def save_episodes(played):
     arrays = {f"{case}/{key}": each for case in played for key, each in played[case].items()}
     np.savez_compressed("episodes.npz", **arrays)
 
@@ -99,11 +100,58 @@ def write_surface():
         Path(f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-if __name__ == "__main__":
-    Path(sys.argv[1]).mkdir()
-    os.chdir(sys.argv[1])
+def write_flat_worlds():
+    """Gives their episodes. Each world keeps its checkpoint, so it is an unfinished fit too."""
+    played = {}
+    for name, env_id in episodes.FLAT_ENVS.items():
+        command("record", "--env", env_id, "--steps", 600, "--seed", 0, "--out", f"{name}-steps")
+        command("fit", "dynamics", f"{name}-steps", "--out", name, "--steps", 300, *FLAT_FIT)
+        for case, settings in episodes.FLAT_SETTINGS.items():
+            played[f"{name}-{case}"] = episodes.play(episodes.go_on_flat, world=name, **settings)
+    env = episodes.make(world="pendulum")
+    env.reset(seed=5)
+    episodes.go_on_flat(env, 6)
+    env.get_state().save("pendulum.safetensors")
+    Path("pendulum.pickle").write_bytes(pickle.dumps(env))
+    played["pendulum-resumed"] = episodes.go_on_flat(env, 6)
+    learner = ["--set", *LEARNER, "clone_updates=20", "critic_steps=0"]
+    run = ["--world", "cartpole", "--out", "cartpole-run", "--steps", 64, "--episodes", 1]
+    command("train", *run, *learner)
+    command("scorecard", "cartpole", "--quick", "--out", "scorecard")
+    shutil.rmtree("scorecard/ppo")  # large, and a run like the one above
+    index = Path("cartpole-run/run.json")
+    index.write_text(index.read_text().replace(f"{Path.cwd()}/", ""))
+    return played
+
+
+def pin_first_release():
     with tempfile.TemporaryDirectory() as folder:
         write_worlds(Path(folder))
     write_runs()
     write_episodes()
     write_surface()
+
+
+def pin_second_release():
+    played = write_flat_worlds()
+    played |= {name: episodes.play(**settings) for name, settings in episodes.LAIR_CASES.items()}
+    recording = "../2bb0a5d/recording"
+    command("fit", "dynamics", recording, "--out", "unfinished", "--steps", 30, *FIT)
+    with tempfile.TemporaryDirectory() as folder:
+        command("fit", "painter", recording, "--out", folder, "--steps", 10, *PAINTER)
+        shutil.move(Path(folder, "painter"), "painter")
+    played["painter"] = episodes.play(painter="painter", obs_mode="rgb", image_size=16)
+    save_episodes(played)
+
+
+RELEASES = {"0.1.0": pin_first_release, "0.2.0": pin_second_release}
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    os.chdir(sys.argv[1])
+    RELEASES[__version__]()
+    for curves in list(Path().glob("**/tensorboard")):  # their names hold the machine's
+        shutil.rmtree(curves)
+    for derived in list(Path().rglob("*")):  # large, and made again from what is kept
+        if derived.suffix in (".html", ".png", ".mp4"):
+            derived.unlink()
