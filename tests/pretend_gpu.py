@@ -139,9 +139,9 @@ def pretend_gpu(compiler=None):
         finally:
             device.recorded = None
 
-    def make_graphs(where, obstacle, not_compiled, users_objects):
+    def make_graphs(where, obstacle, not_compiled):
         obstacle = None if where == META and "device is meta" in obstacle else obstacle
-        return graphs.Graphs(where, obstacle, None if compiler else not_compiled, users_objects)
+        return graphs.Graphs(where, obstacle, None if compiler else not_compiled)
 
     def trace(function):
         """Without data: the tracer would see how it is attached."""

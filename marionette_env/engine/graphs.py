@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from typing import Any
 
@@ -24,26 +24,19 @@ LEAST_AGREEMENT, TOLERANCE, PIXEL_TOLERANCE = 0.98, 0.02, 2.0
 
 class Graphs:
     """``obstacle`` is the reason to use no graph, and ``not_compiled`` to compile none, if there is
-    one. A graph would miss a change to an attribute of one of ``users_objects``."""
+    one."""
 
     def __init__(
-        self,
-        device: torch.device,
-        obstacle: str | None,
-        not_compiled: str | None = None,
-        users_objects: Sequence[object] = (),
+        self, device: torch.device, obstacle: str | None, not_compiled: str | None = None
     ) -> None:
         self.device, self.obstacle, self.not_compiled = device, obstacle, not_compiled
         self.outside: set[str | None] = set()  # the authors of stages that run between graphs
-        self._users_objects = users_objects
-        self._attributes: list[dict[str, Any]] | None = None
         self._replays: dict[Hashable, _Replay] = {}
         self._compiled = 0
 
     def run(self, name: Hashable, work: Work, given: Any, compiles: bool = True) -> Any:
         """``work(given)``. Work of the same ``name`` must do the same. The first call with each
         layout of ``given`` waits for the device."""
-        self._notice_changes()
         if self.obstacle:
             return work(given)
         layout = trees.named_tensors(given).items()
@@ -64,10 +57,8 @@ class Graphs:
 
     def _make(self, work: Work, given: Any, compiles: bool) -> "_Replay | None":
         work(given)  # whatever is set up at first use is no part of the graph
-        self._notice_changes()
         with Probe(self.device) as probe, observed_by(probe):
             expected = work(given)
-        self._notice_changes()
         self._keep_outside(dict(reversed(probe.found)))
         if self.obstacle:
             return None
@@ -97,16 +88,6 @@ class Graphs:
                 "item(), nonzero(), masks as indices, and tensors made from lists.",
                 stacklevel=2,
             )
-
-    def _notice_changes(self) -> None:
-        if self.obstacle or not self._users_objects:
-            return
-        now = [_plain_attributes(each) for each in self._users_objects]
-        for owner, old, new in zip(self._users_objects, self._attributes or now, now, strict=True):
-            for name in old.keys() & new.keys():
-                if old[name] is not new[name] and old[name] != new[name]:
-                    self._give_up(f"{type(owner).__name__}.{name} changes, and no graph sees that")
-        self._attributes = now
 
     def _give_up(self, reason: str) -> None:
         if not self.obstacle:
@@ -190,11 +171,6 @@ def _agreement(found: Any, expected: Any) -> float:
 
     rows = torch.stack(trees.leaves(trees.map_tensors(alike, found, expected))).all(0)
     return float(rows.float().mean())
-
-
-def _plain_attributes(owner: object) -> dict[str, Any]:
-    own = getattr(owner, "__dict__", {})
-    return {name: value for name, value in own.items() if isinstance(value, int | float | str)}
 
 
 _empty_like = partial(torch.empty_like, memory_format=torch.contiguous_format)

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,7 +33,7 @@ def make_world(settings: Settings) -> World:
 def find_world(settings: Settings) -> World:
     """In the settings' split, and with the painter's folder if they name another."""
     world, painter = in_split(load_world(settings.world), settings.split), settings.painter
-    if isinstance(painter, str | os.PathLike) and not _is_users(painter):
+    if isinstance(painter, str | os.PathLike) and not settings.has_users_painter:
         world = replace(world, painter_folder=find_painter(painter))
     return world
 
@@ -65,7 +64,7 @@ def make_dynamics(world: World, settings: Settings, has_kernels: bool) -> tuple[
 
 def make_painter(world: World, settings: Settings) -> tuple[Any, str | None]:
     """Also gives the reason why it runs in torch, if it does."""
-    if _is_users(settings.painter):
+    if settings.has_users_painter:
         painter = plugins.resolve("painter", settings.painter)
         return CheckedPainter(painter, world), f"{type(painter).__name__} is written in torch alone"
     world.require_painter()
@@ -86,16 +85,21 @@ def make_painter(world: World, settings: Settings) -> tuple[Any, str | None]:
     return painter, reason
 
 
-def make_graphs(world: World, settings: Settings, users_objects: list[object]) -> Graphs:
-    device, obstacle = world.device, "cuda_graph=False" if settings.cuda_graph is False else None
+def make_graphs(world: World, settings: Settings, users_code: list[str]) -> Graphs:
+    """A replay runs no Python, so it would miss any change to what a user's code reads. If the step
+    has any, named in ``users_code``, it is recorded only on request."""
+    device, obstacle = world.device, None
     if settings.cuda_graph and device.type == "cpu":
         raise ValueError(
             "cuda_graph=True needs device='cuda', and a GPU. Without one, leave cuda_graph out."
         )
-    if device.type != "cuda":
+    if settings.cuda_graph is False:
+        obstacle = "cuda_graph=False"
+    elif users_code and not settings.cuda_graph:
+        obstacle = f"{users_code[0]} is your own code, which is recorded only with cuda_graph=True"
+    elif device.type != "cuda":
         obstacle = f"graphs are for CUDA, and the device is {device}"
-    not_compiled = gpu.obstacle(device) if settings.fused else "fused=False"
-    return Graphs(device, obstacle, not_compiled, users_objects)
+    return Graphs(device, obstacle, gpu.obstacle(device) if settings.fused else "fused=False")
 
 
 def device_plan(device: torch.device, reason: str, graphs: Graphs) -> list[PlanEntry]:
@@ -114,10 +118,4 @@ def checked_time_limit(steps: object) -> int | None:
 
 
 def can_paint(world: World, settings: Settings) -> bool:
-    return world.painter_folder is not None or _is_users(settings.painter)
-
-
-def _is_users(painter: Any) -> bool:
-    if isinstance(painter, str | os.PathLike):
-        return plugins.names_code(painter) and not Path(painter).is_dir()
-    return painter is not None
+    return world.painter_folder is not None or settings.has_users_painter

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -52,7 +53,7 @@ class Settings:
     fused: bool = True  # kernels stand in for torch on the CPU, and a GPU's step is compiled
     painter: str | os.PathLike[str] | Painter | None = None  # None is the world's own
     render_view: str | None = None  # what render() shows; None is the env's own picture
-    cuda_graph: bool | None = None  # None replays steps as a graph wherever the device is a GPU
+    cuda_graph: bool | None = None  # on a GPU; None uses one unless the step runs code of yours
     fields: Fields | None = None  # of the state observation; None is the world's own choice
     split: str = "train"  # or "test": which terrain and starts are used
     guard: Any = None  # in a flat world: True, or the fields of ``flat.Guard``
@@ -84,6 +85,12 @@ class Settings:
         if self.obs_mode == "control":
             return "control"
         return "game" if self.dynamics == "game" else "painted"
+
+    @property
+    def has_users_painter(self) -> bool:
+        if isinstance(self.painter, str | os.PathLike):
+            return names_code(self.painter) and not Path(self.painter).is_dir()
+        return self.painter is not None
 
     def without_kernels(self, world: World) -> str | None:
         """The reason why nothing runs in a kernel, if there is one."""

@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from marionette_env.dynamics.checked import CheckedDynamics
 from marionette_env.engine import parts, restoring, starting
 from marionette_env.engine.devices import choose_device
 from marionette_env.engine.frame import frame_stages
@@ -85,16 +86,17 @@ class SkeletonEngine:
         fields = settings.fields or self.world.manifest.fields
         self.observer = Observer(self.world, self.task, self.example, self.tables, fields)
         self._runners: dict[tuple, Runner] = {}
-        self.graphs = parts.make_graphs(self.world, settings, self._users_objects())
+        self.graphs = parts.make_graphs(self.world, settings, self._users_code())
 
-    def _users_objects(self) -> list[object]:
-        painter = getattr(self.vision.painter, "painter", None) if self._paints else None
-        found = (*self.chain.rules, self.task, getattr(self.dynamics, "model", None), painter)
-        return [each for each in found if each is not None and _is_users(each)]
-
-    @property
-    def _paints(self) -> bool:
-        return self.has_pixels and self.settings.view == "painted"
+    def _users_code(self) -> list[str]:
+        found = [f"Rule {name!r}" for name in self.chain.unchecked]
+        if _is_users(self.task):
+            found.append(f"Task {type(self.task).__name__!r}")
+        if isinstance(self.dynamics, CheckedDynamics):
+            found.append(self.dynamics.author)
+        if self.has_pixels and self.settings.view == "painted" and self.settings.has_users_painter:
+            found.append(self.vision.painter.author)
+        return found
 
     @property
     def identity(self) -> tuple[str, str, str]:

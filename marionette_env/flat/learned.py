@@ -72,8 +72,10 @@ class LearnedFlatEngine(FlatEngine):
         zero = torch.zeros(1, dtype=torch.long, device=self.device)
         self.example = self.start(zero, zero)
         self.check_rollout(self.example)
-        users = [rule for rule in self.chain.rules if rule.runs_user_code]
-        self.graphs = parts.make_graphs(world, settings, [*users])
+        users_code = [f"Rule {name!r}" for name in self.chain.unchecked]
+        if self.known_reward:
+            users_code.append(f"The reward {function_name(self.known_reward)!r}")
+        self.graphs = parts.make_graphs(world, settings, users_code)
 
     @torch.no_grad()
     def start(self, seed: Tensor, episode: Tensor) -> FlatState:
