@@ -17,7 +17,7 @@ Work = Callable[[Any], Any]
 """From one tree of tensors to another, with no other effect."""
 
 MOST_KEPT = 8  # graphs, each with its own copies of the state
-MOST_COMPILED = 3  # so that work of ever new shapes does not compile for ever
+COMPILE_AFTER = 1000  # replays of one graph: compiling can take minutes, and few repay that
 # Compiled code rounds differently, which now and then changes a sampled move.
 LEAST_AGREEMENT, TOLERANCE, PIXEL_TOLERANCE = 0.98, 0.02, 2.0
 
@@ -32,46 +32,55 @@ class Graphs:
         self.device, self.obstacle, self.not_compiled = device, obstacle, not_compiled
         self.outside: set[str | None] = set()  # the authors of stages that run between graphs
         self._replays: dict[Hashable, _Replay] = {}
-        self._compiled = 0
 
+    @torch.no_grad()
     def run(self, name: Hashable, work: Work, given: Any, compiles: bool = True) -> Any:
         """``work(given)``. Work of the same ``name`` must do the same. The first call with each
-        layout of ``given`` waits for the device."""
+        layout of ``given`` waits for the device, as does the one that compiles."""
         if self.obstacle:
             return work(given)
         layout = trees.named_tensors(given).items()
         key = (name, frozenset((path, each.shape, each.dtype) for path, each in layout))
-        replay = self._replays.pop(key, None) or self._make(work, given, compiles)
+        replay = self._replays.pop(key, None) or self._record(work, given)
         if replay is None:
             return work(given)
+        if compiles and replay.uses >= COMPILE_AFTER and not replay.is_compiled:
+            replay = self._compile(work, given) or replay
         self._replays[key] = replay
         if len(self._replays) > MOST_KEPT:
             del self._replays[next(iter(self._replays))]
+        replay.uses += 1
         return replay(given)
 
     def describe(self) -> tuple[str, str]:
         """How steps are launched, and why if there is a quicker way."""
         if self.obstacle:
             return "eager", self.obstacle
-        return ("graph", self.not_compiled) if self.not_compiled else ("compiled graph", "")
+        if any(replay.is_compiled for replay in self._replays.values()):
+            return "compiled graph", ""
+        return "graph", self.not_compiled or f"it is compiled after {COMPILE_AFTER:,} replays"
 
-    def _make(self, work: Work, given: Any, compiles: bool) -> "_Replay | None":
+    def _record(self, work: Work, given: Any) -> "_Replay | None":
         work(given)  # whatever is set up at first use is no part of the graph
         with Probe(self.device) as probe, observed_by(probe):
             expected = work(given)
         self._keep_outside(dict(reversed(probe.found)))
         if self.obstacle:
             return None
-        attempt = partial(_checked_replay, work, given, expected, self.device, self.outside)
-        if compiles and not self.not_compiled and self._compiled < MOST_COMPILED:
-            self._compiled += 1
-            if isinstance(replay := attempt(compiles=True), _Replay):
-                return replay
-            self.not_compiled = replay
-            warnings.warn(f"Marionette's CUDA graph is not compiled, since {replay}.", stacklevel=2)
-        if isinstance(replay := attempt(compiles=False), _Replay):
+        replay = _checked_replay(work, given, expected, self.device, self.outside, compiles=False)
+        if isinstance(replay, _Replay):
             return replay
         self._give_up(replay)
+        return None
+
+    def _compile(self, work: Work, given: Any) -> "_Replay | None":
+        if self.not_compiled:
+            return None
+        replay = _checked_replay(work, given, work(given), self.device, (), compiles=True)
+        if isinstance(replay, _Replay):
+            return replay
+        self.not_compiled = replay
+        warnings.warn(f"Marionette's CUDA graph is not compiled, since {replay}.", stacklevel=2)
         return None
 
     def _keep_outside(self, operations: dict[str | None, str]) -> None:
@@ -106,6 +115,7 @@ class _Replay:
         self, work: Work, given: Any, like: Any, recorder: Recorder, compiles: bool
     ) -> None:
         self.given, self.recorder = trees.map_tensors(_fresh_copy, given), recorder
+        self.is_compiled, self.uses = compiles, 0
 
         def on_leaves(*tensors: Tensor) -> list[Tensor]:
             return trees.leaves(work(trees.with_leaves(self.given, tensors)))
@@ -133,7 +143,7 @@ def _checked_replay(
 ) -> _Replay | str:
     """Or else the reason why there is none."""
     try:
-        with torch.no_grad(), exact_convolutions(device):
+        with exact_convolutions(device):
             replay = _Replay(work, given, expected, Recorder(device, set(outside)), compiles)
         agreement = _agreement(replay(given), expected)
     except Exception as error:  # drivers, compilers and users' code fail in ways without number

@@ -57,7 +57,9 @@ class ConfiguredBatch(Batch[SomeEngine, State]):
         return self.engine.execution_plan() + ([] if is_named else self.engine.device_plan())
 
     def set_temperature(self, temperature: float) -> None:
-        self.engine = self.engine.changed(temperature=temperature)
+        engine = self.engine.changed(temperature=temperature)
+        if engine.settings.temperature != self.settings.temperature:  # or else keep the graphs
+            self.engine = engine
 
     def install_rule(self, rule: RuleSpec) -> None:
         """Add ``rule``, in place of any rule of the same name. Its facts begin afresh."""
