@@ -1,10 +1,12 @@
 """Records work on a GPU as CUDA graphs, around any stage of a frame that cannot be recorded."""
 
 import copy
+import gc
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -87,13 +89,14 @@ class Recorder:
         self.device, self.outside = device, outside
         self._parts: list[Callable[[], None]] = []
         self._graphs: Any = None
-        self._choice: Any = None
+        # The parts share this, and not the recorder, which would then be in a cycle.
+        self._handed = SimpleNamespace(choice=None)
 
     def record(self, body: Callable[[], list[Tensor]]) -> list[Tensor]:
         """``body``'s results, which each replay writes again. Its inputs must stay in place."""
-        with graph_maker(self.device) as self._graphs:
+        with _without_collection(), graph_maker(self.device) as self._graphs:
             if not self.outside:
-                body()  # libraries set up their work space for each stream at its first use
+                body()  # so that libraries choose their algorithms before the capture
             with observed_by(self):
                 self._graphs.begin()
                 results = body()
@@ -108,13 +111,13 @@ class Recorder:
         if author not in self.outside:
             return run(frame)
         self._end_graph()
-        before = copy.copy(frame)
+        before, handed = copy.copy(frame), self._handed
 
         def written() -> dict[str, Any]:
             after = copy.copy(before)
-            after.choice = self._choice
+            after.choice = handed.choice
             run(after)
-            self._choice, old = after.choice, vars(before)
+            handed.choice, old = after.choice, vars(before)
             new = {name: value for name, value in vars(after).items() if value is not old.get(name)}
             return {name: value for name, value in new.items() if name not in NOT_OF_TENSORS}
 
@@ -128,20 +131,36 @@ class Recorder:
         self._parts[-1]()  # recording runs nothing, and the next stage needs real values
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The collector may destroy somebody's graph, which invalidates a capture."""
+    with ExitStack() as leaving:
+        if gc.isenabled():
+            gc.disable()
+            leaving.callback(gc.enable)
+        yield
+
+
 class CudaGraphs:
-    """Graphs that share their memory, and so must be replayed in order."""
+    """Graphs that share their memory, and so must be replayed in order.
+
+    Torch frees cuBLAS's workspaces when other graphs are recorded or destroyed. Clearing them
+    around a capture, as Inductor does, gives the graph one in its own pool, which nobody else uses.
+    """
 
     def __init__(self) -> None:
         self.pool, self.open = torch.cuda.graph_pool_handle(), list[torch.cuda.CUDAGraph]()
 
     def begin(self) -> None:
         graph = torch.cuda.CUDAGraph()
+        torch._C._cuda_clearCublasWorkspaces()
         graph.capture_begin(pool=self.pool, capture_error_mode="thread_local")
         self.open.append(graph)
 
     def end(self) -> Callable[[], None]:
         graph = self.open.pop()
-        with warnings.catch_warnings():
+        with ExitStack() as leaving, warnings.catch_warnings():
+            leaving.callback(torch._C._cuda_clearCublasWorkspaces)
             warnings.filterwarnings("ignore", "The CUDA Graph is empty")
             graph.capture_end()
         return graph.replay
@@ -155,7 +174,7 @@ def graph_maker(device: torch.device) -> Iterator[CudaGraphs]:
         torch.cuda.empty_cache()  # a graph cannot take memory that torch holds for others
         leaving.callback(torch.cuda.synchronize)
         leaving.enter_context(torch.cuda.stream(torch.cuda.Stream()))
-        torch.cuda.current_blas_handle()
+        torch.cuda.current_blas_handle()  # a handle cannot be made during a capture
         graphs = CudaGraphs()
         try:
             yield graphs

@@ -118,12 +118,14 @@ class _Replay:
         self.is_compiled, self.uses = compiles, 0
 
         def on_leaves(*tensors: Tensor) -> list[Tensor]:
-            return trees.leaves(work(trees.with_leaves(self.given, tensors)))
+            return trees.leaves(work(trees.with_leaves(given, tensors)))
 
         tensors = trees.leaves(self.given)
         body = _compiled(on_leaves, tensors) if compiles else on_leaves
         self.results = trees.with_leaves(like, recorder.record(partial(body, *tensors)))
-        self._constants = body  # a compiled graph reads tensors that only this holds
+        # A compiled graph reads tensors that only its function holds. Keeping ``work`` would make
+        # a cycle with the engine, and a dropped graph would live on until a collection.
+        self._constants = body if compiles else None
 
     def __call__(self, given: Any) -> Any:
         trees.copy_all(self.given, given)
