@@ -46,6 +46,17 @@ def isolated(target: Wrapped) -> Wrapped:
     return call  # type: ignore[return-value]
 
 
+@contextmanager
+def exact_convolutions(device: torch.device) -> Iterator[None]:
+    """By default cuDNN rounds float32 to 10 bits."""
+    with ExitStack() as restoring:
+        if device.type == "cuda":
+            convolutions = _backends.cudnn.conv
+            restoring.callback(setattr, convolutions, "fp32_precision", convolutions.fp32_precision)
+            convolutions.fp32_precision = "ieee"
+        yield
+
+
 def usable_threads() -> int:
     """As many as the caller has given torch."""
     return _callers_threads.get() or torch.get_num_threads()
@@ -77,6 +88,13 @@ def _has_defaults() -> bool:
     )
 
 
+def _restore_precision(products: Any, precision: str) -> None:
+    """One that was inherited from ``torch.backends.fp32_precision`` must go on following it."""
+    products.fp32_precision = "none"
+    if products.fp32_precision != precision:
+        products.fp32_precision = precision
+
+
 @contextmanager
 def _defaults() -> Iterator[None]:
     with ExitStack() as restoring:
@@ -90,7 +108,7 @@ def _defaults() -> Iterator[None]:
         if torch.get_default_device().type != "cpu":
             restoring.enter_context(torch.device("cpu"))
         for each in (each for each in _PRODUCTS if each.fp32_precision not in _EXACT):
-            restoring.callback(setattr, each, "fp32_precision", each.fp32_precision)
+            restoring.callback(_restore_precision, each, each.fp32_precision)
             each.fp32_precision = "ieee"
         # OpenMP would wait for ever for the parent's threads. The kernels start their own.
         if is_forked() and (threads := torch.get_num_threads()) > 1:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.engine.capture import Probe, Recorder, observed_by
-from marionette_env.precision import exact_convolutions
+from marionette_env.isolation import exact_convolutions
 from marionette_env.state import rows as trees
 
 Work = Callable[[Any], Any]

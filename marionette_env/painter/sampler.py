@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marionette_env.bridge.camera import Camera, follow_camera
 from marionette_env.bridge.control import Bridge
+from marionette_env.isolation import exact_convolutions
 from marionette_env.painter.folder import load_painter
 from marionette_env.painter.gpu_draft import GpuDraft
 from marionette_env.painter.kernels import PainterKernels
@@ -18,7 +19,6 @@ from marionette_env.painter.network import CONTROL_SCALE, Conditions
 from marionette_env.painter.shapes import Subject
 from marionette_env.painter.textured import Drafted, TexturedNetwork
 from marionette_env.painter.textured_kernels import TexturedKernels
-from marionette_env.precision import exact_convolutions
 from marionette_env.state import noise
 from marionette_env.state.props import Props
 from marionette_env.state.rows import take_rows
