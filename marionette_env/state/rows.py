@@ -87,7 +87,9 @@ def to_host(tree: Tree) -> Tree:
     tensors = leaves(tree)
     # The widest types go first, so that each begins at a multiple of its size.
     order = sorted(range(len(tensors)), key=lambda at: -tensors[at].element_size())
-    joined = torch.cat([tensors[at].contiguous().view(-1).view(torch.uint8) for at in order])
+    # A slice of one element counts as contiguous whatever its stride, so that is given outright.
+    flat = [tensors[at].contiguous().as_strided([tensors[at].numel()], [1]) for at in order]
+    joined = torch.cat([each.view(torch.uint8) for each in flat])
     try:
         parts = joined.cpu().split([tensors[at].nbytes for at in order])
     except NotImplementedError:
