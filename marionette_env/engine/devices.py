@@ -7,6 +7,7 @@ import torch
 
 from marionette_env.engine.settings import Settings
 from marionette_env.isolation import is_forked
+from marionette_env.kernels import gpu
 from marionette_env.worlds.world import World
 
 CPU = torch.device("cpu")
@@ -35,7 +36,13 @@ def choose_device(
         return device, "output='torch'" if gives_tensors else "cuda_graph=True"
     if settings.precision == "int8":
         return CPU, "precision='int8' is for the CPU"
-    least, work = min((GPU_FROM[work], work) for work in _kinds_of_work(settings, world))
+    kinds = _kinds_of_work(settings, world)
+    if settings.obs_mode != "state" and (obstacle := gpu.obstacle(device)):
+        # Torch's rays take about 90 times the memory traffic, which only a large network repays.
+        kinds = [work for work in kinds if _is_heavy(work, settings)]
+        if not kinds:
+            return CPU, f"pictures are drawn faster on the CPU, since {obstacle}"
+    least, work = min((GPU_FROM[work], work) for work in kinds)
     reason = f"for {work}, 'auto' takes the GPU from {least:,} envs, and there are {rows:,}"
     return device if rows >= least else CPU, reason
 
@@ -50,6 +57,11 @@ def _kinds_of_work(settings: Settings, world: World) -> list[str]:
     if settings.obs_mode != "state":
         kinds.append(painted if settings.view == "painted" else drawn)
     return kinds
+
+
+def _is_heavy(work: str, settings: Settings) -> bool:
+    _, _, large, _, painted = GPU_FROM
+    return work == large or (work == painted and settings.has_users_painter)
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
