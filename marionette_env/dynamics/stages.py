@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from marionette_env.dynamics.protocol import Dynamics
+from marionette_env.dynamics.checked import faults_of
+from marionette_env.dynamics.protocol import Choice, Dynamics, Motion
 from marionette_env.state import noise
 from marionette_env.state.stage import Frame, Stage, offer
 
@@ -17,6 +18,7 @@ def choosing_stage(dynamics: Dynamics, temperature: float, plays_player: bool) -
         draws = stream.uniform(state.frame, noise.Purpose.TOKENS, state.headings.shape[1])
         frame.choice = dynamics.choose(state, draws, temperature)
         frame.proposed = frame.choice.moves
+        _note_faults(frame, frame.choice)
 
     kernels = offer(dynamics, "choose", temperature, plays_player)
     return Stage("dynamics: choose", run, kernels, _author(dynamics), is_heavy=True)
@@ -28,9 +30,18 @@ def moving_stage(dynamics: Dynamics, temperature: float) -> Stage:
         ledger = motion.ledger or frame.state.ledger
         frame.state = replace(frame.state, pose=motion.offsets, ledger=ledger, memory=motion.memory)
         frame.travel, frame.altitude, frame.turns = motion.travel, motion.altitude, motion.turns
+        _note_faults(frame, motion)
 
     kernels = offer(dynamics, "move", temperature, False)
     return Stage("dynamics: move", run, kernels, _author(dynamics), is_heavy=True)
+
+
+def _note_faults(frame: Frame, result: Choice | Motion) -> None:
+    """An env diverges at its first fault. Later ones may only follow from that, and are dropped."""
+    for words, rows in faults_of(result).items():
+        earlier = faults_of(frame)
+        first = (rows & ~frame.diverged) | earlier.get(words, False)
+        vars(frame).update(faults=earlier | {words: first}, diverged=frame.diverged | rows)
 
 
 def _author(dynamics: Dynamics) -> str:

@@ -82,7 +82,7 @@ class Observer:
         """A new float32 tensor ``(rows, size)``."""
         if self.layout is None:
             fields = self._read(state)
-            return torch.cat([fields[name].values.float() for name in self.fields], 1)
+            return torch.cat([fields[name].values.float() for name in self.fields], 1).detach()
         given = self.layout.checked(self.layout.tensors(state), state.rows, GIVEN)
         seen = torch.from_numpy(np.empty((state.rows, self._size), np.float32))
         passes = np.array([addresses([*given, seen])])
@@ -93,6 +93,11 @@ class Observer:
         return (
             seen if self._columns is None else torch.from_numpy(seen.numpy().take(self._columns, 1))
         )
+
+    def refuse_nan(self, seen: Tensor) -> None:
+        """Raise if the task has put a NaN into an observation. It waits for the device."""
+        for name in filter(self.fields.__contains__, self.task_fields):
+            self._refuse_nan_in(name, seen[:, self.fields[name]])
 
     def _calls(self, slots: list[Slot]) -> list[Call]:
         """Each kernel is told only of fields that it writes, or a new one would recompile it."""
@@ -118,20 +123,20 @@ class Observer:
         return self._own_fields(state) | self._tasks_fields(state)
 
     def _tasks_fields(self, state: WorldState) -> dict[str, Field]:
-        """Values are checked only on the CPU, since a GPU would have to wait."""
+        """Values are checked here only on the CPU, since a GPU would have to wait."""
         fields = self.task.observe(state, self.world)
         for name, field in () if torch.compiler.is_compiling() else fields.items():
             values = getattr(field, "values", None)
-            if (
-                isinstance(values, Tensor)
-                and values.is_cpu
-                and np.isnan(as_numpy(values.float())).any()
-            ):
-                raise ValueError(
-                    f"Task {type(self.task).__name__!r} observed NaN in {name!r}. Look in its "
-                    "observe() for a division by zero or the like."
-                )
+            if isinstance(values, Tensor) and values.is_cpu:
+                self._refuse_nan_in(name, values)
         return fields
+
+    def _refuse_nan_in(self, name: str, values: Tensor) -> None:
+        if np.isnan(as_numpy(values.float())).any():
+            raise ValueError(
+                f"Task {type(self.task).__name__!r} observed NaN in {name!r}. Look in its "
+                "observe() for a division by zero or the like."
+            )
 
     def _own_fields(self, state: WorldState) -> dict[str, Field]:
         explicit = self.world.skeleton.explicit_state(state.pose, state.headings)

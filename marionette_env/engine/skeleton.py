@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marionette_env.dynamics.checked import CheckedDynamics
+from marionette_env.dynamics.checked import CheckedDynamics, faults_of, refuse_faults
 from marionette_env.engine import parts, restoring, starting
 from marionette_env.engine.devices import choose_device
 from marionette_env.engine.frame import frame_stages
@@ -152,16 +152,20 @@ class SkeletonEngine:
             truncated = running & (state.frame > frames * (self.max_episode_steps - 1))
             state = replace(state, ended=state.ended | truncated)
         flags = terminated, truncated, frame.success, frame.diverged
-        return state, Outcome(reward, *flags, frame.corrections)
+        return state, Outcome(reward, *flags, frame.corrections, faults_of(frame))
 
     def observe(
         self, state: WorldState, may_wait: bool = True, most: int | None = None
     ) -> tuple[WorldState, Any]:
-        if not self.has_pixels:
-            return state, self.observer.observe(state)
-        view, size = self.settings.view, self.settings.image_size
-        state = self.vision.refresh(state, view, size, may_wait, most)
-        return state, self._with_picture(state, self.vision.picture(state, view))
+        if self.has_pixels:
+            view, size = self.settings.view, self.settings.image_size
+            state = self.vision.refresh(state, view, size, may_wait, most)
+            seen = self._with_picture(state, self.vision.picture(state, view))
+        else:
+            seen = self.observer.observe(state)
+        if may_wait:
+            self.refuse_nan_observed(seen)
+        return state, seen
 
     def glimpse(self, state: WorldState, wanted: Tensor) -> Any:
         if not self.has_pixels:
@@ -257,6 +261,7 @@ class SkeletonEngine:
     ) -> WorldState:
         running = replace(state, ended=torch.zeros_like(state.ended))
         frame = self._runner(purpose, state).run(running, actions, given=given)
+        refuse_faults(faults_of(frame))
         return replace(frame.state, ended=state.ended)
 
     def _runner(self, purpose: str, like: WorldState) -> Runner:
@@ -281,12 +286,20 @@ class SkeletonEngine:
             hook(state, frame.actions, torch.where(plays, frame.earned, 0), plays)
 
     def refuse_nan(self, totals: Frame | Outcome) -> None:
+        refuse_faults(faults_of(totals))
         self.chain.refuse_nan(totals.corrections)
         if not np.isfinite(totals.reward.numpy(force=True)).all():
             raise ValueError(
                 f"Task {type(self.task).__name__!r} gave a reward of NaN or infinity. The step was "
                 "not taken. Look in its judge() for a division by zero or the like."
             )
+
+    def refuse_nan_observed(self, seen: Any) -> None:
+        """``seen`` is of this env's kind, or a state observation. The CPU looks as it observes."""
+        if self.device.type != "cpu" and _is_users(self.task):
+            seen = seen["state"] if isinstance(seen, dict) else seen
+            if seen.is_floating_point():  # and so no picture
+                self.observer.refuse_nan(seen)
 
 
 def _is_users(part: object) -> bool:

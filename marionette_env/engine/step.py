@@ -1,12 +1,13 @@
 """One step: frames under one action, each judged by the task, until an env's episode ends."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from marionette_env.dynamics.checked import Faults
 from marionette_env.kernels.formulas import Value, formula, single, where
 from marionette_env.kernels.jit import helper
 from marionette_env.kernels.programs import copy_rows
@@ -29,9 +30,9 @@ class Outcome:
     truncated: Tensor
     success: Tensor
     diverged: Tensor
-    corrections: dict[
-        str, Tensor
-    ]  # by rule: the farthest that it moved a point in each frame, summed
+    # By rule: the farthest that it moved a point in each frame, summed.
+    corrections: dict[str, Tensor]
+    faults: Faults = field(default_factory=dict)  # of a user's dynamics, which could not raise them
 
 
 def step_stages(frame: list[Stage], task: Task, world: World) -> list[Stage]:

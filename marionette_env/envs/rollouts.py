@@ -86,15 +86,14 @@ def _play(
         played.append(commands)
         outcomes.append(done["outcome"])
         counts.append(done["played"])
+    seen = engine.state_observation(state)
     if may_wait and not on_host:
         engine.refuse_nan(to_host(map_tensors(lambda *each: torch.stack(each).sum(0), *outcomes)))
+        engine.refuse_nan_observed(seen)
     steps = torch.stack(counts).sum(0)
     endings = {
         name: torch.stack([getattr(outcome, name) for outcome in outcomes]).any(0)
         for name in ("terminated", "truncated", "success", "diverged")
     }
-    rewards, seen = (
-        torch.stack([each.reward for each in outcomes], 1),
-        engine.state_observation(state),
-    )
+    rewards = torch.stack([each.reward for each in outcomes], 1)
     return Rollouts(torch.stack(played, 1), rewards, steps, **endings, observations=seen)

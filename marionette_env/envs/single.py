@@ -55,7 +55,7 @@ class SingleMarionetteEnv(Face, gym.Env):
             outcome = results["outcome"]
             if simulation.works_unseen:
                 stepping.refuse_ended(results["waiting"])
-                simulation.engine.refuse_nan(outcome)
+                stepping.refuse_nan(simulation.engine, results)
         seen = row_of(map_observation(self._output, results["seen"]), 0)
         return (
             seen,

@@ -70,6 +70,15 @@ def refuse_waiting(waiting: Tensor) -> None:
         )
 
 
+def refuse_nan(engine: Any, results: dict[str, Any]) -> None:
+    """Raise what the work that gave ``results`` would have, had it waited for the device."""
+    if "outcome" in results:
+        engine.refuse_nan(results["outcome"])
+    if "final" in results:
+        engine.refuse_nan_observed(results["final"]["final_obs"])
+    engine.refuse_nan_observed(results["seen"])
+
+
 def restart_rows(batch: Batch, most: int | None, *, mask: Tensor) -> dict[str, Any]:
     """Of the rows, at ``most`` so many will need a new picture."""
     batch.reset(mask=mask)

@@ -86,6 +86,8 @@ class MarionetteEnv(Face, VectorEnv):
         if seeds is not None:
             super().reset(seed=seeds[0])
         results = self._fetched(results)
+        if simulation.works_unseen and simulation.may_wait:
+            stepping.refuse_nan(simulation.engine, results)
         return self._shown_as(results["seen"]), self._info(results["info"])
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -106,7 +108,7 @@ class MarionetteEnv(Face, VectorEnv):
             if simulation.works_unseen and simulation.may_wait:
                 if self.autoreset_mode is AutoresetMode.DISABLED:
                     stepping.refuse_waiting(results["waiting"])
-                simulation.engine.refuse_nan(outcome)
+                stepping.refuse_nan(simulation.engine, results)
         reward = self._output(outcome.reward if is_dense else outcome.reward.double())
         terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
         info = self._info(results["info"]) | self._final_info(results.get("final"))
