@@ -9,9 +9,12 @@ from unittest import mock
 
 import torch
 import torch._dynamo  # first, since it names the real Generator
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode,
+)
 from torch.utils._pytree import tree_leaves, tree_map
 
 from marionette_env.engine import capture, graphs, parts
@@ -19,6 +22,7 @@ from marionette_env.kernels import gpu
 
 aten = torch.ops.aten
 META, CPU = torch.device("meta"), torch.device("cpu")
+COMPILE = torch.compile
 FOREACH, FUSED = "torch.utils._foreach_utils._get", "torch.optim.optimizer._get"
 
 
@@ -127,6 +131,36 @@ class HostGenerator(torch.Generator):
         return super().__new__(cls)
 
 
+def inductor(module, **options):
+    """The real compiler. It makes code for the CPU of what was traced for the device."""
+
+    @contextmanager
+    def on_the_host():
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            yield
+
+    with on_the_host():
+        for node in module.graph.nodes:
+            node.args, node.kwargs = tree_map(data_of, (tuple(node.args), dict(node.kwargs)))
+            if node.op == "get_attr":
+                constant = getattr(module, node.target)
+                delattr(module, node.target)  # it may be a Parameter
+                setattr(module, node.target, data_of(constant))
+        module.recompile()
+    compiled = on_the_host()(COMPILE(module, **options))
+
+    def run(*tensors):
+        recorded = getattr(_get_current_dispatch_mode(), "recorded", None)
+        with on_the_host():
+            given = tree_map(data_of, tensors)
+            found = compiled(*given)
+            if recorded is not None:
+                recorded.append((compiled, given, {}, found))
+            return tree_map(on_device, found)
+
+    return run
+
+
 @contextmanager
 def pretend_gpu(compiler=None):
     """Use ``device="meta"`` inside. ``compiler`` takes the place of ``torch.compile``."""
@@ -143,20 +177,16 @@ def pretend_gpu(compiler=None):
         obstacle = None if where == META and "device is meta" in obstacle else obstacle
         return graphs.Graphs(where, obstacle, None if compiler else not_compiled)
 
-    def trace(function):
+    def compiled(function, tensors, real=graphs._compiled):
         """Without data: the tracer would see how it is attached."""
-
-        def traced(*tensors):
-            with _disable_current_modes():
-                return make_fx(function)(*tensors)
-
-        return traced
+        with _disable_current_modes():
+            return real(function, tensors)
 
     with ExitStack() as stack:
         for context in (
             mock.patch.object(capture, "graph_maker", graph_maker),
             mock.patch.object(parts, "Graphs", make_graphs),
-            mock.patch("torch.fx.experimental.proxy_tensor.make_fx", trace),
+            mock.patch.object(graphs, "_compiled", compiled),
             mock.patch.object(torch, "compile", compiler),
             mock.patch.object(torch, "Generator", HostGenerator),
             mock.patch(f"{FOREACH}_foreach_kernels_supported_devices", return_value=["meta"]),

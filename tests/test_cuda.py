@@ -1,20 +1,17 @@
-from functools import partial
-
 import gymnasium as gym
-import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import Staggered, play, random_actions
+from helpers import Staggered, make_vec, play, random_actions
+from own_code import glide_with
 
 from marionette_env import ENV_ID, Snapshot, make_sb3_env
+from marionette_env.engine import graphs
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
     pytest.mark.filterwarnings("error:Marionette (steps without|draws in torch)"),
 ]
-# Compiling takes minutes for each env. `make gpu` does it twice, and each checks its first replay.
-make_vec = partial(helpers.make_vec, fused=False)
 
 
 def test_the_gpu_agrees_with_the_cpu(dynamics):
@@ -28,6 +25,38 @@ def test_the_gpu_agrees_with_the_cpu(dynamics):
     np.testing.assert_allclose(
         cpu.set_state(gpu.get_state()), gpu.set_state(gpu.get_state()), atol=1e-3
     )
+
+
+@pytest.mark.filterwarnings("error:.*CUDA graph")
+def test_the_compiled_step_gives_the_eager_episodes_through_their_resets(monkeypatch):
+    monkeypatch.setattr(graphs, "COMPILE_AFTER", 2)
+    results = {}
+    for cuda_graph in (False, None):
+        env = make_vec(3, device="cuda", frame_skip=1, max_episode_steps=5, cuda_graph=cuda_graph)
+        env.reset(seed=0)
+        seen = play(env, random_actions(12, 3))
+        results[env.execution_plan()[-1]["runs_in"]] = seen
+    np.testing.assert_allclose(results["compiled graph"], results["eager"], atol=0.01)
+
+
+def test_a_graph_outlives_the_workspaces_that_other_graphs_free():
+    eager, graphed = (make_vec(8, device="cuda", cuda_graph=graph) for graph in (False, None))
+    actions = random_actions(4, 8)
+    for env in (eager, graphed):
+        env.reset(seed=0)
+        env.step(actions[0])
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    np.testing.assert_allclose(play(graphed, actions), play(eager, actions), atol=1e-4)
+
+
+@pytest.mark.parametrize("cuda_graph", [None, True])
+def test_a_models_nan_is_named(cuda_graph):
+    model = glide_with(turns=lambda motion: motion.turns / 0)
+    env = make_vec(2, device="cuda", dynamics=model, cuda_graph=cuda_graph)
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="'Faulty' gave NaN or infinity in turns, in env 0"):
+        env.step([1, 1])
 
 
 def test_bad_actions_on_the_gpu_are_flagged():
@@ -56,7 +85,7 @@ def test_a_step_never_waits_and_its_graph_replays_it(dynamics, mode, obs_mode):
     settings = {"dynamics": dynamics, "autoreset_mode": mode, "obs_mode": obs_mode}
     eager, graphed = (
         make_vec(8, device="cuda", output="torch", task=Staggered(), cuda_graph=graph, **settings)
-        for graph in (False, None)
+        for graph in (False, True)
     )
     actions = torch.from_numpy(random_actions(12, 8)).cuda()
     for env in (eager, graphed):
@@ -74,7 +103,8 @@ def test_a_step_never_waits_and_its_graph_replays_it(dynamics, mode, obs_mode):
 def test_the_single_and_sb3_interfaces_and_rollouts_agree_with_the_cpu():
     found, actions = [], random_actions(6, 4)
     for device in ("cpu", "cuda"):
-        settings = {"device": device, "precision": "float32", "task": Staggered(), "fused": False}
+        settings = {"device": device, "precision": "float32", "task": Staggered()}
+        settings |= {"cuda_graph": device == "cuda"}
         single, venv = gym.make(ENV_ID, **settings), make_sb3_env(4, seed=0, **settings)
         single.reset(seed=0), venv.reset()
         futures = venv.rollout(venv.get_state(), actions.T[:, None]).observations
@@ -88,7 +118,8 @@ def test_a_rule_that_needs_the_host_runs_between_graphs():
         return state
 
     cpu, gpu = (
-        make_vec(4, device=device, precision="float32", rules=[reads]) for device in ("cpu", "cuda")
+        make_vec(4, device=device, precision="float32", rules=[reads], cuda_graph=device == "cuda")
+        for device in ("cpu", "cuda")
     )
     cpu.reset(seed=0), gpu.reset(seed=0)
     with pytest.warns(UserWarning, match="outside the CUDA graph"):

@@ -149,8 +149,8 @@ def _checked_replay(
             replay = _Replay(work, given, expected, Recorder(device, set(outside)), compiles)
         agreement = _agreement(replay(given), expected)
     except Exception as error:  # drivers, compilers and users' code fail in ways without number
-        first_line = str(error).strip().partition("\n")[0]
-        return f"{'compiling' if compiles else 'recording'} failed: {first_line:.200}"
+        cause = " ".join(str(error).split())  # Inductor gives it on a later line
+        return f"{'compiling' if compiles else 'recording'} failed: {cause:.200}"
     if agreement < LEAST_AGREEMENT:
         return f"its first replay differed from an eager step in {1 - agreement:.0%} of the envs"
     return replay
