@@ -22,17 +22,19 @@ import torch
 from marionette_env import writing
 
 SECONDS = 460
-# The first parts time nothing, so they run side by side, and fill the compilers' caches.
-SIDE_BY_SIDE, THEIR_SECONDS = ("tests", "compile_states", "compile_pictures", "prepare"), 170
-# Each of these may use its share of the time that is left.
-SHARES = {
-    "states": 4,
-    "pictures": 5,
-    "crossovers": 8,
-    "fits": 4,
-    "ppo": 5,
-    "planner": 2,
-    "paper": 3,
+# Each round may use its share of the time that is left, and its parts run side by side. Those with
+# several time nothing, and fill the compilers' caches. Compiling comes last, as it may not finish.
+ROUNDS = {
+    ("prepare", "tests"): 10,
+    ("states",): 2,
+    ("pictures",): 3,
+    ("crossovers",): 8,
+    ("fits",): 4,
+    ("ppo",): 5,
+    ("planner",): 2,
+    ("paper",): 3,
+    ("test_compiled", "compile_states", "compile_pictures"): 20,
+    ("compiled",): 8,
 }
 
 
@@ -74,9 +76,10 @@ def main():
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "gpu.json")
     parser.add_argument("--device", default="cuda", help="cpu rehearses it, at small sizes")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="the limit for it all")
-    parser.add_argument("--only", nargs="+", choices=SHARES, help="these parts, and no tests")
+    every_part = [name for names in ROUNDS for name in names]
+    parser.add_argument("--only", nargs="+", choices=every_part, help="these parts")
     arguments = parser.parse_args()
-    device, stretch = arguments.device, arguments.seconds / SECONDS
+    device, wanted = arguments.device, {"prepare", *(arguments.only or every_part)}
     if device != "cpu" and not torch.cuda.is_available():
         parser.exit(2, f"torch {torch.__version__} finds no CUDA GPU. Install a CUDA build.\n")
     started, parts = time.monotonic(), {}
@@ -93,22 +96,18 @@ def main():
         with writing.atomic_path(arguments.out) as path:
             path.write_text(json.dumps(machine | {"seconds": seconds, "parts": parts}, indent=2))
 
+    left = {names: share for names, share in ROUNDS.items() if wanted & {*names}}
     with tempfile.TemporaryDirectory() as scratch:
-        names = ["prepare"] if arguments.only else SIDE_BY_SIDE
-        first = [Part(name, device, Path(scratch)) for name in names]
-        try:
-            for part in first:
-                keep(part, started + THEIR_SECONDS * stretch)
-        finally:
-            for part in first:
-                part.stop()
-        shares = {name: SHARES[name] for name in arguments.only or SHARES}
-        for name in list(shares):
-            now, share = time.monotonic(), shares[name] / sum(shares.values())
-            del shares[name]
-            keep(
-                Part(name, device, Path(scratch)), now + share * (started + arguments.seconds - now)
-            )
+        for names in list(left):
+            now, share = time.monotonic(), left[names] / sum(left.values())
+            del left[names]
+            running = [Part(name, device, Path(scratch)) for name in names if name in wanted]
+            try:
+                for part in running:
+                    keep(part, now + share * (started + arguments.seconds - now))
+            finally:
+                for part in running:
+                    part.stop()
     print(f"Wrote {arguments.out}.", file=sys.stderr)
     return any(part["status"] != "completed" for part in parts.values())
 

@@ -1,4 +1,4 @@
-"""The parts of ``gpu.py``. Each yields figures as it gets them, the most wanted first."""
+"""The parts of ``gpu.py``. Each yields figures as it gets them, the cheapest first."""
 
 import json
 import statistics
@@ -18,6 +18,7 @@ from marionette_env.agents.collection import record
 from marionette_env.agents.planner import Planner
 from marionette_env.configs import load_preset
 from marionette_env.data import Recording
+from marionette_env.engine import graphs
 from marionette_env.engine.devices import GPU_FROM, resolve_device
 from marionette_env.engine.settings import Settings
 from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
@@ -49,35 +50,50 @@ def rate(device, rows, seconds=1.0, **settings):
     }
 
 
-def three_ways(device, rows, ways=("compiled", "graph", "eager"), **settings):
+def by_launch(device, rows, ways=("eager", "graph"), **settings):
     rows = int(rows * REHEARSAL_SHARE) if device == "cpu" else rows
     options = {"compiled": {}, "graph": {"fused": False}, "eager": {"cuda_graph": False}}
     for way in ways:
         yield {way: rate(device, rows, output="torch", **options[way], **settings)}
 
 
-def tests(device, scratch):
-    """Agreement with the CPU, replay, snapshots across devices, and users' rules."""
+def compiled_rate(device, rows, **settings):
+    graphs.COMPILE_AFTER = 0  # or else it would happen while the clock runs
+    return next(by_launch(device, rows, ["compiled"], **settings))["compiled"]
 
+
+def run_tests(*options):
     class Keeper:
         def pytest_runtest_logreport(self, report):
             if report.when == "call" or not report.passed:
                 keep({report.nodeid.partition("::")[2]: report.outcome})
 
     path = Path(__file__).parents[1] / "tests" / "test_cuda.py"
-    if pytest.main([str(path), "-q", "--tb=short", "--numprocesses=4"], [Keeper()]):
+    if pytest.main([str(path), "-q", "--tb=short", *options], [Keeper()]):
         sys.exit(1)
     return ()
 
 
+def tests(device, scratch):
+    """Agreement with the CPU, replay, snapshots across devices, and users' code."""
+    return run_tests("-k", "not compiled", "--numprocesses=4")
+
+
+def test_compiled(device, scratch):
+    return run_tests("-k", "compiled")
+
+
 def compile_states(device, scratch):
-    for figures in three_ways(device, STATE_ENVS, ["compiled"]):
-        yield {"seconds": figures["compiled"]["seconds_to_first_step"]}
+    yield {"seconds": compiled_rate(device, STATE_ENVS)["seconds_to_first_step"]}
 
 
 def compile_pictures(device, scratch):
-    for figures in three_ways(device, PAINTED_ENVS, ["compiled"], obs_mode="rgb"):
-        yield {"seconds": figures["compiled"]["seconds_to_first_step"]}
+    yield {"seconds": compiled_rate(device, PAINTED_ENVS, obs_mode="rgb")["seconds_to_first_step"]}
+
+
+def compiled(device, scratch):
+    yield {"states": compiled_rate(device, STATE_ENVS)}
+    yield {"pictures": compiled_rate(device, PAINTED_ENVS, obs_mode="rgb")}
 
 
 def prepare(device, scratch):
@@ -88,12 +104,12 @@ def prepare(device, scratch):
 
 
 def states(device, scratch):
-    return three_ways(device, STATE_ENVS)
+    return by_launch(device, STATE_ENVS)
 
 
 def pictures(device, scratch):
     """A step paints one picture for each env."""
-    return three_ways(device, PAINTED_ENVS, obs_mode="rgb")
+    return by_launch(device, PAINTED_ENVS, obs_mode="rgb")
 
 
 def crossovers(device, scratch):
@@ -160,7 +176,7 @@ def planner(device, scratch):
 
 def paper(device, scratch):
     """The `paper` preset: an untrained env of its sizes, and its fit."""
-    yield from three_ways(device, PAPER_ENVS, ["graph"], world=networks.paper_sized_world())
+    yield from by_launch(device, PAPER_ENVS, ["graph"], world=networks.paper_sized_world())
     small = {"clips": 2} if device == "cpu" else {}
     config = load_preset("dynamics", "paper", FitConfig, **small)
     yield {"fit": fit_rate(fit_dynamics, config, device, scratch, "paper")}
