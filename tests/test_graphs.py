@@ -1,23 +1,31 @@
 """The code for a GPU, with real numbers, on the stand-in of ``pretend_gpu.py``."""
 
+import gc
+import weakref
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from gymnasium.error import ResetNeeded
 from helpers import Staggered, make, make_vec, play, random_actions
+from own_code import Brief, Glide, Inverter
 from pretend_gpu import pretend_gpu
 from safetensors.torch import load_file
 
 from marionette_env import make_sb3_env
 from marionette_env.agents.planner import Planner
 from marionette_env.configs import load_preset
+from marionette_env.engine import capture, graphs
 from marionette_env.fitting import painter
 from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
 from marionette_env.fitting.loop import CHECKPOINT_FILE, Budget
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.team import Team
-from marionette_env.rules import DEFAULT_RULES
-from marionette_env.tasks import Hunt
+from marionette_env.rules import DEFAULT_RULES, Rule
+from marionette_env.tasks import Field, Hunt
 
 pytestmark = pytest.mark.filterwarnings("error:.*CUDA graph")
 PLAIN = {"precision": "float32", "fused": False, "frame_skip": 2}
@@ -33,6 +41,11 @@ def on_both(script, compiler=None):
     return gpu
 
 
+def recorded(device):
+    """Settings with which a user's code goes into the graph."""
+    return {"device": device, "cuda_graph": device != "cpu"} | PLAIN
+
+
 def launches(env):
     return env.unwrapped.execution_plan()[-1]
 
@@ -40,7 +53,7 @@ def launches(env):
 @pytest.mark.parametrize("mode", ["next_step", "same_step"])
 def test_a_replayed_step_gives_the_cpus_episodes_through_resets_restores_and_new_rules(mode):
     def script(device):
-        env = make_vec(3, device=device, task=Staggered(), autoreset_mode=mode, **PLAIN)
+        env = make_vec(3, task=Staggered(), autoreset_mode=mode, **recorded(device))
         results = [env.reset(seed=0)]
         for step, actions in enumerate(ACTIONS):
             *outcome, info = env.step(actions)
@@ -61,7 +74,7 @@ def test_a_replayed_step_gives_the_cpus_episodes_through_resets_restores_and_new
 
 def test_the_single_env_replays_and_refuses_a_step_past_the_end():
     def script(device):
-        env = make(device=device, task=Staggered(), dynamics="game", **PLAIN)
+        env = make(task=Staggered(), dynamics="game", **recorded(device))
         results = [env.reset(seed=0), *(env.step(1) for _ in range(3))]
         with pytest.raises(ResetNeeded):
             env.step(1)
@@ -72,7 +85,7 @@ def test_the_single_env_replays_and_refuses_a_step_past_the_end():
 
 def test_sb3_waits_once_for_a_step_and_once_for_its_resets():
     def script(device):
-        env = make_sb3_env(3, seed=0, device=device, task=Staggered(), **PLAIN)
+        env = make_sb3_env(3, seed=0, task=Staggered(), **recorded(device))
         env.reset()
         results = []
         for actions in ACTIONS:
@@ -105,8 +118,8 @@ def test_torch_output_never_waits_after_the_first_step():
 @pytest.mark.parametrize("obs_mode", ["control", "rgb"])
 def test_pictures_under_sb3_are_the_cpus(obs_mode):
     def script(device):
-        settings = {"obs_mode": obs_mode, "image_size": 64 if obs_mode == "rgb" else 16} | PLAIN
-        env = make_sb3_env(2, seed=0, device=device, task=Staggered(), **settings)
+        settings = {"obs_mode": obs_mode, "image_size": 64 if obs_mode == "rgb" else 16}
+        env = make_sb3_env(2, seed=0, task=Staggered(), **settings, **recorded(device))
         return np.stack([env.reset(), *(env.step(each[:2])[0] for each in ACTIONS[:4])])
 
     expected = script("cpu")
@@ -146,7 +159,7 @@ class Counting(Hunt):
 )
 def test_code_that_needs_the_host_runs_between_graphs_with_one_warning(settings, culprit):
     def script(device):
-        env = make_vec(3, device=device, **settings, **PLAIN)
+        env = make_vec(3, **settings, **recorded(device))
         env.reset(seed=0)
         return [env.step(each)[:2] for each in ACTIONS[:4]]
 
@@ -155,28 +168,272 @@ def test_code_that_needs_the_host_runs_between_graphs_with_one_warning(settings,
     assert len(warned) == 1
 
 
-class Scaled(Hunt):
-    def __init__(self):
-        super().__init__()
-        vars(self)["scale"] = 1.0
+DIAL = {"level": 0}  # no object of the env's holds it
 
+
+class Paid(Hunt):
     def judge(self, state, previous, world):
         verdict = super().judge(state, previous, world)
-        verdict.reward += self.scale
-        return verdict
+        return replace(verdict, reward=verdict.reward + DIAL["level"])
 
 
-def test_a_change_to_a_users_attribute_is_never_missed():
+class Informed(Brief):
+    def observe(self, state, world):
+        return {"level": Field(state.camera_yaw[:, None] * 0 + DIAL["level"], 0, 9)}
+
+
+class Turning(Glide):
+    def move(self, state, ledger, choice):
+        motion = super().move(state, ledger, choice)
+        return replace(motion, turns=motion.turns + 0.1 * DIAL["level"])
+
+
+class Flooding(Inverter):
+    size = 8
+
+    def paint(self, control, previous, has_previous, state):
+        return torch.full_like(control, DIAL["level"])
+
+
+def blows(state, previous, world):
+    state.roots[:, 1, 0] += 0.1 * DIAL["level"]
+    return state
+
+
+def is_late(state, world):
+    return state.frame < 9 * DIAL["level"]
+
+
+def drags(state, previous, world):
+    return replace(state, observation=state.observation - 0.01 * DIAL["level"])
+
+
+def tips(observation, action, next_observation):
+    return observation[:, 0] * 0 + DIAL["level"]
+
+
+USERS_CODE = {
+    "Paid": {"task": Paid()},
+    "Informed": {"task": Informed()},
+    "Turning": {"dynamics": Turning()},
+    "Flooding": {"painter": Flooding(), "obs_mode": "rgb", "image_size": 8},
+    "blows": {"rules": [blows]},
+    "late": {"rules": [{"rule": "trigger", "when": is_late, "effect": "hunter.x += 1"}]},
+    "drags": {"rules": [drags]},
+    "tips": {"task": tips},
+}
+
+
+@pytest.mark.parametrize("name", USERS_CODE)
+def test_a_users_code_sees_every_change_since_it_is_not_recorded_unasked(name, request):
+    settings = PLAIN | {"frame_skip": 1} | USERS_CODE[name]
+    if name in ("drags", "tips"):
+        settings["world"] = request.getfixturevalue("slider")
+
     def script(device):
-        env, rewards = make_vec(3, device=device, task=Scaled(), **PLAIN), []
+        envs.append(env := make_vec(2, device=device, **settings))
         env.reset(seed=0)
-        for step, actions in enumerate(ACTIONS[:3]):
-            rewards.append(env.step(actions)[1])
-            vars(env.simulation.task)["scale"] = 1.0 + step
-        return rewards
+        actions, results = np.zeros(env.action_space.shape, env.action_space.dtype), []
+        for level in (0, 0, 3):
+            with mock.patch.dict(DIAL, level=level):
+                results.append(env.step(actions)[:2])
+        return results
 
-    with pytest.warns(UserWarning, match="Scaled.scale changes"):
-        on_both(script)
+    envs = []
+    assert on_both(script).graphs_made == 0
+    assert launches(envs[1])["runs_in"] == "eager"
+    assert name in launches(envs[1])["reason"]
+    assert "cuda_graph=True" in launches(envs[1])["reason"]
+
+
+def test_a_painter_that_no_step_uses_is_no_obstacle():
+    with pretend_gpu():
+        env = make_vec(2, device="meta", painter=Flooding(), **PLAIN)
+    assert launches(env)["runs_in"] == "graph"
+
+
+class Failing(Glide):
+    """From the fourth frame on, env 1 has the fault ``kind``."""
+
+    def __init__(self, kind):
+        self.kind = kind
+
+    def prepare(self, world):
+        self.world = world
+        return self
+
+    def spoilt(self, kind, state, values, bad):
+        is_due = (state.frame >= 3) & (state.seed == 1) & (self.kind == kind)
+        return torch.where(is_due[:, None], bad, values)
+
+    def choose(self, state, draws, temperature):
+        choice = super().choose(state, draws, temperature)
+        return replace(choice, moves=self.spoilt("moves", state, choice.moves, 999))
+
+    def move(self, state, ledger, choice):
+        motion = super().move(state, ledger, choice)
+        return replace(
+            motion,
+            turns=self.spoilt("turns", state, motion.turns, torch.nan),
+            memory={"speed": self.spoilt("speed", state, motion.memory["speed"], torch.inf)},
+            ledger=replace(ledger, move=self.spoilt("ledger", state, ledger.move, 999)),
+        )
+
+
+class Blinded(Brief):
+    def observe(self, state, world):
+        return {"share": Field(0 / (state.frame[:, None] - 4.0), 0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"dynamics": Failing("moves")}, "a move that the body lacks.* in env 1"),
+        ({"dynamics": Failing("turns")}, "NaN or infinity in turns, in env 1"),
+        ({"dynamics": Failing("speed"), "frame_skip": 3}, "in memory.'speed'., in env 1"),
+        ({"dynamics": Failing("ledger")}, "phase out of range, in env 1"),
+        ({"task": Blinded()}, "observed NaN in 'share'"),
+        ({"task": Blinded(), "max_episode_steps": 2, "autoreset_mode": "same_step"}, "'share'"),
+    ],
+    ids=["moves", "turns", "memory", "ledger", "observation", "final observation"],
+)
+@pytest.mark.parametrize("cuda_graph", [None, True])
+def test_a_users_bad_value_is_the_cpus_error_in_steps_and_rollouts(settings, words, cuda_graph):
+    def script(device):
+        env = make_vec(
+            2, **recorded(device) | {"cuda_graph": device != "cpu" and cuda_graph} | settings
+        )
+        env.reset(seed=0)
+        env.step([1, 1])
+        with pytest.raises(ValueError, match=words) as in_step:
+            env.step([1, 1])
+        with pytest.raises(ValueError, match=words) as in_rollout:
+            env.rollout(env.get_state(), np.ones((2, 1, 1), int))
+        return str(in_step.value), str(in_rollout.value), env.simulation.state.frame.cpu().numpy()
+
+    on_both(script)
+
+
+@pytest.mark.parametrize("options", [None, {"reset_mask": np.array([True, False])}])
+def test_a_nan_that_a_task_observes_at_a_reset_is_named(options):
+    class Fading(Brief):
+        def observe(self, state, world):
+            return {"share": Field(0 / (state.episode[:, None] - 1.0), 0, 1)}
+
+    with pretend_gpu():
+        env = make_vec(2, task=Fading(), **recorded("meta"))
+        env.reset(seed=0)
+        with pytest.raises(ValueError, match="'Fading' observed NaN in 'share'"):
+            env.reset(options=options)
+
+
+def test_with_torch_output_a_models_unknown_move_ends_its_episode_without_a_wait():
+    with pretend_gpu() as gpu:
+        env = make_vec(2, device="meta", output="torch", dynamics=Failing("moves"), **PLAIN)
+        env.reset(seed=0)
+        actions = torch.ones(2, dtype=torch.long).to("meta")
+        env.step(actions)
+        gpu.waits = []
+        info = env.step(actions)[-1]
+        assert not gpu.waits
+        assert info["diverged"].cpu().tolist() == [False, True]
+
+
+def test_code_between_graphs_runs_without_gradients():
+    modes = []
+
+    def looks(state, previous, world):
+        modes.append(torch.is_grad_enabled())
+        return reads_a_value(state, previous, world)
+
+    with pretend_gpu():
+        env = make_vec(2, rules=[looks], **recorded("meta"))
+        env.reset(seed=0)
+        with pytest.warns(UserWarning, match="outside the CUDA graph"):
+            env.step([1, 1])
+        modes.clear()
+        env.step([1, 1])
+    assert launches(env)["runs_in"] == "graph"
+    assert modes == [False, False]
+
+
+@pytest.mark.parametrize("rules", [[], [reads_a_value]], ids=["compiled", "in parts"])
+def test_dropped_graphs_go_at_once_without_the_collector(rules, monkeypatch, recwarn):
+    recorders, record = [], capture.Recorder.record
+
+    def noted(recorder, body):
+        recorders.append(weakref.ref(recorder))
+        return record(recorder, body)
+
+    monkeypatch.setattr(capture.Recorder, "record", noted)
+    monkeypatch.setattr(graphs, "COMPILE_AFTER", 1)
+    with pretend_gpu(lambda module, **options: module), capture._without_collection():
+        env = make_vec(2, rules=rules, **recorded("meta") | {"frame_skip": 1})
+        env.reset(seed=0)
+        env.step([1, 1])
+        env.set_temperature(0.5)
+        env.step([1, 1])
+        env.step([1, 1])
+        assert launches(env)["runs_in"] == ("graph" if rules else "compiled graph")
+        assert [each() for each in recorders if each()] == [recorders[-1]()]
+        del env
+        assert recorders[-1]() is None
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_capture_has_its_own_workspace_and_no_collection(fails, monkeypatch):
+    """CUDA's own calls are mocks here, so this shows only their order."""
+    cuda, events = mock.MagicMock(), []
+    cuda.current_blas_handle = lambda: events.append("handle")
+    cuda.CUDAGraph().capture_begin = lambda **_: events.append("begin")
+    cuda.CUDAGraph().capture_end = lambda: events.append("end")
+    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(
+        torch._C, "_cuda_clearCublasWorkspaces", lambda: events.append("clear"), raising=False
+    )
+
+    def body():
+        events.append("collected work" if gc.isenabled() else "work")
+        if fails and "begin" in events:
+            raise RuntimeError("cannot be captured")
+
+    with pytest.raises(RuntimeError, match="cannot be") if fails else nullcontext():
+        capture.Recorder(torch.device("cuda"), ()).record(body)
+    assert events == ["handle", "work", "clear", "begin", "work", "end", "clear"]
+    assert gc.isenabled()
+
+
+def test_only_a_graph_that_is_replayed_often_is_compiled_and_a_same_temperature_keeps_it(
+    monkeypatch,
+):
+    monkeypatch.setattr(graphs, "COMPILE_AFTER", 3)
+    compiler = mock.Mock(side_effect=lambda module, **options: module)
+    with pretend_gpu(compiler) as gpu:
+        env = make_vec(2, device="meta", **PLAIN | {"frame_skip": 1})
+        env.reset(seed=0)
+        for temperature in (0.9, 0.7, 0.7, 0.7):
+            env.set_temperature(temperature)
+            env.step([1, 1])
+        assert (gpu.graphs_made, compiler.call_count) == (2, 0)
+        assert launches(env)["reason"] == "it is compiled after 3 replays"
+        play(env, ACTIONS[:3, :2])
+    assert (compiler.call_count, launches(env)["runs_in"]) == (1, "compiled graph")
+
+
+class Telling(Rule):
+    def apply(self, state, previous, world):
+        return state
+
+    def info(self, state):
+        return {"height": state.roots[:, 1, 1], "constant": state.frame.new_ones(()).expand(1)}
+
+
+def test_the_single_env_gives_a_rules_info_that_is_a_slice():
+    def script(device):
+        env = make(device=device, rules=[Telling()], **PLAIN)
+        return env.reset(seed=0)[1], env.step(1)[-1]
+
+    on_both(script)
 
 
 def test_a_replay_that_differs_is_dropped():
@@ -188,7 +445,7 @@ def test_a_replay_that_differs_is_dropped():
         return state
 
     with pretend_gpu():
-        env = make_vec(3, device="meta", rules=[drifts], **PLAIN)
+        env = make_vec(3, rules=[drifts], **recorded("meta"))
         env.reset(seed=0)
         with pytest.warns(UserWarning, match="first replay differed"):
             env.step(ACTIONS[0])
@@ -198,13 +455,14 @@ def test_a_replay_that_differs_is_dropped():
     assert len(calls) == 2
 
 
-def test_a_rules_nan_is_named_and_the_step_is_not_taken():
+@pytest.mark.parametrize("cuda_graph", [None, True])
+def test_a_rules_nan_is_named_and_the_step_is_not_taken(cuda_graph):
     def faulty(state, previous, world):
         state.roots /= (state.frame < 3)[:, None, None]
         return state
 
     with pretend_gpu():
-        env = make_vec(2, device="meta", rules=[faulty], **PLAIN)
+        env = make_vec(2, device="meta", rules=[faulty], cuda_graph=cuda_graph, **PLAIN)
         env.reset(seed=0)
         env.step([1, 1])
         with pytest.raises(ValueError, match="Rule 'faulty' returned NaN"):
@@ -213,13 +471,15 @@ def test_a_rules_nan_is_named_and_the_step_is_not_taken():
 
 
 def broken_compiler(module, **options):
-    raise RuntimeError("no C compiler")
+    raise RuntimeError("The backend raised:\nno C compiler")
 
 
 @pytest.mark.parametrize("works", [True, False])
-def test_a_step_is_traced_for_the_compiler_and_does_without_one_that_fails(works, recwarn):
+def test_a_step_is_compiled_and_does_without_a_compiler_that_fails(works, recwarn, monkeypatch):
+    monkeypatch.setattr(graphs, "COMPILE_AFTER", 2)
+
     def script(device):
-        env = make_vec(3, device=device, task=Staggered(), **PLAIN | {"frame_skip": 1})
+        env = make_vec(3, task=Staggered(), **recorded(device) | {"frame_skip": 1})
         envs.append(env)
         env.reset(seed=0)
         return play(env, ACTIONS)

@@ -27,7 +27,9 @@ def test_the_compiled_step_gives_the_eager_episodes_through_their_resets(monkeyp
             )
             env.reset(seed=0)
             steps = [env.step(each)[:4] for each in random_actions(12, 3)]
-            results[env.execution_plan()[-1]["runs_in"]] = [*map(np.stack, zip(*steps, strict=True))]
+            results[env.execution_plan()[-1]["runs_in"]] = [
+                *map(np.stack, zip(*steps, strict=True))
+            ]
     assert metrics.generated_kernel_count > 0
     assert results["eager"][3].sum() == 6  # two truncations in each env
     for found, expected in zip(results["compiled graph"], results["eager"], strict=True):
