@@ -37,11 +37,11 @@ def moving_stage(dynamics: Dynamics, temperature: float) -> Stage:
 
 
 def _note_faults(frame: Frame, result: Choice | Motion) -> None:
-    """An env diverges at its first fault. Later ones may only follow from that, and are dropped."""
+    """The env diverges, so that no further faults follow from its first."""
     for words, rows in faults_of(result).items():
         earlier = faults_of(frame)
-        first = (rows & ~frame.diverged) | earlier.get(words, False)
-        vars(frame).update(faults=earlier | {words: first}, diverged=frame.diverged | rows)
+        faults = earlier | {words: rows | earlier.get(words, False)}
+        vars(frame).update(faults=faults, diverged=frame.diverged | rows)
 
 
 def _author(dynamics: Dynamics) -> str:
