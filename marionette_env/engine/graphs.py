@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from typing import Any
 
@@ -10,77 +10,77 @@ import torch
 from torch import Tensor
 
 from marionette_env.engine.capture import Probe, Recorder, observed_by
-from marionette_env.precision import exact_convolutions
+from marionette_env.isolation import exact_convolutions
 from marionette_env.state import rows as trees
 
 Work = Callable[[Any], Any]
 """From one tree of tensors to another, with no other effect."""
 
 MOST_KEPT = 8  # graphs, each with its own copies of the state
-MOST_COMPILED = 3  # so that work of ever new shapes does not compile for ever
+COMPILE_AFTER = 1000  # replays of one graph: compiling can take minutes, and few repay that
 # Compiled code rounds differently, which now and then changes a sampled move.
 LEAST_AGREEMENT, TOLERANCE, PIXEL_TOLERANCE = 0.98, 0.02, 2.0
 
 
 class Graphs:
     """``obstacle`` is the reason to use no graph, and ``not_compiled`` to compile none, if there is
-    one. A graph would miss a change to an attribute of one of ``users_objects``."""
+    one."""
 
     def __init__(
-        self,
-        device: torch.device,
-        obstacle: str | None,
-        not_compiled: str | None = None,
-        users_objects: Sequence[object] = (),
+        self, device: torch.device, obstacle: str | None, not_compiled: str | None = None
     ) -> None:
         self.device, self.obstacle, self.not_compiled = device, obstacle, not_compiled
         self.outside: set[str | None] = set()  # the authors of stages that run between graphs
-        self._users_objects = users_objects
-        self._attributes: list[dict[str, Any]] | None = None
         self._replays: dict[Hashable, _Replay] = {}
-        self._compiled = 0
 
+    @torch.no_grad()
     def run(self, name: Hashable, work: Work, given: Any, compiles: bool = True) -> Any:
         """``work(given)``. Work of the same ``name`` must do the same. The first call with each
-        layout of ``given`` waits for the device."""
-        self._notice_changes()
+        layout of ``given`` waits for the device, as does the one that compiles."""
         if self.obstacle:
             return work(given)
         layout = trees.named_tensors(given).items()
         key = (name, frozenset((path, each.shape, each.dtype) for path, each in layout))
-        replay = self._replays.pop(key, None) or self._make(work, given, compiles)
+        replay = self._replays.pop(key, None) or self._record(work, given)
         if replay is None:
             return work(given)
+        if compiles and replay.uses >= COMPILE_AFTER and not replay.is_compiled:
+            replay = self._compile(work, given) or replay
         self._replays[key] = replay
         if len(self._replays) > MOST_KEPT:
             del self._replays[next(iter(self._replays))]
+        replay.uses += 1
         return replay(given)
 
     def describe(self) -> tuple[str, str]:
         """How steps are launched, and why if there is a quicker way."""
         if self.obstacle:
             return "eager", self.obstacle
-        return ("graph", self.not_compiled) if self.not_compiled else ("compiled graph", "")
+        if any(replay.is_compiled for replay in self._replays.values()):
+            return "compiled graph", ""
+        return "graph", self.not_compiled or f"it is compiled after {COMPILE_AFTER:,} replays"
 
-    def _make(self, work: Work, given: Any, compiles: bool) -> "_Replay | None":
+    def _record(self, work: Work, given: Any) -> "_Replay | None":
         work(given)  # whatever is set up at first use is no part of the graph
-        self._notice_changes()
         with Probe(self.device) as probe, observed_by(probe):
             expected = work(given)
-        self._notice_changes()
         self._keep_outside(dict(reversed(probe.found)))
         if self.obstacle:
             return None
-        attempt = partial(_checked_replay, work, given, expected, self.device, self.outside)
-        if compiles and not self.not_compiled and self._compiled < MOST_COMPILED:
-            self._compiled += 1
-            if isinstance(replay := attempt(compiles=True), _Replay):
-                return replay
-            self.not_compiled = replay
-            warnings.warn(f"Marionette's CUDA graph is not compiled, since {replay}.", stacklevel=2)
-        if isinstance(replay := attempt(compiles=False), _Replay):
+        replay = _checked_replay(work, given, expected, self.device, self.outside, compiles=False)
+        if isinstance(replay, _Replay):
             return replay
         self._give_up(replay)
+        return None
+
+    def _compile(self, work: Work, given: Any) -> "_Replay | None":
+        if self.not_compiled:
+            return None
+        replay = _checked_replay(work, given, work(given), self.device, (), compiles=True)
+        if isinstance(replay, _Replay):
+            return replay
+        self.not_compiled = replay
+        warnings.warn(f"Marionette's CUDA graph is not compiled, since {replay}.", stacklevel=2)
         return None
 
     def _keep_outside(self, operations: dict[str | None, str]) -> None:
@@ -97,16 +97,6 @@ class Graphs:
                 "item(), nonzero(), masks as indices, and tensors made from lists.",
                 stacklevel=2,
             )
-
-    def _notice_changes(self) -> None:
-        if self.obstacle or not self._users_objects:
-            return
-        now = [_plain_attributes(each) for each in self._users_objects]
-        for owner, old, new in zip(self._users_objects, self._attributes or now, now, strict=True):
-            for name in old.keys() & new.keys():
-                if old[name] is not new[name] and old[name] != new[name]:
-                    self._give_up(f"{type(owner).__name__}.{name} changes, and no graph sees that")
-        self._attributes = now
 
     def _give_up(self, reason: str) -> None:
         if not self.obstacle:
@@ -125,14 +115,17 @@ class _Replay:
         self, work: Work, given: Any, like: Any, recorder: Recorder, compiles: bool
     ) -> None:
         self.given, self.recorder = trees.map_tensors(_fresh_copy, given), recorder
+        self.is_compiled, self.uses = compiles, 0
 
         def on_leaves(*tensors: Tensor) -> list[Tensor]:
-            return trees.leaves(work(trees.with_leaves(self.given, tensors)))
+            return trees.leaves(work(trees.with_leaves(given, tensors)))
 
         tensors = trees.leaves(self.given)
         body = _compiled(on_leaves, tensors) if compiles else on_leaves
         self.results = trees.with_leaves(like, recorder.record(partial(body, *tensors)))
-        self._constants = body  # a compiled graph reads tensors that only this holds
+        # A compiled graph reads tensors that only its function holds. Keeping ``work`` would make
+        # a cycle with the engine, and a dropped graph would live on until a collection.
+        self._constants = body if compiles else None
 
     def __call__(self, given: Any) -> Any:
         trees.copy_all(self.given, given)
@@ -152,12 +145,12 @@ def _checked_replay(
 ) -> _Replay | str:
     """Or else the reason why there is none."""
     try:
-        with torch.no_grad(), exact_convolutions(device):
+        with exact_convolutions(device):
             replay = _Replay(work, given, expected, Recorder(device, set(outside)), compiles)
         agreement = _agreement(replay(given), expected)
     except Exception as error:  # drivers, compilers and users' code fail in ways without number
-        first_line = str(error).strip().partition("\n")[0]
-        return f"{'compiling' if compiles else 'recording'} failed: {first_line:.200}"
+        cause = " ".join(str(error).split())  # Inductor gives it on a later line
+        return f"{'compiling' if compiles else 'recording'} failed: {cause:.200}"
     if agreement < LEAST_AGREEMENT:
         return f"its first replay differed from an eager step in {1 - agreement:.0%} of the envs"
     return replay
@@ -190,11 +183,6 @@ def _agreement(found: Any, expected: Any) -> float:
 
     rows = torch.stack(trees.leaves(trees.map_tensors(alike, found, expected))).all(0)
     return float(rows.float().mean())
-
-
-def _plain_attributes(owner: object) -> dict[str, Any]:
-    own = getattr(owner, "__dict__", {})
-    return {name: value for name, value in own.items() if isinstance(value, int | float | str)}
 
 
 _empty_like = partial(torch.empty_like, memory_format=torch.contiguous_format)
