@@ -42,12 +42,12 @@ def test_the_bundled_painter_follows_the_game(simulation, recording, size):
     assert figures["mean_image"]["ground_detail"] < 0.7 < figures["painter"]["ground_detail"] < 1.2
 
 
-def test_the_first_painter_follows_the_game_and_needs_its_anchor(recording):
+def test_the_first_painter_follows_the_game(recording):
     vision = Simulation(1, Settings(device="cpu", painter="arena-v1")).vision
     figures = painting.measure_fidelity(vision, recording, 8, np.random.default_rng(0))
     assert figures["painter"]["psnr"] > max(26, figures["mean_image"]["psnr"] + 5)
     assert figures["painter"]["body_psnr"] > figures["mean_image"]["body_psnr"] + 7
-    assert figures["without_anchor"]["psnr"] < figures["painter"]["psnr"] - 1
+    assert figures.keys() == {"painter", "without_previous", "mean_image"}
 
 
 def test_the_shader_gives_on_a_gpu_what_it_gives_on_a_cpu(world, recording):

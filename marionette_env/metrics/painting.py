@@ -24,19 +24,11 @@ from marionette_env.state.world_state import WorldState
 CLIP_STEPS, STEP_FRAMES = 16, 4
 WINDOW = 50  # frames at each end of a long run
 OPENING_FRAMES = 100
-
-
-def variants(vision: Vision) -> tuple[str, ...]:
-    """A textured painter has no anchor to leave out."""
-    anchored = () if vision.painter.is_textured else ("without_anchor",)
-    return ("painter", *anchored, "without_previous")
+VARIANTS = ("painter", "without_previous")
 
 
 class Film:
-    """Paints successive states of a batch, each over the last.
-
-    Without the anchor, a film still has it for its first frame, and must then keep the look alone.
-    """
+    """Paints successive states of a batch, each over the last."""
 
     def __init__(self, vision: Vision, variant: str = "painter", size: int | None = None) -> None:
         self.painter, self.variant, self.size = vision.painter, variant, size or vision.painter.size
@@ -51,8 +43,7 @@ class Film:
         )
         blank = state.pose.new_zeros(state.rows, size, size, 3, dtype=torch.uint8)
         previous = blank if self.last is None else self.last
-        anchored = self.last is None or self.variant != "without_anchor"
-        self.last = self.painter.paint(state, previous, follows, use_anchor=anchored)
+        self.last = self.painter.paint(state, previous, follows)
         return self.last
 
 
@@ -128,7 +119,7 @@ def measure_fidelity(
     )
 
     figures, drafts = {}, ("draft",) if vision.painter.is_textured else ()
-    for variant in progress_bar(chosen or (*variants(vision), *drafts, "mean_image"), "painting"):
+    for variant in progress_bar(chosen or (*VARIANTS, *drafts, "mean_image"), "painting"):
         film, fidelity = Film(vision, variant, size[0]), Fidelity()
         for state, (truth, on_body), on_ground in zip(states, shots, grounds, strict=True):
             picture = mean_images if variant == "mean_image" else film.paint(state)
@@ -152,9 +143,7 @@ def measure_long_run(
     """
     simulation = endless_play(replace(settings, dynamics="game", frame_skip=1), rows, first_seed)
     looks = torch.arange(rows, device=simulation.device) // 2 % len(vision.world.manifest.looks)
-    films = {
-        variant: (Film(vision, variant), Film(vision, variant)) for variant in variants(vision)
-    }
+    films = {variant: (Film(vision, variant), Film(vision, variant)) for variant in VARIANTS}
     scores: dict[tuple[str, str], Fidelity] = defaultdict(Fidelity)
     generator = torch.Generator().manual_seed(first_seed)
     # Played unpainted, so that both ends of the film are from the thick of the fight.

@@ -98,11 +98,8 @@ def measure_painter(
         "long_run": painting.measure_long_run(
             vision, settings, sizes.films, sizes.film_frames, seed
         ),
+        "larger": {},
     }
-    for part in (figures["fidelity"], figures["long_run"]):
-        # Readers of the JSON expect it, and a painter that has no anchor loses nothing with it.
-        part.setdefault("without_anchor", part["painter"])
-    figures["has_anchor"], figures["larger"] = not vision.painter.is_textured, {}
     for size in vision.painter.sizes[1:]:
         own = np.random.default_rng(seed)  # the same clips, and none of the later draws
         found = painting.measure_fidelity(

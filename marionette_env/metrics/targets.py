@@ -140,8 +140,7 @@ def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
         yield at_least(f"{name}: PSNR", found["psnr"], 30, "{:.2f} dB")
         yield at_least(f"{name}: PSNR on the bodies", found["body_psnr"], 24, "{:.2f} dB")
         yield at_most(f"{name}: time for one frame", found["painted_one_ms"], 50, "{:.1f} ms")
-    lesser = ("without_anchor",) * figures["has_anchor"] + ("without_previous",)
-    for variant in filter(fidelity.get, ("mean_image", "draft", *lesser)):
+    for variant in filter(fidelity.get, ("mean_image", "draft", "without_previous")):
         pair = "{psnr:.2f}, {body_psnr:.2f} dB".format(**fidelity[variant])
         yield Check(f"{variant.replace('_', ' ')}: PSNR, and on the bodies", pair)
     yield at_most(
@@ -152,9 +151,8 @@ def painter_checks(figures: dict[str, Any]) -> Iterator[Check]:
     )
     yield at_most(f"painter: PSNR lost {after}, on the same states", own["decay"], 0.5, "{:.2f} dB")
     yield between("painter: flicker over the game's", own["flicker"], 0.8, 1.2, "{:.2f}")
-    for variant in lesser:
-        pair = "{psnr_last:.1f} dB, {flicker:.2f}".format(**long_run[variant])
-        yield Check(f"{variant.replace('_', ' ')}: PSNR and flicker {after}", pair)
+    pair = "{psnr_last:.1f} dB, {flicker:.2f}".format(**long_run["without_previous"])
+    yield Check(f"without previous: PSNR and flicker {after}", pair)
     frechet = figures["frechet"]
     if "skipped" in frechet:
         yield Check(f"Frechet distance: {frechet['skipped']}", "not measured")
