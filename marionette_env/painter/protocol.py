@@ -46,7 +46,6 @@ class CheckedPainter:
         previous: Tensor,
         has_previous: Tensor,
         props: Props | None = None,
-        use_anchor: bool = True,
         camera: Camera | None = None,
     ) -> Tensor:
         control = self.bridge.draw(state, (self.size, self.size), props, camera=camera)

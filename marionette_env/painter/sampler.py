@@ -61,7 +61,6 @@ class DiffusionPainter:
         if not self.is_textured:
             anchors = from_bytes(parts.anchors.to(world.device))
             self.anchors = self.network.encode_anchors(anchors)
-            self.no_anchor = self.network.encode_anchors(torch.zeros_like(anchors[:1]))
         sigmas = torch.tensor([FIRST_SIGMA, *np.geomspace(*LATER_SIGMAS, denoising_steps - 1)])
         # The scheduler takes noise levels as places on its Karras ramp, from 0 to 1.
         root = 1 / self.scheduler.config["rho"]
@@ -75,7 +74,6 @@ class DiffusionPainter:
         previous: Tensor,
         has_previous: Tensor,
         props: Props | None = None,
-        use_anchor: bool = True,
         camera: Camera | None = None,
     ) -> Tensor:
         """uint8 ``(rows, size, size, 3)``, as is ``previous``, used where ``has_previous``."""
@@ -87,7 +85,7 @@ class DiffusionPainter:
             own: dict[str, Any] = take_rows(given, rows)
             their_props = props and take_rows(props, rows)
             subject = Subject(self.bridge, own["state"], own["camera"], their_props)
-            conditions = self._conditions(subject, own["previous"], own["follows"], use_anchor)
+            conditions = self._conditions(subject, own["previous"], own["follows"])
             with exact_convolutions(state.device):
                 sample = _first_sample(own["state"], own["previous"])
                 pictures.append(self._denoise(sample, conditions))
@@ -111,13 +109,13 @@ class DiffusionPainter:
         return (self.gpu_draft or self.network.draft)(subject, size)
 
     def _conditions(
-        self, subject: Subject, previous: Tensor, follows: Tensor, use_anchor: bool
+        self, subject: Subject, previous: Tensor, follows: Tensor
     ) -> Drafted | Conditions:
         size, look = previous.shape[1], subject.state.look
         past = from_bytes(previous) * follows[:, None, None, None], (~follows).float()
         if self.is_textured:
             return Drafted(self._draft(subject, size), look, *past)
-        anchor = self.anchors[look] if use_anchor else self.no_anchor.expand(len(look), -1)
+        anchor = self.anchors[look]
         return Conditions(subject.control(CONTROL_SCALE * size), subject.camera, anchor, *past)
 
     def _denoise(self, sample: Tensor, conditions: Drafted | Conditions) -> Tensor:
