@@ -58,3 +58,18 @@ def test_a_bad_manifest_is_explained(folder, edit, message):
 def test_a_world_without_a_model_says_how_to_fit_one(recording):
     with pytest.raises(ValueError, match="marionette fit dynamics"):
         make(world=recording.folder / "world")
+
+
+@pytest.mark.parametrize("order", [None, len], ids=["alphabet", "length"])
+def test_a_manifest_with_reordered_keys_is_refused_and_one_only_saved_again_is_not(
+    world, folder, order
+):
+    def reordered(pairs):
+        return {key: dict(pairs)[key] for key in sorted(dict(pairs), key=order)}
+
+    text = (path := folder / "world.json").read_text()
+    path.write_text(json.dumps(json.loads(text), indent=8))
+    assert load_world(folder).hash == world.hash
+    path.write_text(json.dumps(json.loads(text, object_pairs_hook=reordered)))
+    with pytest.raises(ValueError, match="order numbers the actions"):
+        load_world(folder)

@@ -20,6 +20,7 @@ FLAT_WORLD_FILE = "flat-world.json"
 STAGE_FILE = "stage.safetensors"
 WEIGHTS_FILE = "dynamics.safetensors"
 PAINTER_FOLDER = "painter"
+WRITTEN_ORDER = ("sha256", "model", "manifest")  # of the keys in the manifest's file
 # What was stored while this was the arena's own painter goes on using it.
 FIRST_PAINTER = "arena-v1"
 BUNDLED_PAINTERS = BUNDLED | {FIRST_PAINTER: Path(__file__).parent / "painters" / FIRST_PAINTER}
@@ -111,7 +112,14 @@ def lasting_name(source: str) -> str:
 def _read(folder: Path, file_stamps: object) -> World:
     """``file_stamps`` only keys the cache, so that a changed folder is read again."""
     path = folder / MANIFEST_FILE
-    index = _Index.parse(storage.read_json(path, "world"), f"{path} is damaged")
+    content = storage.read_json(path, "world")
+    index = _Index.parse(content, f"{path} is damaged")
+    # The order of keys numbers the actions and enters the hash. These show if a tool changed it.
+    if tuple(key for key in content if key in WRITTEN_ORDER) != WRITTEN_ORDER:
+        raise ValueError(
+            f"{path} was saved with its keys sorted or in another order, and their order numbers "
+            "the actions. Restore it from a copy, and edit it with a tool that keeps the order."
+        )
 
     def place(name: str) -> Path:
         is_lent = name != WEIGHTS_FILE and not (folder / name).exists()
