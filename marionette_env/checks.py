@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Annotated, Any, Self
 
+import numpy as np
 import pydantic
 
 MAX_SCRIPT_LENGTH = 1_000_000
@@ -41,6 +42,13 @@ def real_number(name: str, value: object, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise ValueError(f"{name} must be a number from {low:g} to {high:g}, got {value!r:.80}.")
     return float(value)
+
+
+def true_or_false(name: str, value: object) -> bool:
+    """Return ``value`` if it is a bool. Text such as "false" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r:.80}.")
+    return bool(value)
 
 
 def raise_if_interrupted(error: BaseException) -> None:

@@ -284,3 +284,21 @@ def test_a_comparison_shows_only_intervals_that_mean_something(seeds, high, show
     figures = {"success_rate": {"value": 0.5, "interval": (0.5, high)}}
     arm = {"worlds": {"game": figures}, "runs": [{"seconds": 1}], "share_of_ceiling": None}
     assert table_rows({"seeds": seeds, "arms": {"state": arm}})[1][1] == shown
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("terminate_outside", "nothing to limit"),
+        ("terminate_outside:index=1", "nothing to limit"),
+        ("terminate_outside:low=-inf,high=inf", "nothing to limit"),
+        ("terminate_outside:index=[],high=1", "nothing to limit"),
+        ("bounds:index=0", "nothing to limit"),
+        ("terminate_outside:high=true", "must each be a number"),
+        ("terminate_outside:high=1,keep_learned='false'", "keep_learned must be True or False"),
+        ("terminate_outside:high=1,keep_learned=0", "keep_learned must be True or False"),
+    ],
+)
+def test_a_flat_rule_that_would_not_do_what_it_says_is_refused(slider, rule, message):
+    with pytest.raises(ValueError, match=message):
+        make(world=slider, rules=[rule])

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.checks import whole_number
+from marionette_env.checks import true_or_false, whole_number
 from marionette_env.flat.world import is_flat
 from marionette_env.rules import DEFAULT_RULES, Rule, RuleSpec, resolve_rules
 from marionette_env.rules.registry import RULES
@@ -59,7 +59,8 @@ class _Limited(FlatRule):
         try:
             for side, given in enumerate((self.low, self.high)):
                 if given is not None:
-                    limits[side, columns] = given
+                    is_flag = np.asarray(given).dtype == bool
+                    limits[side, columns] = math.nan if is_flag else given
         except (ValueError, TypeError):
             limits[:] = math.nan
         if not (limits[0] <= limits[1]).all():
@@ -67,13 +68,25 @@ class _Limited(FlatRule):
                 f"In {self.name}, low and high must each be a number or {len(columns)} of them, "
                 f"with low at most high; got {self.low!r:.60} and {self.high!r:.60}."
             )
+        if np.isinf(limits).all() and self._needs_limits():
+            raise ValueError(
+                f"{self.name} was given nothing to limit. Give it a finite low or high, like "
+                f"{type(self).name}:index=0,low=-1,high=1."
+            )
         return torch.from_numpy(limits).to(world.device)
+
+    def _needs_limits(self) -> bool:
+        return True
 
 
 class BoundsRule(_Limited):
     """Holds the observation in its Box, and the entries ``index`` from ``low`` to ``high``."""
 
     name = "bounds"
+
+    def _needs_limits(self) -> bool:
+        """With no arguments, it keeps to the Box."""
+        return self.index is not None and self.low is None and self.high is None
 
     def set_up(self, world: Any) -> None:
         space, seen = world.source.observation.space(), world.model.observed_range
@@ -98,7 +111,7 @@ class TerminateOutsideRule(_Limited):
         self, index: Any = None, low: Limits = None, high: Limits = None, keep_learned: bool = False
     ) -> None:
         super().__init__(index, low, high)
-        self.keep_learned = keep_learned
+        self.keep_learned = true_or_false("keep_learned", keep_learned)
 
     def set_up(self, world: Any) -> None:
         self.limits = self._given_limits(world)
