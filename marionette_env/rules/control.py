@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.checks import MAX_SCRIPT_LENGTH, counted_names, one_of
+from marionette_env.checks import MAX_SCRIPT_LENGTH, counted_names, one_of, true_or_false
 from marionette_env.kernels.formulas import Value, clamp, formula, length, where
 from marionette_env.kernels.jit import helper
 from marionette_env.rules.base import Rule, shift_roots, with_facts
@@ -77,7 +77,7 @@ class ForceMovesRule(_Script):
 
     def __init__(self, body: str, moves: Any, repeat: bool = False) -> None:
         super().__init__(body, "force_moves")
-        self.moves, self.repeat = copy.deepcopy(moves), _flag("repeat", repeat)
+        self.moves, self.repeat = copy.deepcopy(moves), true_or_false("repeat", repeat)
 
     def prepare(self, world: World) -> Rule:
         given = self.moves.tolist() if isinstance(self.moves, np.ndarray | Tensor) else self.moves
@@ -160,8 +160,8 @@ class ScriptPathRule(_Script):
         self, body: str, path: Any, relative: bool = True, face_travel: bool = False
     ) -> None:
         super().__init__(body, "script_path")
-        self.relative = _flag("relative", relative)
-        self.face_travel = _flag("face_travel", face_travel)
+        self.relative = true_or_false("relative", relative)
+        self.face_travel = true_or_false("face_travel", face_travel)
         try:
             points = np.array(path.tolist() if isinstance(path, Tensor) else path, np.float32)
         except (TypeError, ValueError):
@@ -205,12 +205,6 @@ class ScriptPathRule(_Script):
 
 def _numbers(state: WorldState) -> Tensor:
     return torch.arange(state.rows, device=state.device)
-
-
-def _flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"{name} must be True or False, got {value!r:.80}.")
-    return value
 
 
 @formula
