@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from marionette_env.checks import Record, one_of, unknown_name
-from marionette_env.storage import MAX_TEXT_BYTES, check_size
+from marionette_env.storage import read_text
 
 Config = TypeVar("Config", bound=Record)
 
@@ -75,14 +75,10 @@ def _read(kind: str, preset: str) -> dict[str, Any]:
     path = Path(__file__).parent / kind / f"{preset}.toml" if preset in known else Path(preset)
     if not path.is_file():
         raise ValueError(f"{unknown_name('preset', preset, known)} No file has that path either.")
-    check_size(path, MAX_TEXT_BYTES)
-    raw = path.read_bytes()
     try:
-        # Windows editors add a byte-order mark, and PowerShell writes UTF-16.
-        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return tomllib.loads(raw.decode(encoding))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise ValueError(f"{path} is not TOML in UTF-8: {error}. Correct the file.") from None
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ValueError(f"{path} is not TOML: {error}. Correct the file.") from None
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

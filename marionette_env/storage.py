@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+import chardet
 import safetensors
 import safetensors.torch
 from torch import Tensor
@@ -41,6 +42,23 @@ def check_size(path: Path, limit: int) -> None:
         raise ValueError(f"{path} has {size:,} bytes; the limit for such a file is {limit:,}.")
 
 
+def open_text(path: Path, limit: int = MAX_TEXT_BYTES) -> TextIO:
+    """For every text file, in whatever encoding it was saved. Line ends are left as they are."""
+    check_size(path, limit)
+    with path.open("rb") as file:
+        found = chardet.detect(
+            file.read(MAX_TEXT_BYTES),
+            max_bytes=MAX_TEXT_BYTES,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,  # or else plain ASCII can pass for UTF-7
+        )
+    return path.open(encoding=found["encoding"], errors="backslashreplace", newline="")
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -52,8 +70,7 @@ def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path, kind: str) -> dict[str, Any]:
-    check_size(path, MAX_TEXT_BYTES)
-    return _unstamp(path, kind, path.read_bytes())
+    return _unstamp(path, kind, read_text(path))
 
 
 def write_tensors(
@@ -108,7 +125,7 @@ def _stamp(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
     return {"format": f"marionette-{kind}", "version": FORMAT_VERSIONS[kind], **content}
 
 
-def _unstamp(path: Path, kind: str, text: str | bytes) -> dict[str, Any]:
+def _unstamp(path: Path, kind: str, text: str) -> dict[str, Any]:
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:

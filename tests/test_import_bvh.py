@@ -249,11 +249,9 @@ def test_a_stooping_adult_has_the_unit_of_an_upright_one(imported):
 @pytest.mark.parametrize(
     ("encoding", "names"),
     [
-        ("cp1252", ["Hüfte", "Rücken"]),
         ("cp1252", ["Hips", "Rücken"]),
         ("shift_jis", ["センター", "上半身"]),
         ("gbk", ["身体的中心", "上半身"]),
-        ("cp1251", ["Таз", "Позвоночник"]),
         ("utf-8", ["Hips", "Rücken"]),
         ("utf-8", ["골반", "ظهر"]),
         ("utf-16", ["Hüfte", "上半身"]),

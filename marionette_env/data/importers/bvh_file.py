@@ -11,7 +11,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TextIO
 
-import chardet
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -20,7 +19,6 @@ from marionette_env.state.bodies import MAX_JOINTS
 
 MAX_BVH_BYTES = 2**31
 MAX_LINE_BYTES = 2**20
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp932", "gb18030", "cp1251", "cp949"]
 NEAR = 0.25  # of an offset's length
 CHANNELS = [f"{axis}{kind}" for kind in ("position", "rotation") for axis in "xyz"]
 
@@ -54,12 +52,7 @@ class _Fault(Exception):
 
 
 def read_bvh(path: Path) -> Capture:
-    storage.check_size(path, MAX_BVH_BYTES)
-    with path.open("rb") as file:
-        # Among all the numbers, a few names would count for nothing.
-        names = [line for line in file.read(MAX_LINE_BYTES).splitlines() if not line.isascii()]
-    encoding = chardet.detect(b"\n".join(names), include_encodings=ENCODINGS)["encoding"]
-    with path.open(encoding=encoding, errors="replace") as file:
+    with storage.open_text(path, MAX_BVH_BYTES) as file:
         lines = _lines(file)
         try:
             joints, number = _hierarchy(lines)

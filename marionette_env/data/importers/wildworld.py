@@ -82,9 +82,9 @@ def _read_edges(source: Path, given: str | PathLike[str] | None) -> dict[str, An
     path = Path(given) if given else next((each for each in near if each.is_file()), None)
     if path is None:
         raise ValueError(f"There is no {EDGES_FILE} in or above {source}. Give it with --edges.")
-    storage.check_size(path, storage.MAX_TEXT_BYTES)
+    text = storage.read_text(path)
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged ({error}). Download it again.") from None
     if not isinstance(content, dict):

@@ -26,9 +26,8 @@ def read_table(path: Path, monster_type: int | None, with_camera: bool) -> dict[
 
     "npc.slot" and "monster.slot" say which list entry each frame was taken from.
     """
-    storage.check_size(path, MAX_CSV_BYTES)
     found: dict[str, list[list[float]]] = defaultdict(list)
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+    with storage.open_text(path, MAX_CSV_BYTES) as file:
         lines = iter(partial(file.readline, MAX_LINE_BYTES), "")
         before, header, delimiter = _find_header(lines, path)
         rows = csv.reader(
@@ -55,7 +54,7 @@ def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, str]:
             return before, line, max(DELIMITERS, key=line.count)
     raise ValueError(
         f"{path} has no header with columns like 'npc.list.1.pos' in its first {MAX_TITLE_LINES} "
-        "lines. Save it as CSV in UTF-8 with the original names, or download it again."
+        "lines. Save it as CSV with the original names, or download it again."
     )
 
 
