@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from marionette_env.data.importers.rigs import distinct_names
+from marionette_env.data.importers.rigs import distinct_names, plain_name
 from marionette_env.exporters import common
 from marionette_env.exporters.joint_rotations import Animation, solve_rotations
 from marionette_env.isolation import isolated
@@ -30,7 +30,7 @@ def export_bvh(
     recording, report = common.open_recording(source), common.ExportReport(str(out))
     world, skeleton = recording.world, recording.world.skeleton
     rest = skeleton.offsets(world.starts.pose[0]).double().numpy()
-    file_names = distinct_names(re.sub(r"\W", "_", body.name) for body in world.bodies)
+    file_names = distinct_names(plain_name(body.name) for body in world.bodies)
     with new_folder(Path(out)) as folder:
         for index, episode in common.chosen_episodes(recording, episodes):
             (take := folder / f"episode-{index:05d}").mkdir()

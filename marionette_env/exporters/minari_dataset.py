@@ -14,6 +14,7 @@ import torch
 from marionette_env import ENV_ID
 from marionette_env.checks import one_of, whole_number
 from marionette_env.data import Episode, Recording
+from marionette_env.data.importers.rigs import composed
 from marionette_env.engine.fields import Fields
 from marionette_env.engine.observation import Observer
 from marionette_env.engine.settings import DYNAMICS, MAX_FRAME_SKIP, Settings
@@ -62,7 +63,7 @@ def export_minari(
     except ImportError:
         raise ValueError('Minari is missing. Run: pip install "marionette-env[minari]"') from None
     recording = common.open_recording(source)
-    name = re.sub(r"[^-\w]|^-", "_", recording.folder.resolve().name, flags=re.ASCII)
+    name = re.sub(r"[^-\w]|^-", "_", composed(recording.folder.resolve().name))
     namespaces = _namespaces(dataset_id := dataset_id or f"marionette/{name}-v0")
     if world is not None:
         recording = recording.seen_from(load_world(world))

@@ -179,7 +179,7 @@ class _Reader:
         order, parents = _tree(self._get(f"{prefix}parents", (count,), "iu"), f"{prefix}parents")
         names = [f"joint_{joint}" for joint in range(count)]
         if f"{prefix}joint_names" in self.arrays:
-            names = self._get(f"{prefix}joint_names", (count,), "US").astype(str).tolist()
+            names = _as_text(self._get(f"{prefix}joint_names", (count,), "US")).tolist()
         self._check_axes(joints, names, f"{prefix}joints")
         ordered = rigs.distinct_names(names[joint] for joint in order)
         track = Track(prefix.removesuffix("/") or "body", joints[:, order], parents, ordered)
@@ -214,10 +214,10 @@ class _Reader:
     def _labels(self, prefix: str) -> tuple[np.ndarray, tuple[str, ...] | None]:
         tokens = self._get(f"{prefix}tokens", (self.frames,), "iuUS")
         if tokens.dtype.kind in "US":
-            return tokens.astype(str), None
+            return _as_text(tokens), None
         if f"{prefix}token_names" not in self.arrays:
             return np.char.add(NUMBER_PREFIX, tokens.astype(str)), ()
-        names = self._get(f"{prefix}token_names", (None,), "US").astype(str)
+        names = _as_text(self._get(f"{prefix}token_names", (None,), "US"))
         if not 0 <= tokens.min() <= tokens.max() < len(names):
             raise ValueError(
                 f"key {prefix + 'tokens'!r} must be from 0 to {len(names) - 1}, "
@@ -291,3 +291,8 @@ def _tree(parents: np.ndarray, key: str) -> tuple[list[int], tuple[int, ...]]:
     except ValueError as error:
         raise ValueError(f"key {key!r}: {error}") from None
     return order, ordered
+
+
+def _as_text(names: np.ndarray) -> np.ndarray:
+    """Bytes, as HDF5 gives them, are UTF-8."""
+    return np.char.decode(names) if names.dtype.kind == "S" else names

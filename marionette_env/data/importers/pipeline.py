@@ -22,9 +22,10 @@ SHOWN_PROBLEMS = 20
 
 def check_destination(out: Path, takes: Collection[str], options: ImportOptions) -> None:
     writing.check_empty(out)
+    names = [*map(rigs.composed, takes)]
     for name in options.hold_out:
-        one_of("take", name, takes)
-    if set(options.hold_out) == set(takes):
+        one_of("take", name, names)
+    if set(options.hold_out) == set(names):
         raise ValueError("--hold-out names every take. Leave some to fit on.")
 
 
@@ -34,6 +35,8 @@ def import_takes(
 ) -> ImportReport:
     """Holds one take in memory at a time. ``out`` is filled only once all is ready."""
     check_destination(out, loaders, options)
+    names = rigs.distinct_names(map(rigs.composed, loaders))
+    loaders = dict(zip(names, loaders.values(), strict=True))
     with writing.new_folder(out, RECORDING_FILE) as folder, writing.scratch(out) as scratch:
         takes = _agreeing(_stage_all(loaders, scratch, options, report), report)
         fitted = [piece for t in takes if t.name not in options.hold_out for piece in t.pieces]
@@ -57,6 +60,7 @@ def _stage_all(
             raise_if_interrupted(error)
             report.problems.append(str(error))
             continue
+        take.tracks = [replace(track, name=rigs.composed(track.name)) for track in take.tracks]
         names = [track.name for track in take.tracks]
         if names[::-1] == order:
             take.tracks.reverse()
@@ -78,7 +82,7 @@ def _with_player_last(take: Take, player: str | None) -> Take:
     if player is not None:
         one_of("--player", player, [track.name for track in tracks])
         tracks = sorted(tracks, key=lambda track: track.name == player)
-    plain = (re.sub(r"\W|^(?=\d|weapon$|$)", "_", track.name, flags=re.ASCII) for track in tracks)
+    plain = (re.sub(r"^(?=[0-9]|weapon$|$)", "_", rigs.plain_name(track.name)) for track in tracks)
     names = rigs.distinct_names(plain)
     return replace(take, tracks=[replace(t, name=n) for t, n in zip(tracks, names, strict=True)])
 

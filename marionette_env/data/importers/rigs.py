@@ -1,6 +1,7 @@
 """Reads a skeleton's structure: its tree, and which way it faces."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ SIDES = [
     (r"^l", "r"),
 ]
 THIGH = re.compile(r"thigh|up(per)?_?leg|femur", re.IGNORECASE)
+JOINERS = "\u200c\u200d"  # invisible, but part of the spelling in Persian and Indic scripts
 LEAST_WIDTH = 0.02  # metres between a pair that shows the heading
 NEAR_ROOT = 24  # joints among which such a pair is sought, where names do not help
 CLEAR_TRAVEL = 0.1  # metres a second
@@ -61,6 +63,17 @@ def check_joint_count(count: int) -> None:
 def bare_name(joint: str) -> str:
     """Without the prefix that exporters add, as in mixamorig:Hips."""
     return joint.rpartition(":")[2]
+
+
+def composed(name: str) -> str:
+    """As it is typed. macOS names files with their accents apart from the letters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def plain_name(name: str) -> str:
+    """For rules, flags and files: "_" replaces ASCII punctuation, spaces and what is invisible."""
+    visible = "".join(c if c.isprintable() or c in JOINERS else "_" for c in composed(name))
+    return re.sub(r"[^\w\x80-\U0010ffff]", "_", visible)
 
 
 def distinct_names(names: Iterable[str]) -> tuple[str, ...]:

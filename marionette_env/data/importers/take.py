@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from marionette_env.checks import one_of, real_number, whole_number
+from marionette_env.data.importers.rigs import composed
 from marionette_env.state.bodies import MAX_MOVES
 
 UP_AXES = ("y", "z", "x", "-y", "-z", "-x")
@@ -38,6 +39,8 @@ class ImportOptions:
         whole_number("tokens", self.tokens, 1, MAX_MOVES)
         real_number("max_speed", self.max_speed, 0.1, 1e9)
         whole_number("image_size", self.image_size, 0, 128)
+        object.__setattr__(self, "hold_out", tuple(map(composed, self.hold_out)))
+        object.__setattr__(self, "player", self.player and composed(self.player))
 
 
 @dataclass
