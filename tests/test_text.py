@@ -1,5 +1,6 @@
 """Text reads the same in each Unicode encoding, and names survive in any script."""
 
+import io
 import unicodedata
 
 import numpy as np
@@ -12,6 +13,8 @@ from test_import_wildworld import write_take
 
 from marionette_env import storage
 from marionette_env.agents.runs import Preset
+from marionette_env.cli.common import table
+from marionette_env.cli.main import main
 from marionette_env.configs import load_preset
 from marionette_env.data import Recording
 from marionette_env.data.importers import import_arrays
@@ -90,3 +93,16 @@ def test_a_body_loses_only_what_rules_cannot_spell(tmp_path, given, kept):
     import_arrays({"fps": 20} | {f"{given}/{key}": v for key, v in arrays.items()}, tmp_path)
     (body,) = Recording(tmp_path).world.bodies
     assert (body.name, body.move_names) == (kept, ("歩く",))
+
+
+def test_a_table_aligns_wide_letters():
+    assert table([("踊り手", "1"), ("lead", "2")]) == "踊り手  1\nlead    2"
+
+
+def test_a_name_is_printed_to_an_output_that_lacks_its_letters(tmp_path, monkeypatch):
+    arrays = {"fps": 20, "竜/joints": positions(*dance(40)), "竜/parents": PARENTS}
+    np.savez(tmp_path / "take.npz", **arrays)
+    monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["import", "arrays", str(tmp_path), "--out", str(tmp_path / "out")]) == 0
+    output.flush()
+    assert rb"\u7adc" in output.buffer.getvalue()

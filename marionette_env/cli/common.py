@@ -301,8 +301,10 @@ def without_repeats(messages: Sequence[str]) -> list[str]:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    import wcwidth  # a letter may take two columns, or none
+
+    widths = [max(map(wcwidth.width, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(wcwidth.ljust, row, widths)).rstrip() for row in rows)
     return "\n".join(lines)
 
 
