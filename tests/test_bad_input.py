@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -15,11 +16,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_import_wildworld import write_take
 
-from marionette_env import Snapshot, storage
+from marionette_env import Snapshot, make_sb3_env, storage
 from marionette_env.agents.comparison.summary import table_rows
+from marionette_env.agents.planner import Planner
 from marionette_env.data import Recording
 from marionette_env.data.importers import import_bvh
 from marionette_env.data.importers.wildworld_table import read_table
+from marionette_env.envs import capacity
+from marionette_env.flat import load_flat_world
+from marionette_env.flat.network import FlatModel
 from marionette_env.rules import random_draws, shift_roots
 from marionette_env.state.rows import named_tensors
 from marionette_env.worlds.folder import BUNDLED
@@ -302,3 +307,35 @@ def test_a_comparison_shows_only_intervals_that_mean_something(seeds, high, show
 def test_a_flat_rule_that_would_not_do_what_it_says_is_refused(slider, rule, message):
     with pytest.raises(ValueError, match=message):
         make(world=slider, rules=[rule])
+
+
+def peak_bytes(work):
+    """The most that torch holds at once for ``work``."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
+
+
+@pytest.mark.parametrize("changes", [{"width": 512}, {"members": 32, "width": 8}], ids=str)
+def test_the_estimate_for_a_flat_batch_is_near_what_it_takes(slider, changes):
+    world = load_flat_world(slider)
+    sizes = world.sizes.model_copy(update=changes)
+    weights = FlatModel(sizes, world.source).state_dict()
+    env = make_vec(1000, world=replace(world, sizes=sizes, weights=weights))
+    taken = peak_bytes(lambda: (env.reset(seed=0), env.step(np.zeros((1000, 1)))))
+    assert taken <= 1000 * env.simulation.row_bytes <= 1.5 * taken
+
+
+def test_faces_rollouts_and_planners_count_what_they_add_to_a_batch(slider, monkeypatch):
+    env = make_vec(40_000, world=slider)
+    env.reset(seed=0)
+    batch_bytes = env.num_envs * env.simulation.row_bytes
+    monkeypatch.setattr(capacity, "free_bytes", lambda _: 1.05 * batch_bytes)
+    make_vec(env.num_envs, world=slider)
+    with pytest.raises(ValueError, match="40,000 envs need"):
+        make_sb3_env(env.num_envs, world=slider, device="cpu")
+    with pytest.raises(ValueError, match="Playing 40,000 futures needs"):
+        env.rollout(env.get_state(), np.zeros((1, 4, 1)))
+    with pytest.raises(ValueError, match="Playing 65,536 futures needs"):
+        Planner(make(world=slider), candidates=65536, horizon=1000)
