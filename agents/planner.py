@@ -13,6 +13,7 @@ from torch import Tensor
 from marionette_env.agents.flat_players import RandomActions
 from marionette_env.checks import real_number, whole_number
 from marionette_env.engine.skeleton import SkeletonEngine
+from marionette_env.envs import capacity
 from marionette_env.envs.flat_simulation import FlatSimulation
 from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
@@ -129,11 +130,10 @@ class Planner:
             RandomActions(space, seed),
         )
         self._rest = space.start if self._is_discrete else np.clip(0, space.low, space.high)
-        self.plans = np.full(
-            (live.rows, horizon, *space.shape),
-            self._rest,
-            np.int64 if self._is_discrete else np.float32,
-        )
+        kind = np.int64 if self._is_discrete else np.float32
+        plan = np.full((horizon, *space.shape), self._rest, kind)
+        capacity.check_rollouts(self.model, live.rows, candidates, plan.nbytes, is_planned=True)
+        self.plans = plan[None].repeat(live.rows, 0)
         live.watch(self.follower)
         weakref.finalize(self, live.watchers.remove, self.follower)
 

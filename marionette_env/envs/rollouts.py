@@ -47,9 +47,7 @@ def roll_out(
     starts, (count, candidates) = engine.check_rollout(starts), plans.shape[:2]
     most = ROWS_AT_ONCE["cpu" if starts.device.type == "cpu" else "other"]
     together = min(max(most // count, 1), candidates)
-    example: Any = engine.example
-    results_bytes = 2 * (engine.state_observation(example).nbytes + 3 * plans[0, 0].nbytes)
-    capacity.check_fits(count * candidates, results_bytes, starts.device, "futures")
+    capacity.check_rollouts(engine, count, candidates, plans[0, 0].nbytes)
     parts = []
     for first in range(0, candidates, together):
         chosen = slice(first, first + together)

@@ -8,12 +8,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from marionette_env.envs import inputs, per_env
+from marionette_env.envs import capacity, inputs, per_env
 from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.vector import MarionetteEnv
 from marionette_env.rules.base import function_name
@@ -79,6 +80,8 @@ class MarionetteVecEnv(Face, VecEnv):
     """
 
     def __init__(self, native: MarionetteEnv, wrapped: VectorEnv, full_info: bool = False) -> None:
+        on_host = native.simulation.row_bytes * (native.simulation.device.type == "cpu")
+        capacity.check_fits(native.num_envs, on_host + capacity.SB3_INFO_BYTES, torch.device("cpu"))
         self.full_info = full_info
         self.envs, self.simulation = wrapped, native.simulation
         self.render_mode = native.render_mode
