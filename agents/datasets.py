@@ -8,6 +8,7 @@ from pathlib import Path
 
 from marionette_env import storage, writing
 from marionette_env.agents.collection import FRAMES_PER_HOUR, record
+from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.checks import one_of
 from marionette_env.data import Episode, Recording
 from marionette_env.data.recording import RECORDING_FILE
@@ -21,6 +22,8 @@ ROUND = 64  # episodes
 FINGERPRINTS = Path(__file__).with_name("datasets.json")
 MOST_DIFFERING = 0.02  # of the episodes; one that differs also moves the cut in the last
 SIZE_TOLERANCE = 1e-3
+FRAMES_PER_MINUTE = FRAMES_PER_HOUR // 60
+REMEDY = "Make it in a new folder, with an unchanged installation."
 
 Mark = tuple[str, float]
 """Of an episode: a hash of its whole numbers, and the mean size of its pose's numbers."""
@@ -44,16 +47,16 @@ def make_dataset(
         raise ValueError(f"There are datasets of {MINUTES} minutes, and none of {minutes!r}.")
     published = None if seed else storage.read_json(FINGERPRINTS, "datasets")[name]
     if (out / RECORDING_FILE).is_file() and published:
-        return _checked(out, world, published, f"{out} is not the dataset {name}")
+        return _checked(out, world, minutes, published, f"{out} is not the dataset {name}")
     with writing.new_folder(out, RECORDING_FILE) as folder:
         record_minutes(folder, world, minutes, seed)
-        return _checked(folder, world, published, f"This installation cannot make {name}")
+        return _checked(folder, world, minutes, published, f"This installation cannot make {name}")
 
 
 def record_minutes(folder: Path, world: str, minutes: int, seed: int) -> Recording:
     """Exactly so many. The last episode is cut short."""
-    settings, frames = Settings(world=world, dynamics="game", device="cpu"), FRAMES_PER_HOUR // 60
-    frames, counts = frames * minutes, list[int]()
+    settings = Settings(world=world, dynamics="game", device="cpu")
+    frames, counts = FRAMES_PER_MINUTE * minutes, list[int]()
     while sum(counts) < frames:
         recording = record(folder, settings, episodes=ROUND, seed=seed, append=True)
         counts = recording.frame_counts()
@@ -74,19 +77,25 @@ def mark(episode: Episode) -> Mark:
     return digest.hexdigest()[:8], round(float(frames.pose.double().abs().mean()), 5)
 
 
-def _checked(folder: Path, world: str, published: list | None, fault: str) -> Dataset:
+def _checked(folder: Path, world: str, minutes: int, published: list | None, fault: str) -> Dataset:
     recording, differing = Recording(folder), None
-    marks = [mark(episode) for episode in recording]
+    marks, frames = [mark(episode) for episode in recording], sum(recording.frame_counts())
     if published:
+        if recording.world.hash != load_world(world).without_model().hash:
+            raise ValueError(f"{fault}: it is of another world. {REMEDY}")
+        # Rounding can change the course of an episode, but neither its seed nor the total length.
+        seeds = [int(recording.read(at, 0, 1).frames.seed[0]) for at in range(len(recording))]
+        first = first_row_seed(Use.RECORDING, 0)
+        if frames != FRAMES_PER_MINUTE * minutes or seeds != [*range(first, first + len(seeds))]:
+            raise ValueError(f"{fault}: an episode was added, deleted, replaced or cut. {REMEDY}")
         differing = sum(
             ours[0] != theirs[0] or abs(ours[1] - theirs[1]) > SIZE_TOLERANCE
             for ours, theirs in zip_longest(marks, published, fillvalue=("", 0.0))
         )
-        is_its_world = recording.world.hash == load_world(world).without_model().hash
-        if differing > MOST_DIFFERING * len(published) or not is_its_world:
+        if differing > MOST_DIFFERING * len(published):
             raise ValueError(
-                f"{fault}: {differing} of {len(published)} episodes differ from the published "
-                "ones. Make it in a new folder, with an unchanged installation."
+                f"{fault}: it differs in {differing} of the {len(published)} published episodes. "
+                + REMEDY
             )
     fingerprint = hashlib.sha256("".join(digest for digest, _ in marks).encode()).hexdigest()[:16]
-    return Dataset(len(marks), sum(recording.frame_counts()), fingerprint, differing)
+    return Dataset(len(marks), frames, fingerprint, differing)

@@ -6,6 +6,7 @@ import torch
 from helpers import MONSTER, make_vec, random_actions
 from parity import assert_kernels_equal_torch
 
+from marionette_env.agents import datasets
 from marionette_env.agents.datasets import make_dataset
 from marionette_env.cli.main import main
 from marionette_env.data import Recording
@@ -47,6 +48,26 @@ def test_another_recording_is_not_taken_for_a_dataset_and_is_left_alone(cli, dat
     assert "is not the dataset arena-5" in cli("dataset", "arena", "--minutes", 5, "--out", changed)
     assert "is not the dataset lair-5" in cli("dataset", "lair", "--minutes", 5, "--out", dataset)
     assert len(Recording(changed)) == len(Recording(dataset)) - 1
+
+
+@pytest.mark.parametrize("change", ["add", "delete", "replace", "cut"])
+def test_no_change_of_episodes_passes_for_rounding(dataset, tmp_path, monkeypatch, change):
+    monkeypatch.setattr(datasets, "MOST_DIFFERING", 0.1)  # one episode, as a larger set allows
+    changed = Recording(shutil.copytree(dataset, tmp_path / "changed"))
+    last = changed[number := len(changed) - 1]
+    last.frames.pose *= 1.1
+    changed.add(number, last)
+    assert make_dataset(changed.folder).differing_episodes == 1
+    changed.add(number, last := Recording(dataset)[number])
+    if change == "delete":
+        changed.paths[-1].unlink()
+    elif change == "cut":
+        changed.add(number, changed.read(number, 0, 5))
+    else:
+        last.frames.seed += 1
+        changed.add(number + (change == "add"), last)
+    with pytest.raises(ValueError, match="added, deleted, replaced or cut"):
+        make_dataset(changed.folder)
 
 
 def test_a_mirrored_episode_lies_on_the_mirrored_ground_and_mirrors_back(recording):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.wording import counted
 
 
 def register(commands: Any) -> None:
@@ -33,7 +34,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marionette_env.agents.datasets import make_dataset
+    from marionette_env.agents.datasets import MOST_DIFFERING, make_dataset
 
     with common.terminate_as_interrupt():
         found = make_dataset(arguments.out, arguments.world, arguments.minutes, arguments.seed)
@@ -43,8 +44,9 @@ def run(arguments: argparse.Namespace) -> None:
         text += ". None is published for this seed."
     elif found.differing_episodes:
         text += (
-            f". It is the published dataset, but for {found.differing_episodes} episodes in which "
-            "this machine's rounding changed a choice."
+            f". It differs from the published dataset in "
+            f"{counted(found.differing_episodes, 'episode')}, which is within the "
+            f"{MOST_DIFFERING:.0%} that are allowed for another processor's rounding."
         )
     else:
         text += ", as published."
