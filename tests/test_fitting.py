@@ -1,20 +1,28 @@
 from dataclasses import replace
+from itertools import count
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from helpers import make_vec, same_tensors
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from test_painter_fitting import TINY
 
 from marionette_env.configs import load_preset
 from marionette_env.data import Episode, Recording
+from marionette_env.fitting import TrainingClips, ordering
 from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
 from marionette_env.fitting.loop import Budget
+from marionette_env.fitting.painter import fit_painter
+from marionette_env.fitting.painter_config import PainterConfig
+from marionette_env.fitting.team import ALONE
 from marionette_env.metrics.stability import Endless
 from marionette_env.state.bodies import Body, Move
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.folder import load_world
+from marionette_env.worlds.splits import in_split
 from marionette_env.worlds.world import Manifest, Starts, World
 
 
@@ -33,9 +41,78 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(recording, config, tmp_pa
     assert fit_dynamics([recording], tmp_path / "broken", config, budget).steps == 12
     assert same_tensors(*(load_world(tmp_path / name).weights for name in ("whole", "broken")))
     curves = EventAccumulator(str(tmp_path / "broken/fit-dynamics/tensorboard")).Reload()
-    assert {"train/loss", "validation/hunter_joints"} < set(curves.Tags()["scalars"])
+    assert {"train/loss", "train/hunter_joints"} < set(tags := curves.Tags()["scalars"])
+    assert not [tag for tag in tags if "validation" in tag]  # ten episodes spare none
     with pytest.raises(ValueError, match="differs in its seed"):
         fit_dynamics([recording], tmp_path / "broken", config, budget, seed=1)
+
+
+@pytest.fixture(scope="module")
+def pieces(recording, tmp_path_factory):
+    """Two recordings that differ only in their content, and a shorter one of the test split."""
+    made = []
+    for number, (split, frames) in enumerate([("train", 40), ("train", 40), ("test", 30)]):
+        world = in_split(recording.world, split)
+        made.append(Recording.create(tmp_path_factory.mktemp("piece"), world))
+        episode = recording.read(number, 0, frames)
+        episode.frames.terrain[:] = 0
+        made[-1].add(0, episode)
+    return made
+
+
+@pytest.fixture(params=["dynamics", "painter"])
+def fit(request, config):
+    """Fits for four steps, or is stopped after two. Gives the weights."""
+    if request.param == "painter":
+        config = load_preset("painter", None, PainterConfig, network=TINY, clips=2, clip_frames=2)
+    stage = {"dynamics": fit_dynamics, "painter": fit_painter}[request.param]
+
+    def call(recordings, out, stop_after=None):
+        calls = count()
+        stage(recordings, out, config, Budget(steps=4), 0, ALONE, lambda: next(calls) == stop_after)
+        return load_file(out / f"fit-{request.param}/checkpoint.safetensors")
+
+    return call
+
+
+def test_a_fit_is_the_same_for_any_order_of_its_recordings(fit, pieces, tmp_path):
+    whole = fit(pieces, tmp_path / "whole")
+    fit(pieces[::-1], tmp_path / "broken", stop_after=2)
+    assert same_tensors(whole, fit(pieces[1:] + pieces[:1], tmp_path / "broken"))
+    assert load_world(tmp_path / "whole").hash == load_world(tmp_path / "broken").hash
+    with pytest.raises(ValueError, match="differs in its recordings"):
+        fit(pieces[1:], tmp_path / "broken")
+
+
+def test_a_fit_that_began_in_the_typed_order_goes_on_in_it(fit, pieces, tmp_path, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(ordering, "in_order", list)
+        whole = fit(pieces[1:], tmp_path / "whole")
+        fit(pieces[1:], tmp_path / "broken", stop_after=2)
+    assert ordering.in_order(pieces[1:]) != pieces[1:]
+    assert same_tensors(whole, fit(pieces[:0:-1], tmp_path / "broken"))
+
+
+def test_a_world_that_saw_the_test_split_is_not_scored_on_it(pieces, config, tmp_path):
+    fit_dynamics(pieces, tmp_path, config, Budget(steps=1))
+    with pytest.raises(ValueError, match="would test nothing"):
+        make_vec(1, world=tmp_path, split="test")
+
+
+@pytest.mark.parametrize("episodes", [1, 3, 13])
+def test_validation_clips_share_no_frame_with_training_clips(recording, tmp_path, episodes):
+    few = Recording.create(tmp_path, recording.world)
+    for number in range(episodes):
+        episode = recording.read(0, 0, 30)
+        episode.frames.ledger.phase[:, 0] = 30 * number + torch.arange(30)  # numbers each frame
+        few.add(number, episode)
+    source = TrainingClips(few)
+    train, held_out = (
+        set(source.sample(2000, 4, split).phase[..., 0].flatten().tolist())
+        for split in ("train", "validation")
+    )
+    assert not train & held_out
+    assert (len(held_out), len(train | held_out)) == ({1: 3, 3: 9, 13: 30}[episodes], 30 * episodes)
 
 
 def test_a_fit_overwrites_no_foreign_folder(recording, config):

@@ -23,10 +23,10 @@ TINY = {"image_size": 16, "block_out_channels": [8, 8], "pixel_channels": 8, "he
 BOTH_KINDS = pytest.mark.parametrize("preset", ["textured", "small"])
 
 
-def validation_psnr(out):
+def logged_psnr(out):
     logs = EventAccumulator(str(out / "fit-painter/tensorboard")).Reload()
     assert logs.Tags()["images"]
-    return [event.value for event in logs.Scalars("validation/psnr")]
+    return [event.value for event in logs.Scalars("train/psnr")]
 
 
 @BOTH_KINDS
@@ -38,7 +38,7 @@ def test_fitting_learns_resumes_and_logs_grids(recording, tmp_path, preset):
     fit = partial(fit_painter, [recording], out, config, budget)
     assert fit(should_stop=lambda: next(calls) == 2).steps == 2
     assert fit().steps == 60
-    early, late = validation_psnr(out)
+    early, late = logged_psnr(out)
     assert late > early + 1
     assert make(world=out, obs_mode="rgb", image_size=16).reset(seed=0)[0].shape == (16, 16, 3)
     shutil.rmtree(out / "fit-painter")
@@ -74,7 +74,7 @@ def test_a_fit_goes_on_with_the_kind_of_painter_that_it_starts_from(
     words = ["fit", "painter", recording.folder, "--out", tmp_path, "--preset", preset]
     words += ["--set", "clips=1", "clip_frames=2"]
     cli(*words, "--steps", 1, "--start-from", start)
-    assert validation_psnr(tmp_path)[-1] > least_psnr
+    assert logged_psnr(tmp_path)[-1] > least_psnr
     assert cli(*words, "--steps", 2)["steps"] == 2
     assert json.loads((tmp_path / "painter/config.json").read_text())["_class_name"] == network
     assert len({path.stat().st_mode for path in (tmp_path / "painter").iterdir()}) == 1

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.wording import counted, significant
 
 DEFAULT_MINUTES = 30
 EXAMPLE = "fit dynamics recordings/mine --out worlds/mine --minutes 20"
@@ -73,7 +74,7 @@ def run_dynamics(arguments: argparse.Namespace) -> None:
     from marionette_env.fitting.flat import FlatFitConfig, fit_flat_world
     from marionette_env.flat.recording import is_flat_recording
 
-    if is_flat_recording(arguments.recordings[0]):
+    if any(map(is_flat_recording, arguments.recordings)):
         _fit(arguments, "flat", FlatFitConfig, fit_flat_world, lambda _: None)
         return
 
@@ -116,9 +117,10 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
         common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped,
     ):
         progress = fit(recordings, out, config, budget, arguments.seed, team, stopped)
-    text = f"Fitted {out} for {progress.steps:,} steps in {progress.seconds / 60:.1f} minutes"
+    text = f"Fitted {out} for {counted(progress.steps, 'step')} in "
+    text += f"{significant(progress.seconds / 60)} minutes"
     if budget.spent(progress.steps, progress.seconds) < 1:
-        text += ", which reached the preset's max_passes over the data"
+        text += ". The preset allows no more steps for this much data, and --steps overrides it"
     if team.leads:
         curves = out / f"fit-{stage_name}" / "tensorboard"
         common.show(arguments, vars(progress), f"{text}. Curves are in {curves}.")

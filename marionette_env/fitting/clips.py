@@ -13,6 +13,7 @@ from marionette_env.checks import one_of, whole_number
 from marionette_env.data import Recording
 from marionette_env.dynamics import Encoder
 from marionette_env.fitting.dataset import ClipDataset, Clips
+from marionette_env.fitting.ordering import arranged
 from marionette_env.fitting.team import Team
 from marionette_env.isolation import isolated
 
@@ -32,23 +33,24 @@ class TrainingClips:
             isinstance(r, Recording | str | os.PathLike) for r in recordings
         ):
             raise ValueError("Give TrainingClips one or more recordings: TrainingClips(a, b).")
-        first, *others = (r if isinstance(r, Recording) else Recording(r) for r in recordings)
-        self.world, self._rng = first.world, np.random.default_rng(seed)
+        matched = arranged([r if isinstance(r, Recording) else Recording(r) for r in recordings])
+        self.world, self._rng = matched[0].world, np.random.default_rng(seed)
         closing = ExitStack()
         weakref.finalize(self, _close_in, os.getpid(), closing)
         scratch = closing.enter_context(writing.scratch(Path(tempfile.gettempdir())))
-        matched = [first, *(each.seen_from(self.world) for each in others)]
         self._dataset = ClipDataset(matched, scratch, sees_other=True, varied=False, team=Team())
+        if "validation" not in self._dataset.weights:
+            self._dataset.hold_out_frames()
         self.encoder = Encoder(self.world, self._dataset.reaches)
 
     def sample(self, clips: int, frames: int, split: str = "train") -> Clips:
-        """On the CPU. "validation" draws from the one episode in 25 that "train" leaves out; with
-        fewer than 12 episodes, none is left out and both draw from all."""
+        """On the CPU. "validation" draws from what "train" leaves out: one episode in 25, or with
+        fewer than 12 episodes, up to a tenth of the frames, from the end of the longest."""
         whole_number("frames", frames, 1, MAX_BATCH_FRAMES)
         whole_number("clips", clips, 1, MAX_BATCH_FRAMES // frames)
-        return self._dataset.sample(
-            self._rng, clips, frames, one_of("split", split, ("train", "validation"))
-        )
+        if one_of("split", split, ("train", "validation")) not in self._dataset.weights:
+            raise ValueError("The recordings are too short to hold any frames out. Record more.")
+        return self._dataset.sample(self._rng, clips, frames, split)
 
 
 def _close_in(process: int, closing: ExitStack) -> None:

@@ -21,6 +21,7 @@ from marionette_env.state.world_state import NO_MOVE
 
 VALIDATION_STRIDE = 25  # one episode in so many is held out
 LEAST_FOR_VALIDATION = 12  # episodes; of fewer, none can be spared
+HELD_OUT_SHARE = 0.1  # of the frames, in their place
 
 
 @dataclass
@@ -117,7 +118,24 @@ class ClipDataset:
         turns_back = np.repeat([variant.turns_back for variant in variants], len(counts))
         plain = recorded + transitions * turns_back * len(counts) / max(turns_back.sum(), 1)
         self.weights = {"varied": transitions * ~held_out, "train": plain * ~held_out}
-        self.weights["validation"] = recorded * held_out if held_out.any() else recorded
+        if held_out.any():
+            self.weights["validation"] = recorded * held_out
+
+    def hold_out_frames(self) -> None:
+        """Where no episode could be spared: the end of the longest, as an episode of its own.
+
+        For a dataset with no variants.
+        """
+        longest = self.lengths.argmax()
+        count = min(int(HELD_OUT_SHARE * self.recorded_frames), self.lengths[longest] // 2)
+        if count < 2:
+            return
+        self.lengths[longest] -= count
+        self.owners = np.append(self.owners, self.owners[longest])
+        self.starts = np.append(self.starts, self.starts[longest] + self.lengths[longest])
+        self.lengths = np.append(self.lengths, count)
+        held_out = np.arange(len(self.lengths)) == len(self.lengths) - 1
+        self.weights = {"train": (self.lengths - 1) * ~held_out, "validation": 1.0 * held_out}
 
     def sample(
         self,

@@ -23,6 +23,7 @@ from marionette_env.fitting import loop, losses
 from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.initialise import ModelChoices, new_model
 from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.fitting.ordering import arranged
 from marionette_env.fitting.prefetch import Prefetcher
 from marionette_env.fitting.sparing import (
     Sparing,
@@ -82,13 +83,14 @@ def fit_dynamics(
     team: Team = ALONE,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> loop.Progress:
-    """Write a world to ``out``, with the bodies, terrain and starts of the first recording.
+    """Write a world to ``out``, with the bodies, terrain and starts of one of the recordings.
 
     Its checkpoint and curves are in ``out/fit-dynamics``; calling again goes on from there.
     """
     whole_number("seed", seed, 0, 2**32 - 1)
-    world, folder = recordings[0].world, out / FIT_FOLDER
-    recordings = [recording.seen_from(world) for recording in recordings]
+    folder = out / FIT_FOLDER
+    recordings = arranged(recordings, loop.stored_identity(folder).get("recordings", ()))
+    world = recordings[0].world
     _check_memory(config, world, team)
     with team.writing(out):
         check_out(out)
@@ -130,12 +132,12 @@ def check_out(out: Path) -> None:
 
 def usual_preset(recordings: Sequence[Recording], out: Path) -> str | None:
     """The preset that suits the data, if the default does not. A fit in ``out`` keeps its own."""
-    if recordings[0].world.codebooks:
+    if any(each.world.codebooks for each in recordings):
         return "mocap"
-    if preset := loop.stored_preset(out / FIT_FOLDER):
+    if preset := loop.stored_identity(out / FIT_FOLDER).get("preset"):
         return "scarce" if "sparing" in preset else None
     is_scarce = sum(sum(each.frame_counts()) for each in recordings) < SCARCE_FRAMES
-    return "scarce" if is_scarce and recordings[0].world.manifest.game else None
+    return "scarce" if is_scarce and all(each.world.manifest.game for each in recordings) else None
 
 
 def _check_memory(config: FitConfig, world: World, team: Team) -> None:
@@ -219,13 +221,14 @@ class _DynamicsJob:
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
         count = min(VALIDATION_CLIPS, 8 * self.config.clips)
-        clips = self._fixed_sample(count, "validation")
+        split = "validation" if "validation" in self.dataset.weights else "train"
+        clips = self._fixed_sample(count, split)
         recorded = losses.recorded_inputs(self.model, clips)
         inputs = losses.with_own_outputs(self.model, clips, recorded, VALIDATION_PASSES)
         found = losses.errors(self.model, self.skeleton, clips, inputs, recorded, ALONE)
         for name, values in found.items():
             for body, value in zip(self.world.bodies, values, strict=True):
-                writer.add_scalar(f"validation/{body.name}_{name}", float(value), step)
+                writer.add_scalar(f"{split}/{body.name}_{name}", float(value), step)
 
     def carried(self) -> dict[str, Tensor]:
         return {}

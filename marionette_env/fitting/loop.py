@@ -78,12 +78,12 @@ class Job(Protocol):
         """Write the model as it stands to where users load it from."""
 
 
-def stored_preset(folder: Path) -> dict[str, Any] | None:
-    """That of the checkpoint in ``folder``, if there is one."""
+def stored_identity(folder: Path) -> dict[str, Any]:
+    """What ``identify`` gave for the checkpoint in ``folder``. Empty if there is none."""
     if not (folder / CHECKPOINT_FILE).exists():
-        return None
+        return {}
     with storage.open_tensors(folder / CHECKPOINT_FILE, "fit") as (_, header):
-        return header["identity"]["preset"]
+        return header["identity"]
 
 
 def identify(
@@ -95,14 +95,13 @@ def identify(
         "seed": seed,
         "recordings": [each.fingerprint() for each in recordings],
     }
-    if (folder / CHECKPOINT_FILE).exists():
-        with storage.open_tensors(folder / CHECKPOINT_FILE, "fit") as (_, header):
-            for name, value in identity.items():
-                if header["identity"].get(name) != value:
-                    raise ValueError(
-                        f"{folder} holds a fit that differs in its {name}. Resume it as it was "
-                        "started, or choose another --out."
-                    )
+    stored = stored_identity(folder)
+    for name, value in identity.items():
+        if stored and stored.get(name) != value:
+            raise ValueError(
+                f"{folder} holds a fit that differs in its {name}. Resume it as it was started, or "
+                "choose another --out."
+            )
     return identity
 
 

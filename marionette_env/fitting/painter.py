@@ -18,6 +18,7 @@ from marionette_env.envs import capacity
 from marionette_env.fitting import loop
 from marionette_env.fitting.footage import Footage, Shot
 from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.fitting.ordering import arranged, in_order
 from marionette_env.fitting.outlines import trainable_draft
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.prefetch import Prefetcher
@@ -70,7 +71,7 @@ def fit_painter(
 
 def goes_on_without_textures(out: Path, start_from: str | Path | None) -> bool:
     """Whether the fit in ``out``, or else the painter to start from, is of a control painter."""
-    if preset := loop.stored_preset(out / FIT_FOLDER):
+    if preset := loop.stored_identity(out / FIT_FOLDER).get("preset"):
         return "textures" not in preset
     if start_from is None:
         return False
@@ -86,10 +87,10 @@ def _set_up(
     start_from: str | Path | None,
 ) -> tuple["_PainterJob", dict[str, Any]]:
     folder, is_new = out / FIT_FOLDER, not writing.holds_files(out)
-    world = load_world(_bundled_like(recordings[0].world) if is_new else out.resolve())
+    world = load_world(_bundled_like(in_order(recordings)[0].world) if is_new else out.resolve())
     if is_new and any(each.world.manifest.game is None for each in recordings):
         raise ValueError(f"{out} holds no world yet. Run `marionette fit dynamics` into it first.")
-    recordings = [recording.seen_from(world) for recording in recordings]
+    recordings = arranged(recordings, loop.stored_identity(folder).get("recordings", ()), world)
     for recording in recordings:
         if Recording(recording.folder).world.manifest.looks != world.manifest.looks:
             raise ValueError(
@@ -211,6 +212,7 @@ class _PainterJob:
 
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
+        """On fixed clips of the episodes that it trains on, since none is held out."""
         script, source = self.footage.script(
             np.random.default_rng([self.seed, 0]), VALIDATION_CLIPS, VALIDATION_FRAMES
         )
@@ -225,7 +227,7 @@ class _PainterJob:
         assert painted is not None
         error = ((painted - from_bytes(shot.picture)) / 2).square()
         for name, errors in (("psnr", error), ("body_psnr", error[shot.on_body])):
-            writer.add_scalar(f"validation/{name}", -10 * errors.mean().log10(), step)
+            writer.add_scalar(f"train/{name}", -10 * errors.mean().log10(), step)
         panels = (shot.subject.control(self.footage.size), to_bytes(painted), shot.picture)
         grid = torch.cat([torch.cat(list(panel[:GRID_COLUMNS]), 1) for panel in panels])
         writer.add_image("control, painted, true", grid.cpu(), step, dataformats="HWC")

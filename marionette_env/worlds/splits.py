@@ -19,6 +19,11 @@ def in_split(world: World, split: str) -> World:
     return world if split in ("train", world.split) else _on_test_terrain(world)
 
 
+def has_test_terrain(world: World) -> bool:
+    with storage.open_tensors(TEST_FILE, "world") as (file, _):
+        return torch.equal(file.get_tensor("heights"), world.heights.cpu())
+
+
 @lru_cache(maxsize=4)
 @isolated
 def _on_test_terrain(world: World) -> World:
@@ -28,8 +33,7 @@ def _on_test_terrain(world: World) -> World:
             "Only worlds of the bundled game have a test split. Use split='train', and score an "
             "imported world on held-out recordings with `marionette report --recordings`."
         )
-    heights = stage.pop("heights")
-    if torch.equal(heights, world.heights.cpu()):
+    if has_test_terrain(world):
         raise ValueError(
             "This world was fitted to a recording of the test split, so that split would test "
             "nothing. Use split='train', or fit to a recording of the train split."
@@ -37,7 +41,7 @@ def _on_test_terrain(world: World) -> World:
     return replace(
         world,
         manifest=world.manifest.model_copy(update=header),
-        heights=heights,
+        heights=stage.pop("heights"),
         starts=Starts(**stage),
         split="test",
         train_hash=world.hash,
