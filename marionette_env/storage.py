@@ -28,6 +28,7 @@ FORMAT_VERSIONS = {
     "fit": 1,
     "datasets": 1,
     "scorecard": 1,
+    "scorecard-progress": 1,
     "transitions": 1,
     "flat-world": 1,
 }

@@ -6,6 +6,8 @@ from typing import Any
 
 from marionette_env.cli import common
 
+DEFAULT_OUT = "scorecard"
+
 
 def register(commands: Any) -> None:
     summary = "score a world model against its game, by a fixed protocol"
@@ -17,7 +19,7 @@ def register(commands: Any) -> None:
         "--out",
         type=Path,
         metavar="FOLDER",
-        help="a new folder (default: scorecard, or scorecard-N)",
+        help="a new folder, or an unfinished one to resume (default: scorecard, or scorecard-N)",
     )
     common.add_seed(parser)
     common.add_allow_import(parser)
@@ -29,11 +31,15 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.scorecard import card, page
 
-    out, device = arguments.out or common.unused_path("scorecard"), common.device_name(arguments)
+    device = common.device_name(arguments)
+    job = (arguments.world, arguments.dynamics, arguments.seed, device, arguments.quick)
     common.import_true_env(arguments, arguments.world)
-    with common.terminate_as_interrupt():
-        figures = card.score_model(
-            out, arguments.world, arguments.dynamics, arguments.seed, device, arguments.quick
-        )
+    usual = [Path(DEFAULT_OUT), *sorted(Path().glob(f"{DEFAULT_OUT}-[0-9]*"))]
+    out = arguments.out or card.find_unfinished(usual, *job) or common.unused_path(DEFAULT_OUT)
+    try:
+        with common.terminate_as_interrupt():
+            figures = card.score_model(out, *job)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Run the same command to resume.") from None
     title, table = page.heading(figures), common.table(page.summary_rows(figures))
     common.show(arguments, figures, f"{title}\n\n{table}\n\nPage: {out / card.PAGE_FILE}")

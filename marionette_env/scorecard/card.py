@@ -1,8 +1,10 @@
 """Takes every measure, and writes the scorecard."""
 
 import os
-import time
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +12,25 @@ import numpy as np
 import torch
 
 from marionette_env import storage, writing
-from marionette_env.agents import timing
+from marionette_env.agents import runs, timing
 from marionette_env.agents.bootstrap import mean_estimate
 from marionette_env.agents.collection import record
 from marionette_env.agents.seeds import Use
+from marionette_env.checks import whole_number
+from marionette_env.data import Recording
 from marionette_env.engine.devices import resolve_device
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.vector import MarionetteEnv
 from marionette_env.flat import is_flat, load_any_world
 from marionette_env.isolation import isolated
+from marionette_env.plugins import names_code
 from marionette_env.scorecard import conduct, flat, motion, page, policies
+from marionette_env.scorecard.progress import PROGRESS_FILE, Measure, Progress, model_digest
 from marionette_env.scorecard.protocol import FLAT, FULL, QUICK, SEED, VERSION, Sizes
 
 JSON_FILE, PAGE_FILE = "scorecard.json", "scorecard.html"
+RUN_FOLDER = "ppo"
 TIMED_ENVS = 1024
 
 
@@ -38,8 +45,62 @@ def score_model(
 ) -> dict[str, Any]:
     """Write the JSON, the page and PPO's run into the new folder ``out``, and give the figures.
 
-    ``dynamics`` is "learned", "game" or "module:name". ``seed`` is that of PPO.
+    ``dynamics`` is "learned", "game" or "module:name". ``seed`` is that of PPO. An unfinished
+    scorecard in ``out`` is resumed.
     """
+    folder, identity = Path(out), _identify(world, dynamics, seed, device, quick)
+    model = Settings(world=world, dynamics=dynamics, device=device)
+    sizes = QUICK if quick else FLAT if is_flat(world) else FULL
+    figures: dict[str, Any] = {
+        "protocol": identity["protocol"],
+        "world": str(world),
+        "world_hash": identity["world"],
+        "dynamics": dynamics,
+        "precision": identity["precision"],
+    }
+    with writing.locked(folder), writing.scratch(folder) as scratch:
+        progress, run = _open(folder, identity), folder / RUN_FOLDER
+        if runs.is_run(run) and "transfer" not in progress.figures:
+            progress.started -= runs.read_run(run).seconds
+        if is_flat(world):
+            figures["env"] = load_any_world(world).source.env_id
+            progress.take(_of_flat_world(model, sizes, run, seed))
+        else:
+            figures["split"] = "test"
+            progress.take(_of_bodies(model, sizes, run, seed, scratch))
+        figures |= progress.figures | {"seconds": round(progress.seconds)}
+        page.write_page(folder / PAGE_FILE, figures)
+        storage.write_json(folder / JSON_FILE, "scorecard", figures)
+        progress.path.unlink()
+    return figures
+
+
+@isolated
+def find_unfinished(
+    folders: Iterable[Path], world: str, dynamics: str, seed: int, device: str, quick: bool
+) -> Path | None:
+    """The first of ``folders`` that ``score_model`` would resume with these arguments."""
+    for folder in folders:
+        if (folder / PROGRESS_FILE).is_file():
+            identity = _identify(world, dynamics, seed, device, quick)
+            with suppress(ValueError):
+                _open(folder, identity)
+                return folder
+    return None
+
+
+def _open(folder: Path, identity: dict[str, Any]) -> Progress:
+    if (folder / JSON_FILE).exists():
+        raise ValueError(
+            f"{folder} holds a finished scorecard. Choose another --out, or delete it first."
+        )
+    return Progress(folder, identity)
+
+
+def _identify(
+    world: str | os.PathLike[str], dynamics: str, seed: int, device: str, quick: bool
+) -> dict[str, Any]:
+    """What the figures depend on. Refuses what cannot be scored."""
     if not isinstance(dynamics, str):
         raise ValueError("A scorecard stores its model by name. Give dynamics='module:name'.")
     model, loaded = Settings(world=world, dynamics=dynamics, device=device), load_any_world(world)
@@ -49,64 +110,55 @@ def score_model(
         )
     if is_flat(world) and dynamics != "learned":
         raise ValueError("A flat world's scorecard is of its own model. Leave out --dynamics.")
-    measures = _of_flat_world if is_flat(world) else _of_bodies
-    sizes, started = QUICK if quick else FLAT if is_flat(world) else FULL, time.monotonic()
-    figures: dict[str, Any] = {
+    engine = None if is_flat(world) else _engine(replace(model, split="test"))
+    is_users = engine is not None and names_code(dynamics)
+    return {
         "protocol": f"{VERSION}-quick" if quick else str(VERSION),
-        "world": str(world),
-        "world_hash": loaded.hash,
+        "world": loaded.hash,
         "dynamics": dynamics,
+        "model's code or weights": model_digest(dynamics, loaded) if is_users else None,
+        "seed": whole_number("seed", seed, 0, 2**32 - 1),
+        "precision": engine.precision if engine else "float32",
     }
-    with writing.new_folder(Path(out), JSON_FILE) as folder:
-        figures |= measures(model, sizes, folder, seed, np.random.default_rng(SEED))
-        figures["seconds"] = round(time.monotonic() - started)
-        page.write_page(folder / PAGE_FILE, figures)
-        storage.write_json(folder / JSON_FILE, "scorecard", figures)
-    return figures
+
+
+def _engine(settings: Settings) -> SkeletonEngine:
+    """All are on one device, since they pass states to one another."""
+    return SkeletonEngine(replace(settings, device=resolve_device(settings.device)))
 
 
 def _of_bodies(
-    model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
-) -> dict[str, Any]:
+    model: Settings, sizes: Sizes, run: Path, seed: int, scratch: Path
+) -> dict[str, Measure]:
     model = replace(model, split="test")
     game = replace(model, dynamics="game")
-    # On one device, since they pass states to one another.
-    ours, true = (
-        SkeletonEngine(replace(e, device=resolve_device(e.device))) for e in (model, game)
-    )
-    with writing.scratch(folder) as scratch:
-        held_out = record(
-            scratch / "held_out", game, episodes=sizes.recorded_episodes, use=Use.REPORT
-        )
-        error = motion.measure_error(ours, held_out, rng)
-        obedience = motion.measure_obedience(ours, true, held_out, rng)
+    ours, true = _engine(model), _engine(game)
+
+    @cache
+    def held_out() -> Recording:
+        return record(scratch / "held_out", game, episodes=sizes.recorded_episodes, use=Use.REPORT)
+
     return {
-        "precision": ours.precision,
-        "split": "test",
-        "error": error,
-        "obedience": obedience,
-        "conduct": {
+        "error": lambda rng: motion.measure_error(ours, held_out(), rng),
+        "obedience": lambda rng: motion.measure_obedience(ours, true, held_out(), rng),
+        "conduct": lambda rng: {
             place: conduct.measure_conduct(settings, sizes, rng)
             for place, settings in {"model": model, "game": game}.items()
         },
-        "speed": _speed(model, sizes, rng),
-        "ranking": policies.measure_ranking(model, sizes, rng),
-        "transfer": policies.measure_transfer(model, sizes, folder / "ppo", seed, rng),
+        "speed": partial(_speed, model, sizes),
+        "ranking": partial(policies.measure_ranking, model, sizes),
+        "transfer": partial(policies.measure_transfer, model, sizes, run, seed),
     }
 
 
-def _of_flat_world(
-    model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
-) -> dict[str, Any]:
+def _of_flat_world(model: Settings, sizes: Sizes, run: Path, seed: int) -> dict[str, Measure]:
     return {
-        "precision": "float32",
-        "env": load_any_world(model.world).source.env_id,
-        "error": flat.measure_error(model, rng),
-        "obedience": flat.measure_obedience(model, sizes, rng),
-        "conduct": flat.measure_conduct(model, sizes, rng),
-        "speed": _speed(model, sizes, rng),
-        "ranking": flat.measure_ranking(model, sizes, rng),
-        "transfer": flat.measure_transfer(model, sizes, folder / "ppo", seed, rng),
+        "error": partial(flat.measure_error, model),
+        "obedience": partial(flat.measure_obedience, model, sizes),
+        "conduct": partial(flat.measure_conduct, model, sizes),
+        "speed": partial(_speed, model, sizes),
+        "ranking": partial(flat.measure_ranking, model, sizes),
+        "transfer": partial(flat.measure_transfer, model, sizes, run, seed),
     }
 
 

@@ -1,0 +1,93 @@
+"""The finished measures of a scorecard that is under way, so that it can be resumed."""
+
+import hashlib
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from marionette_env import plugins, storage, writing
+from marionette_env.checks import Record, prepared
+from marionette_env.scorecard.protocol import SEED
+from marionette_env.worlds.world import World
+
+PROGRESS_FILE = "progress.json"
+
+Measure = Callable[[np.random.Generator], Any]
+
+
+class _Stored(Record):
+    identity: dict[str, Any]
+    figures: dict[str, Any]
+    generator: dict[str, Any]  # the state in which the last measure left it
+    seconds: float
+
+
+class Progress:
+    """All measures draw from one generator, so it is saved with them."""
+
+    def __init__(self, folder: Path, identity: dict[str, Any]) -> None:
+        self.path, self.identity = folder / PROGRESS_FILE, identity
+        self.figures: dict[str, Any] = {}
+        self._rng, self.started = np.random.default_rng(SEED), time.monotonic()
+        if not self.path.is_file():
+            writing.check_empty(folder)
+            return
+        stored = _Stored.parse(
+            storage.read_json(self.path, "scorecard-progress"), f"{self.path} is damaged"
+        )
+        for name, value in identity.items():
+            if stored.identity.get(name) != value:
+                raise ValueError(
+                    f"{folder} holds an unfinished scorecard that differs in its {name}. Resume it "
+                    "as it was started, delete it, or choose another --out."
+                )
+        self.figures, self._rng.bit_generator.state = stored.figures, stored.generator
+        self.started -= stored.seconds
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def take(self, measures: dict[str, Measure]) -> None:
+        """Those that are left, in turn."""
+        try:
+            self._save()
+            for name, measure in measures.items():
+                if name not in self.figures:
+                    self.figures[name] = measure(self._rng)
+                    self._save()
+        finally:
+            if not self.figures:  # so that a model which fails at once leaves no folder
+                self.path.unlink(missing_ok=True)
+
+    def _save(self) -> None:
+        stored = _Stored(
+            identity=self.identity,
+            figures=self.figures,
+            generator=dict(self._rng.bit_generator.state),
+            seconds=self.seconds,
+        )
+        storage.write_json(self.path, "scorecard-progress", dict(stored))
+
+
+def model_digest(name: str, world: World) -> str:
+    """Of a user's model, whose name outlasts an edit or a new fit: the file that defines it, and
+    the tensors and modules among its attributes."""
+    given = plugins.resolve("dynamics", name)
+    model = prepared(f"Dynamics {name!r}", given, world, ())
+    digest = hashlib.sha256()
+    for defined in (plugins.find("dynamics", name), type(model)):
+        with suppress(TypeError, OSError):  # it has no file
+            digest.update(Path(inspect.getfile(defined)).read_bytes())
+    attributes = [each for o in (given, model) for each in getattr(o, "__dict__", {}).values()]
+    for part in (model, *attributes):
+        for each in part.state_dict().values() if isinstance(part, torch.nn.Module) else [part]:
+            if isinstance(each, torch.Tensor):
+                digest.update(each.detach().cpu().flatten().contiguous().view(torch.uint8).numpy())
+    return digest.hexdigest()
