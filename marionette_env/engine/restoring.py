@@ -6,6 +6,7 @@ from dataclasses import replace
 from marionette_env.engine.step import in_bounds
 from marionette_env.rules import with_facts
 from marionette_env.rules.checked import sound_rows
+from marionette_env.state.bodies import FOREVER
 from marionette_env.state.rows import named_tensors
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -42,8 +43,9 @@ def check_ranges(state: WorldState, world: World, finite_facts: Iterable[str]) -
     """Refuse a snapshot's state if it indexes what ``world`` lacks, or is out of bounds."""
     facts = {name: state.ledger.facts[name] for name in state.ledger.facts.keys() & finite_facts}
     valid = sound_rows(with_facts(state.without_facts(), facts), world) & in_bounds(state, world)
+    valid &= state.frame <= FOREVER  # or else counting on could overflow
     if not valid.all():
         raise ValueError(
             f"Env {int((~valid).nonzero()[0])} of the snapshot holds NaN, or a position, vital, "
-            "move, terrain or look out of range. Keep edits within the observation's bounds."
+            "move, frame, terrain or look out of range. Keep edits within the observation's bounds."
         )
