@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
-from contextlib import suppress
+import traceback
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -30,6 +32,7 @@ from marionette_env.state.rows import named_tensors
 from marionette_env.worlds.folder import BUNDLED
 
 GIB = 2**30
+PACKAGE = Path(storage.__file__).parent
 WORDS = [
     b"",
     b"nan",
@@ -165,21 +168,41 @@ def leaves(tree):
 
 
 def plays_or_is_refused(start):
-    with suppress(ValueError):
+    """Whether it played. Only ``start`` may refuse, and only by an error that Marionette wrote."""
+    try:
         env = start()
-        for action in (1, 9):
-            seen, rewards, *_ = env.step(np.full(env.num_envs, action))
-            assert np.isfinite(seen).all()
-            assert np.isfinite(rewards).all()
-        env.render_rows(view="control", size=8)
+    except ValueError as error:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        if not (Path(origin.filename).is_relative_to(PACKAGE) and origin.line.startswith("raise")):
+            raise
+        return False
+    for action in (1, 9):
+        seen, rewards, *_ = env.step(np.full(env.num_envs, action))
+        assert np.isfinite(seen).all()
+        assert np.isfinite(rewards).all()
+    env.render_rows(view="control", size=8)
+    return True
+
+
+def test_that_check_fails_on_an_accident_and_on_an_error_in_play():
+    env = make_vec(2, dynamics="game")
+    assert not plays_or_is_refused(lambda: make_vec(0))
+    with pytest.raises(ValueError, match="could not convert"):
+        plays_or_is_refused(lambda: float("x"))
+    env.reset(seed=0)
+    assert plays_or_is_refused(lambda: env)
+    env = make_vec(2, dynamics="game", rules=[lambda state, *_: state if state.rows < 2 else None])
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="Rule"):
+        plays_or_is_refused(lambda: env)
 
 
 JSON_VALUES = [None, -1, 0, 1, 7, 10**6, 2**63, 1e30, 1e-30, "", "hunter", [], {}, True, [0, 0]]
 
 
-@settings(max_examples=40)
-@given(st.integers(0, 2**32).map(Random), st.sampled_from(["learned", "game"]))
-def test_a_mutated_world_plays_or_is_refused(tmp_path_factory, random, dynamics):
+def test_a_mutated_world_plays_or_is_refused(tmp_path, dynamics):
+    random, played = Random(dynamics), set()
+
     def edit(index):
         owner, key = random.choice([*leaves(index)])
         owner[key] = random.choice(JSON_VALUES)
@@ -189,9 +212,11 @@ def test_a_mutated_world_plays_or_is_refused(tmp_path_factory, random, dynamics)
         env.reset(seed=0)
         return env
 
-    world = edited_world(tmp_path_factory.mktemp("world") / "w", edit)
-    plays_or_is_refused(start)
-    shutil.rmtree(world)
+    for number in range(20):
+        world = edited_world(tmp_path / str(number), edit)
+        played.add(plays_or_is_refused(start))
+        shutil.rmtree(world)
+    assert played == {True, False}
 
 
 @pytest.fixture(scope="module", params=["learned", "game"])
@@ -202,8 +227,13 @@ def running(request):
     return env, env.get_state()
 
 
+def restored(env, snapshot):
+    env.set_state(snapshot)
+    return env
+
+
 def test_any_value_in_any_field_of_a_snapshot_plays_or_is_refused(running):
-    env, whole = running
+    (env, whole), played = running, {}
     for name, tensor in named_tensors(whole.state).items():
         extremes = (
             [np.nan, np.inf, -1e30]
@@ -213,7 +243,11 @@ def test_any_value_in_any_field_of_a_snapshot_plays_or_is_refused(running):
         for value in [True] if tensor.dtype == torch.bool else extremes:
             snapshot = whole[:]
             named_tensors(snapshot.state)[name][1:] = value
-            plays_or_is_refused(lambda snapshot=snapshot: (env.set_state(snapshot), env)[1])
+            played[name, str(value)] = plays_or_is_refused(partial(restored, env, snapshot))
+    assert played["seed", "-1"]
+    assert played["frame", "999"]
+    assert not played["pose", "nan"]
+    assert not played["ledger.move", "999"]
 
 
 def test_a_nan_among_a_snapshots_facts_is_refused(running):
@@ -230,11 +264,12 @@ def test_a_nan_among_a_snapshots_facts_is_refused(running):
 def test_a_mutated_snapshot_file_plays_or_is_refused(running, tmp_path_factory, edits):
     (env, snapshot), path = running, tmp_path_factory.mktemp("snapshot") / "saved"
     snapshot.save(path)
+    assert plays_or_is_refused(lambda: restored(env, Snapshot.load(path)))
     content = path.read_bytes()
     header = 8 + int.from_bytes(content[:8], "little")
     same_length = [(share, len(word), word) for share, _, word in edits]
     path.write_bytes(mutated(content[:header], same_length)[:header] + content[header:])
-    plays_or_is_refused(lambda: (env.set_state(Snapshot.load(path)), env)[1])
+    plays_or_is_refused(lambda: restored(env, Snapshot.load(path)))
 
 
 @settings(max_examples=60)
