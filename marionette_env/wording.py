@@ -2,6 +2,8 @@
 
 import math
 
+NOT_MEASURED = "not measured"
+
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """Such as "1 episode" and "1,200 episodes". ``plural`` is for a noun that takes no plain s."""
@@ -18,3 +20,15 @@ def significant(value: float, digits: int = 3) -> str:
     if not -5 < exponent < 15:
         return scientific
     return f"{value:,.{max(digits - 1 - exponent, 0)}f}"
+
+
+def percent(share: float, digits: int = 3) -> str:
+    """A share to ``digits`` significant figures, or to more if it would pass for the whole."""
+    while 0.9 < share < 1 and float(significant(100 * share, digits)) == 100 and digits < 15:
+        digits += 1
+    return f"{significant(100 * share, digits)}%"
+
+
+def signed(text: str) -> str:
+    """A difference as ``significant`` or ``percent`` gave it, with "+" if it is above zero."""
+    return f"+{text}" if text[0].isdigit() and text.strip("0%") else text

@@ -18,6 +18,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from marionette_env.checks import raise_if_interrupted
+from marionette_env.wording import significant
 
 LOCK_FILE = ".marionette.lock"
 SCRATCH_PREFIX = ".marionette-scratch-"
@@ -118,8 +119,9 @@ def check_empty(folder: Path, flag: str = "--out") -> None:
 def check_room(folder: Path, size: int, purpose: str) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise ValueError(
-            f"{purpose} need {size / 1e6:,.1f} MB in {folder}, and {free / 1e6:,.1f} MB are free. "
-            "Free some space, or choose a place on another disk."
+            f"{purpose} need {significant(size / 1e6)} MB in {folder}, and "
+            f"{significant(free / 1e6)} MB are free. Free some space, or choose a place on "
+            "another disk."
         )
 
 

@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from marionette_env.wording import counted, significant
+from marionette_env.agents.comparison.page import _curves, _scores, write_page
+from marionette_env.cli.main import main
+from marionette_env.engine.settings import Settings
+from marionette_env.flat import load_flat_world
+from marionette_env.metrics import flat
+from marionette_env.metrics.plots import _bars, panels
+from marionette_env.state.rows import take_rows
+from marionette_env.wording import counted, percent, signed, significant
 
 
 def test_a_count_agrees_with_its_noun():
@@ -32,3 +39,67 @@ def test_a_count_agrees_with_its_noun():
 )
 def test_a_figure_keeps_its_significant_and_its_whole_digits(value, text):
     assert significant(value) == text
+
+
+def test_a_share_never_passes_for_none_or_all():
+    shares = (0, 0.00004, 0.25, 0.99996, 1)
+    assert [*map(percent, shares)] == ["0%", "0.00400%", "25.0%", "99.996%", "100%"]
+    assert [signed(percent(share, 2)) for share in (-0.05, -0.0, 0.001)] == [
+        "-5.0%",
+        "0%",
+        "+0.10%",
+    ]
+
+
+def test_a_plot_of_wins_has_no_axis_below_zero_or_far_above_all():
+    none = {"value": 0.0, "interval": (0.0, 0.0)}
+    curve = [{"steps": n, "seconds": n, "mean_return": 0, "success_rate": 0} for n in (1, 2)]
+    arms = {
+        "a": {
+            "worlds": {"game": {"success_rate": none, "return": none}},
+            "runs": [{"curve": curve}],
+        }
+    }
+    assert _scores(arms).axes[0].get_xlim() == _curves(arms).axes[2].get_ylim() == (0, 100)
+    _bars(axis := panels(1)[1][0], ["free"], {"": [0.0]}, "frames with penetration (%)")
+    assert axis.get_xlim()[0] == 0
+
+
+def test_a_comparison_counts_one_seed_as_one(tmp_path):
+    figure = {"value": -0.0004, "interval": (-0.0004, -0.0004)}
+    scores = {"success_rate": figure | {"value": 0}, "return": figure, "diverged_rate": 0}
+    arm = {"worlds": {"game": scores}, "runs": [{"seconds": 1, "curve": []}], "settings": {}}
+    results = {"seeds": 1, "steps": 1, "episodes": 1, "split": "test", "ceiling": "a"}
+    write_page(tmp_path, results | {"arms": {"a": arm | {"share_of_ceiling": None}}}, {})
+    text = " ".join((tmp_path / "report.html").read_text().split())
+    assert "on 1 seed for 1 step. Each run was scored on 1 episode of" in text
+    assert "<td>-0.000400</td>" in text
+
+
+def test_a_correlation_that_the_data_cannot_give_is_not_called_zero(slider):
+    world = load_flat_world(slider)
+    figures = flat.measure(
+        Settings(world=world), take_rows(world.samples.held_out, slice(-1, None))
+    )
+    assert figures["one_step"]["uncertainty_correlation"] is None
+    rows = dict(flat.tables(figures)[1])
+    assert rows["Rank correlation of uncertainty with error"] == "not measured"
+    assert rows["False terminations"].endswith("in 1 step")
+
+
+def test_a_fit_does_not_blame_max_passes_for_its_least_steps(slider, tmp_path, capsys):
+    changes = ["max_passes=0.001", "least_steps=3", "width=8", "batch_size=512"]
+    main(
+        [
+            *map(
+                str,
+                ["fit", "dynamics", slider.parent / "steps", "--out", tmp_path, "--set", *changes],
+            )
+        ]
+    )
+    said = capsys.readouterr().out
+    assert ("for 3 steps" in said, "no more steps" in said, "max_passes" in said) == (
+        True,
+        True,
+        False,
+    )

@@ -13,12 +13,13 @@ from marionette_env.agents.comparison.summary import PLACES, table_rows
 from marionette_env.agents.comparison.trial import CLIP_FILE
 from marionette_env.metrics import pages
 from marionette_env.metrics.plots import panels, save_figure
+from marionette_env.wording import counted, percent
 
 PAGE_FILE = "report.html"
 CURVE_SAMPLES = 40
 BODY = """\
-<p>Each arm was trained on {seeds} seeds for {steps:,} steps. Each run was scored on
-{episodes} episodes of the {split} split in each world.</p>
+<p>Each arm was trained on {seeds} for {steps}. Each run was scored on
+{episodes} of the {split} split in each world.</p>
 {table}
 <p>Figures are interquartile means over seeds; with fewer than four seeds, that is the mean. The 95%
 intervals come from a bootstrap over seeds and their episodes, and with few seeds they are too
@@ -56,10 +57,11 @@ def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Pat
     )
     diverged = max(each["diverged_rate"] for a in arms.values() for each in a["worlds"].values())
     body = BODY.format(
-        **{name: results[name] for name in ("seeds", "steps", "episodes", "split")},
+        **{f"{noun}s": counted(results[f"{noun}s"], noun) for noun in ("seed", "step", "episode")},
         **plots,
+        split=results["split"],
         ceiling=escape(results["ceiling"]),
-        diverged=f"Up to {diverged:.1%} of an arm's episodes diverged." if diverged else "",
+        diverged=f"Up to {percent(diverged)} of an arm's episodes diverged." if diverged else "",
         table=pages.table(table_rows(results)),
         clips=clips,
         settings=settings,
@@ -83,9 +85,10 @@ def _scores(arms: dict[str, Any]) -> Figure:
                 if all(len(arm["runs"]) > 1 for arm in arms.values()):
                     axis.hlines(list(found), *intervals.T, **style)
                 values = [scale * each["value"] for each in found.values()]
-                axis.plot(values, list(found), "o", label=f"in the {place}", **style)
+                axis.plot(values, list(found), "o", label=f"in the {place}", clip_on=False, **style)
         axis.set_yticks(range(len(arms)), list(arms))
         axis.set(xlabel=title, ylim=(len(arms) - 0.5, -0.5))
+    axes[0].set_xlim(0, 100)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
 
@@ -112,6 +115,9 @@ def _curves(arms: dict[str, Any]) -> Figure:
                 shared = np.linspace(first, last, CURVE_SAMPLES)
                 values = np.stack([np.interp(shared, *curve) for curve in curves], 1)
                 axis.plot(shared, interquartile_mean(values), color=f"C{index}", label=name)
+    axes[2].set_ylim(0, 100)
+    for line in axes[2].lines:
+        line.set(clip_on=False, zorder=3)  # a curve at 0% or 100% lies on the frame
     if axes[0].lines:
         axes[0].legend(frameon=False)
     return figure

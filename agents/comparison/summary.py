@@ -1,5 +1,7 @@
 """A finished comparison's figures."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from marionette_env.agents import runs
 from marionette_env.agents.bootstrap import estimate, resampled
 from marionette_env.agents.comparison.config import ComparisonConfig
 from marionette_env.agents.comparison.trial import Played, Trial
+from marionette_env.wording import percent, significant
 
 PLACES = {"learned": "model", "game": "game"}
 
@@ -60,16 +63,19 @@ def summarise(config: ComparisonConfig, trials: list[Trial]) -> dict[str, Any]:
 def table_rows(results: dict[str, Any]) -> list[list[str]]:
     """The results as text: a header, and a row for each arm."""
 
-    def text(figure: dict[str, Any] | None, form: str) -> str:
+    def text(figure: dict[str, Any] | None, form: Callable[[float], str]) -> str:
         if figure is None:
             return "-"
-        low, high = (format(end, form) for end in figure["interval"])
+        low, high = map(form, figure["interval"])
         # Neither one seed nor equal scores show how much a result can vary.
         has_interval = results["seeds"] > 1 and low != high
-        return format(figure["value"], form) + f" ({low} to {high})" * has_interval
+        return form(figure["value"]) + f" ({low} to {high})" * has_interval
 
     places = [each for each in PLACES if any(each in a["worlds"] for a in results["arms"].values())]
-    columns = [("Wins", "success_rate", ".0%"), ("Return", "return", ".1f")]
+    columns: list[tuple[str, str, Callable]] = [
+        ("Wins", "success_rate", partial(percent, digits=2)),
+        ("Return", "return", significant),
+    ]
     header = [f"{title} in the {PLACES[where]}" for title, _, _ in columns for where in places]
     rows = [["Arm", *header, "Share of the ceiling's gain", "Minutes a run"]]
     for name, arm in results["arms"].items():
@@ -79,7 +85,9 @@ def table_rows(results: dict[str, Any]) -> list[list[str]]:
             for where in places
         ]
         minutes = np.mean([run["seconds"] for run in arm["runs"]]) / 60
-        rows.append([name, *figures, text(arm["share_of_ceiling"], ".2f"), f"{minutes:.1f}"])
+        rows.append(
+            [name, *figures, text(arm["share_of_ceiling"], significant), significant(minutes)]
+        )
     return rows
 
 

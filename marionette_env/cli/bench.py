@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.wording import counted, significant
 
 SWEEP_ROWS = (1, 16, 64, 256, 1024, 4096, 16384)
 # A sweep leaves out what would take minutes a step on a CPU: the most rows, by load.
@@ -14,10 +15,10 @@ COLUMNS = {
     "Load": "{load}",
     "Rows": "{num_envs:,}",
     "Device": "{device}",
-    "Frames/s": "{frames_per_second:,.0f}",
-    "Steps/s": "{steps_per_second:,.0f}",
-    "Peak MB": "{peak_memory_mb:,.0f}",
-    "Start-up s": "{startup_seconds:.1f}",
+    "Frames/s": "{frames_per_second}",
+    "Steps/s": "{steps_per_second}",
+    "Peak MB": "{peak_memory_mb}",
+    "Start-up s": "{startup_seconds}",
 }
 
 
@@ -103,8 +104,13 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _show(arguments: argparse.Namespace, cases: list[dict[str, Any]]) -> None:
-    rows = [[form.format(**case) for form in COLUMNS.values()] for case in cases]
-    setup = "{dynamics} dynamics in {precision}, with {threads} threads".format(**cases[0])
+    worded = (
+        {key: significant(each) if isinstance(each, float) else each for key, each in case.items()}
+        for case in cases
+    )
+    rows = [[form.format(**case) for form in COLUMNS.values()] for case in worded]
+    setup = "{dynamics} dynamics in {precision}, with ".format(**cases[0])
+    setup += counted(cases[0]["threads"], "thread")
     text = f"Medians of five windows: {setup}.\n{common.table([list(COLUMNS), *rows])}"
     stages = dict.fromkeys(tuple(e.values()) for case in cases for e in case["execution_plan"])
     text += f"\n\n{common.table([('Stage', 'Runs in', 'Why'), *stages])}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.wording import counted, significant
 
 FORMATS = {
     "minari": ("write a Minari dataset", "export minari recordings/mine --id marionette/mine-v0"),
@@ -77,9 +78,12 @@ def run(arguments: argparse.Namespace) -> None:
             report = exporters.export_arrays(*job)
     for warning in report.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    text = f"Wrote {report.episodes:,} episodes with {report.frames:,} frames to {report.out}."
+    text = f"Wrote {counted(report.episodes, 'episode')} with {counted(report.frames, 'frame')} "
+    text += f"to {report.out}."
     if report.joint_error_m is not None:
-        text += f" Joints are within {1000 * report.joint_error_m:.1f} mm of the recording."
+        text += (
+            f" Joints are within {significant(1000 * report.joint_error_m, 2)} mm of the recording."
+        )
     if report.dataset_id:
         where = (
             f"Set MINARI_DATASETS_PATH to {arguments.out}, and load" if arguments.out else "Load"

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.wording import counted, significant
 
 
 def register(commands: Any) -> None:
@@ -35,7 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
     first_seed = first_row_seed(Use.RECORDING, arguments.seed)
     tally = Window(simulation, arguments.size, first_seed, recording).run(arguments.frames)
     rate = tally.frames / tally.seconds if tally.seconds else 0.0
-    text = f"Won {tally.wins} of {tally.episodes}; {tally.frames:,} frames at {rate:.1f} frames/s."
+    text = f"Won {tally.wins} of {tally.episodes}; {counted(tally.frames, 'frame')} at "
+    text += f"{significant(rate)} frames/s."
     if recording is not None:
-        text += f" {arguments.record} holds {len(recording)} episodes."
+        text += f" {arguments.record} holds {counted(len(recording), 'episode')}."
     common.show(arguments, vars(tally) | {"frames_per_second": rate}, text)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common, control, photoreal
+from marionette_env.wording import counted
 
 
 def register(commands: Any) -> None:
@@ -106,7 +107,8 @@ def run(arguments: argparse.Namespace) -> None:
             relay.flush()
     ending = "still going" if not simulation.state.ended else "won" if won else "lost"
     figures = {"video": str(out), "frames": frames, "ending": ending}
-    common.show(arguments, figures, f"Wrote {frames:,} frames to {out}. The episode was {ending}.")
+    text = f"Wrote {counted(frames, 'frame')} to {out}. The episode was {ending}."
+    common.show(arguments, figures, text)
 
 
 def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:

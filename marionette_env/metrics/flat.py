@@ -11,7 +11,9 @@ from torch import Tensor
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatState, Transitions
 from marionette_env.flat.learned import LearnedFlatEngine
+from marionette_env.metrics.targets import shown
 from marionette_env.state.rows import take_rows, to_device
+from marionette_env.wording import counted
 
 HORIZONS = (1, 2, 5, 10, 20, 50)  # steps
 MOST_STEPS, MOST_STARTS = 65536, 2048
@@ -56,6 +58,7 @@ def one_step(engine: LearnedFlatEngine, data: Transitions) -> dict[str, Any]:
         engine.model.changes(state.observation) - engine.model.changes(data.next_observations)
     )
     pairs = torch.stack([state.uncertainty, errors])[:, data.has_next].cpu().numpy()
+    both_vary = pairs.size and np.ptp(pairs, 1).all()
     return {
         "steps": len(data),
         "reward_error": float((outcome.reward - data.rewards).abs().mean()),
@@ -63,7 +66,7 @@ def one_step(engine: LearnedFlatEngine, data: Transitions) -> dict[str, Any]:
         "terminations": int(data.terminated.sum()),
         "terminations_found": int((outcome.terminated & data.terminated).sum()),
         "false_terminations": int((outcome.terminated & ~data.terminated).sum()),
-        "uncertainty_correlation": float(spearmanr(*pairs)[0]) if np.ptp(pairs, 1).all() else 0.0,
+        "uncertainty_correlation": float(spearmanr(*pairs)[0]) if both_vary else None,
     }
 
 
@@ -78,16 +81,18 @@ def measure(settings: Settings, data: Transitions) -> dict[str, Any]:
 
 def tables(figures: dict[str, Any]) -> list[list[tuple[str, ...]]]:
     error = [("Steps ahead", "Error, in standard deviations", "By predicting no change")]
-    error += [
-        (str(e["steps"]), f"{e['model']:.3f}", f"{e['holding']:.3f}") for e in figures["error"]
-    ]
+    error += [(str(e["steps"]), shown(e["model"]), shown(e["holding"])) for e in figures["error"]]
+    own = figures["one_step"]
     rows = {
-        "Reward error": "{reward_error:.3g}, against a mean size of {mean_absolute_reward:.3g}",
-        "Terminations found at their step": "{terminations_found:,} of {terminations:,}",
-        "False terminations": "{false_terminations:,} in {steps:,} steps",
-        "Rank correlation of uncertainty with error": "{uncertainty_correlation:.2f}",
+        "Reward error": f"{shown(own['reward_error'])}, against a mean size of "
+        + shown(own["mean_absolute_reward"]),
+        "Terminations found at their step": "{terminations_found:,} of {terminations:,}".format(
+            **own
+        ),
+        "False terminations": f"{own['false_terminations']:,} in {counted(own['steps'], 'step')}",
+        "Rank correlation of uncertainty with error": shown(own["uncertainty_correlation"]),
     }
-    return [[*error], [(title, text.format(**figures["one_step"])) for title, text in rows.items()]]
+    return [[*error], [*rows.items()]]
 
 
 def _size(misses: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics.drift import PENETRATION_DEPTH
 from marionette_env.metrics.prediction import free_frames
 from marionette_env.metrics.replay import some_of
-from marionette_env.metrics.stability import Endless, NobodyDies
+from marionette_env.metrics.stability import Endless, NobodyDies, measured
 from marionette_env.progress import progress_bar
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
@@ -89,9 +89,7 @@ def _gauge(episodes: Iterable[WorldState], played_in: World, world: World) -> di
     figures: dict[str, Any] = {"bodies": defaultdict(dict)}
     for key, values in series.items():
         owner, _, name = key.rpartition("/")
-        (figures["bodies"][owner] if owner else figures)[name] = float(
-            torch.cat(values).mean().nan_to_num()
-        )
+        (figures["bodies"][owner] if owner else figures)[name] = measured(torch.cat(values).mean())
     return figures
 
 

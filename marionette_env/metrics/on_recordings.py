@@ -13,7 +13,9 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics import free_play, prediction, vitals
 from marionette_env.metrics.replay import HISTORY
 from marionette_env.metrics.stability import Endless
+from marionette_env.metrics.targets import shown
 from marionette_env.state.bodies import FRAMES_PER_SECOND
+from marionette_env.wording import counted, percent, significant
 from marionette_env.worlds.folder import load_world
 
 SIZES = {
@@ -96,41 +98,43 @@ def _prediction(found: dict[str, Any]) -> Table:
     errors = found["joint_error_m"]
     times = (f"{frames / FRAMES_PER_SECOND:g} s" for frames in found["frames_ahead"])
     rows = [
-        (title, *(f"{e:.3f}" for e in errors[key]))
+        (title, *map(significant, errors[key]))
         for key, title in PREDICTORS.items()
         if key in errors
     ]
-    return [(f"Root-aligned joint error in metres, from {found['moments']} moments", *times), *rows]
+    heading = f"Root-aligned joint error in metres, from {counted(found['moments'], 'moment')}"
+    return [(heading, *times), *rows]
 
 
 def _vitals(found: dict[str, Any]) -> Table:
     header = (
-        f"Vitals, over {found['windows']} windows of 2 s",
+        f"Vitals, over {counted(found['windows'], 'window')} of 2 s",
         "Damage (recorded)",
         "Hurt as recorded (by a constant guess)",
         "Stamina error (if held)",
     )
-    forms = (
-        "{damage:.2f} ({recorded_damage:.2f})",
-        "{hurt_as_recorded:.1%} ({always_guess:.1%})",
-        "{stamina_error:.1f} ({stamina_error_if_held:.1f})",
+    pairs = (
+        ("damage", "recorded_damage", significant),
+        ("hurt_as_recorded", "always_guess", percent),
+        ("stamina_error", "stamina_error_if_held", significant),
     )
-    return [
-        header,
-        *((name, *(form.format(**own) for form in forms)) for name, own in found["bodies"].items()),
+    rows = [
+        (name, *(f"{form(own[key])} ({form(own[other])})" for key, other, form in pairs))
+        for name, own in found["bodies"].items()
     ]
+    return [header, *rows]
 
 
 def _pictures(found: dict[str, Any]) -> Table:
     return [
-        (f"PSNR on {found['pictures']} recorded pictures", "dB"),
-        ("painter", f"{found['psnr']:.1f}"),
-        ("their mean", f"{found['mean_image_psnr']:.1f}"),
+        (f"PSNR on {counted(found['pictures'], 'recorded picture')}", "dB"),
+        ("painter", significant(found["psnr"])),
+        ("their mean", significant(found["mean_image_psnr"])),
     ]
 
 
 def _free_play(found: dict[str, Any]) -> Table:
-    title = f"{found['rollouts']} rollouts of {found['frames'] / FRAMES_PER_SECOND:g} s"
+    title = f"{counted(found['rollouts'], 'rollout')} of {found['frames'] / FRAMES_PER_SECOND:g} s"
     rows: Table = [
         (
             title,
@@ -149,7 +153,7 @@ def _free_play(found: dict[str, Any]) -> Table:
             rows.append((name, *["-"] * 7, str(own["diverged"])))
             continue
         by_body = (
-            ", ".join(f"{scale * each[key]:.2f}" for each in own["bodies"].values())
+            ", ".join(shown(each[key] and scale * each[key]) for each in own["bodies"].values())
             for key, scale in (
                 ("joint_speed_m_per_s", 1),
                 ("late_joint_speed_m_per_s", 1),
@@ -157,17 +161,17 @@ def _free_play(found: dict[str, Any]) -> Table:
             )
         )
         apart = (
-            "{separation_m:.2f} ({final_separation_m:.2f})".format(**own)
+            f"{shown(own['separation_m'])} ({shown(own['final_separation_m'])})"
             if len(own["bodies"]) == 2
             else "-"
         )
-        ground = (f"{own['penetration']:.1%}", f"{100 * own['lowest_joint_m']:.1f}")
+        ground = (percent(own["penetration"]), shown(100 * own["lowest_joint_m"]))
         rows.append(
             (
                 name,
                 *by_body,
                 apart,
-                f"{own['travel_m']:.1f}",
+                shown(own["travel_m"]),
                 *ground,
                 str(own.get("diverged", "-")),
             )

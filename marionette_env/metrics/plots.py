@@ -106,6 +106,8 @@ def _bars(axis: Any, names: list[str], series: dict[str, list[float]], title: st
     axis.set_yticks(places, names)
     axis.invert_yaxis()
     axis.set_xlabel(title)
+    if not any(value < 0 for values in series.values() for value in values):
+        axis.set_xlim(left=0)  # or else zeros alone get an axis around zero
     if len(series) > 1:
         axis.legend(
             frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small"

@@ -1,6 +1,5 @@
 """Long free rollouts under random commands: does the model stay whole, and act like the game?"""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -95,10 +94,9 @@ def roll_out(settings: Settings, rows: int, frames: int, first_seed: int) -> Sta
     for _ in progress_bar(steps, f"rollouts, {simulation.engine.identity[1]}", unit="step"):
         commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
         simulation.step(commands.to(simulation.device))
-    played = max(tally.frames, 1)
     diverged = int(simulation.state.ended.sum())
     return Statistics(
-        diverged, tally.bone_error / played, tally.joint_speed / played, tally.started
+        diverged, tally.bone_error / tally.frames, tally.joint_speed / tally.frames, tally.started
     )
 
 
@@ -109,23 +107,25 @@ def measure_stability(
         roll_out(replace(settings, dynamics=name), rows, frames, first_seed)
         for name in (settings.dynamics, "game")
     )
-    distances = total_variation(model.started, game.started).tolist()
+    distances = total_variation(model.started, game.started)
     bodies = load_world(settings.world).bodies
     return {
         "rollouts": rows,
         "frames": frames,
         "diverged": model.diverged,
-        # None where a rollout too short never met the situation.
-        "move_mix_distance": {
-            n: None if math.isnan(d) else d for n, d in zip(SITUATIONS, distances, strict=True)
-        },
+        "move_mix_distance": dict(zip(SITUATIONS, map(measured, distances), strict=True)),
     } | {
         body.name: {
-            "bone_error": float(model.bone_error[index]),
-            "joint_speed_ratio": float(model.joint_speed[index] / game.joint_speed[index]),
+            "bone_error": measured(model.bone_error[index]),
+            "joint_speed_ratio": measured(model.joint_speed[index] / game.joint_speed[index]),
         }
         for index, body in enumerate(bodies)
     }
+
+
+def measured(mean: Tensor) -> float | None:
+    """None where there were no samples, as when a short rollout never met a situation."""
+    return None if mean.isnan() else float(mean)
 
 
 def total_variation(counts: Tensor, other_counts: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """A scorecard as rows of text, and as one HTML page that needs no other file."""
 
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,14 @@ from matplotlib.figure import Figure
 from marionette_env.metrics import pages
 from marionette_env.metrics.plots import panels
 from marionette_env.state.bodies import FRAMES_PER_SECOND
+from marionette_env.wording import counted, percent, signed, significant
 
 SHOWN_SECONDS = (1, 5)
-CONDUCT = {
-    "stretched_bones": ("Rule violations: frames with stretched bones", ".1%"),
-    "joints_underground": ("Rule violations: frames with a joint underground", ".1%"),
-    "diverged": ("Rule violations: rollouts that diverge", ".1%"),
-    "attacks_a_minute": ("The monster's attacks a minute", ".1f"),
+CONDUCT: dict[str, tuple[str, Callable]] = {
+    "stretched_bones": ("Rule violations: frames with stretched bones", percent),
+    "joints_underground": ("Rule violations: frames with a joint underground", percent),
+    "diverged": ("Rule violations: rollouts that diverge", percent),
+    "attacks_a_minute": ("The monster's attacks a minute", significant),
 }
 SHOWN_STEPS = (1, 10, 50)
 FLAT_CONDUCT = {
@@ -34,7 +36,7 @@ episodes, and not the seed of training. {caveat}</p>
 {policies}"""
 CAVEAT = "It reads move labels and timers, and not the pose."
 FLAT_CAVEAT = "It began as the clone below, so a good return need not be the model's doing."
-FORMS = {"win_rate": ".0%", "return": ",.1f"}
+FORMS: dict[str, Callable] = {"win_rate": percent, "return": significant}
 
 
 def heading(card: dict[str, Any]) -> str:
@@ -44,18 +46,25 @@ def heading(card: dict[str, Any]) -> str:
 
 def summary_rows(card: dict[str, Any]) -> list[list[str]]:
     transfer, speed, is_flat = card["transfer"], card["speed"], "env" in card
-    key, name, form = ("return", "return", ",.1f") if is_flat else ("win_rate", "wins", ".1%")
+    key, name, form = (
+        ("return", "return", significant) if is_flat else ("win_rate", "wins", percent)
+    )
     ranks = card["ranking"]["rank_correlation"]
-    timed = "Steps/s with {num_envs:,} envs, on {device} with {threads} threads".format(**speed)
+    timed = f"Steps/s with {counted(speed['num_envs'], 'env')}, on {speed['device']} with "
+    timed += counted(speed["threads"], "thread")
     return [
         ["Measure", "This model", "A perfect one"],
         [f"PPO trained in the model: {name} in the game", _text(transfer["game"][key], form), ""],
         [f"PPO: {name} in the model", _text(transfer["model"][key], form), ""],
-        ["PPO: the gap, model less game", _text(transfer["gap"], f"+{form}"), "0"],
+        [
+            "PPO: the gap, model less game",
+            _text(transfer["gap"], lambda gap: signed(form(gap))),
+            "0",
+        ],
         ["Obedience to actions", _text(card["obedience"]), "100%"],
-        ["Policy ranking: correlation of ranks", _text(ranks, ".2f"), "1"],
+        ["Policy ranking: correlation of ranks", _text(ranks, significant), "1"],
         *(_flat_rows if is_flat else _rows_of_bodies)(card),
-        [timed, _text(speed["steps_per_second"], ",.0f"), ""],
+        [timed, _text(speed["steps_per_second"], significant), ""],
     ]
 
 
@@ -64,7 +73,11 @@ def _rows_of_bodies(card: dict[str, Any]) -> list[list[str]]:
         ["Policy ranking: mean error of a win rate", _text(card["ranking"]["win_rate_error"]), "0%"]
     ]
     rows += [
-        [f"{part.title()} error after {seconds} s, m", _text(errors[f"{part}_error_m"], ".3f"), "0"]
+        [
+            f"{part.title()} error after {seconds} s, m",
+            _text(errors[f"{part}_error_m"], significant),
+            "0",
+        ]
         for part in ("joint", "root")
         for seconds in SHOWN_SECONDS
         for errors in card["error"]
@@ -78,7 +91,11 @@ def _rows_of_bodies(card: dict[str, Any]) -> list[list[str]]:
 
 def _flat_rows(card: dict[str, Any]) -> list[list[str]]:
     rows = [
-        [f"Error at step {each['steps']}, in standard deviations", _text(each["error"], ".3f"), "0"]
+        [
+            f"Error at step {each['steps']}, in standard deviations",
+            _text(each["error"], significant),
+            "0",
+        ]
         for each in card["error"]
         if each["steps"] in SHOWN_STEPS
     ]
@@ -106,8 +123,8 @@ def write_page(path: Path, card: dict[str, Any]) -> None:
     pages.write(path, "Marionette scorecard", body)
 
 
-def _text(figure: dict[str, Any], form: str = ".1%") -> str:
-    value, low, high = (format(each, form) for each in (figure["value"], *figure["interval"]))
+def _text(figure: dict[str, Any], form: Callable = percent) -> str:
+    value, low, high = (form(each) for each in (figure["value"], *figure["interval"]))
     return value if low == high else f"{value} ({low} to {high})"
 
 

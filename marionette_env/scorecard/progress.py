@@ -89,5 +89,6 @@ def model_digest(name: str, world: World) -> str:
     for part in (model, *attributes):
         for each in part.state_dict().values() if isinstance(part, torch.nn.Module) else [part]:
             if isinstance(each, torch.Tensor):
-                digest.update(each.detach().cpu().flatten().contiguous().view(torch.uint8).numpy())
+                content = each.detach().cpu().flatten().contiguous().view(torch.uint8)
+                digest.update(content.numpy().tobytes())
     return digest.hexdigest()

@@ -21,6 +21,7 @@ from marionette_env.data.importers.take import (
     Track,
 )
 from marionette_env.data.importers.vocabulary import NUMBER_PREFIX
+from marionette_env.wording import percent
 
 VITALS = ("health", "stamina")
 PER_FRAME = ("joints", "tokens", "headings", "weapon", "vitals", *VITALS)
@@ -265,8 +266,9 @@ class _Reader:
         outside = ((cells < -0.5) | (cells > np.subtract(heights.shape, 0.5))).any(1)
         if outside.any() and not _repeats_smoothly(take.heights):
             self.warnings.append(
-                f"The bodies are off the height map in {outside.mean():.1%} of their frames, where "
-                "its ground is repeated. Check 'origin' and 'cell_size', or give a larger map."
+                f"The bodies are off the height map in {percent(outside.mean())} of their frames, "
+                "where its ground is repeated. Check 'origin' and 'cell_size', or give a larger "
+                "map."
             )
 
 

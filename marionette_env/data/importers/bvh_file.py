@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 
 from marionette_env import storage
 from marionette_env.state.bodies import MAX_JOINTS
+from marionette_env.wording import counted
 
 MAX_BVH_BYTES = 2**31
 MAX_LINE_BYTES = 2**20
@@ -130,7 +131,7 @@ def _motion(lines: Lines, width: int, number: int) -> tuple[np.ndarray, float, l
     rows = []
     for number, line in lines:
         rows.append(_numbers(line.split(), width, number, finite=False))
-    count = f"it has {len(rows):,} frames, and its header says {header[0]:,.0f}"
+    count = f"it has {counted(len(rows), 'frame')}, and its header says {header[0]:,.0f}"
     if not rows or abs(len(rows) - header[0]) > 1:
         raise _Fault(number, count + (", so it is cut short" if len(rows) < header[0] else ""))
     return np.stack(rows), header[1], [f"{count}."] if len(rows) != header[0] else []
@@ -138,7 +139,7 @@ def _motion(lines: Lines, width: int, number: int) -> tuple[np.ndarray, float, l
 
 def _numbers(words: list[str], count: int, number: int, finite: bool = True) -> np.ndarray:
     if len(words) != count:
-        raise _Fault(number, f"expected {count} numbers, got {len(words)}")
+        raise _Fault(number, f"expected {counted(count, 'number')}, got {len(words)}")
     try:
         values = np.array(words, float)
     except ValueError as error:

@@ -11,6 +11,7 @@ from marionette_env.data.importers import cleaning
 from marionette_env.data.importers.pictures import PictureReader
 from marionette_env.data.importers.rigs import bare_name
 from marionette_env.data.importers.take import ImportOptions, Take, Track
+from marionette_env.wording import counted
 
 
 @dataclass
@@ -94,7 +95,7 @@ def stage(name: str, take: Take, folder: Path, options: ImportOptions) -> Staged
         pieces.append(Piece(name, path, len(span.places), int(span.nearest[0]), terrain))
     # Encoders drop or repeat a last frame.
     if reader and abs((count := reader.count()) - (frames := len(take.tracks[0].joints))) > 1:
-        raise ValueError(f"it has {count:,} pictures for {frames:,} frames")
+        raise ValueError(f"it has {counted(count, 'picture')} for {counted(frames, 'frame')}")
     tracks = [
         replace(
             track,

@@ -20,6 +20,7 @@ from marionette_env.data.importers.pictures import OVERSAMPLING, video_pictures
 from marionette_env.data.importers.pipeline import import_takes
 from marionette_env.data.importers.take import ImportOptions, ImportReport, Lens, Take, Track
 from marionette_env.data.importers.wildworld_table import read_table
+from marionette_env.wording import counted
 
 FPS = 30.0
 EDGES_FILE, TABLE_FILE, SKELETON_FILE, VIDEO_FILE = (
@@ -60,7 +61,8 @@ def import_wildworld(
     ]
     if len(chosen) < len(folders):
         report.warnings.append(
-            f"{len(folders) - len(chosen):,} takes without monster type {monster} are left out. "
+            f"{counted(len(folders) - len(chosen), 'take is', 'takes are')} left out, for lack of "
+            f"monster type {monster}. "
             f"--monster chooses among these types, with their takes: {dict(counts.most_common())}."
         )
     report.inferred |= {"up": "y", "scale": 1.0, "monster_type": monster}

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from marionette_env import storage
+from marionette_env.wording import counted
 
 MAX_CSV_BYTES = 16 * 2**30
 MAX_LINE_BYTES, MAX_TITLE_LINES = 2**20, 50
@@ -84,7 +85,7 @@ class _Table:
 
     def read(self, row: list[str]) -> Iterator[tuple[str, list[float]]]:
         if len(row) < self.width or any(map(str.strip, row[self.width :])):
-            raise ValueError(f"it has {len(row)} cells, and the header has {self.width}")
+            raise ValueError(f"it has {counted(len(row), 'cell')}, and the header has {self.width}")
         for name, size in self.camera.items():
             yield name, self._cell(row, name, size)
         for kind, slots in self.slots.items():
@@ -116,5 +117,6 @@ class _Table:
         except ValueError:
             values = []
         if len(values) != size:
-            raise ValueError(f"{column} should hold {size} numbers, and holds {text!r:.60}")
+            wanted = counted(size, "number")
+            raise ValueError(f"{column} should hold {wanted}, and holds {text!r:.60}")
         return values
