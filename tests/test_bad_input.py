@@ -3,7 +3,10 @@
 import json
 import os
 import shutil
-from contextlib import suppress
+import traceback
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -15,16 +18,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_import_wildworld import write_take
 
-from marionette_env import Snapshot, storage
+from marionette_env import Snapshot, make_sb3_env, storage
 from marionette_env.agents.comparison.summary import table_rows
+from marionette_env.agents.planner import Planner
 from marionette_env.data import Recording
 from marionette_env.data.importers import import_bvh
 from marionette_env.data.importers.wildworld_table import read_table
+from marionette_env.envs import capacity
+from marionette_env.flat import load_flat_world
+from marionette_env.flat.network import FlatModel
 from marionette_env.rules import random_draws, shift_roots
 from marionette_env.state.rows import named_tensors
 from marionette_env.worlds.folder import BUNDLED
 
 GIB = 2**30
+PACKAGE = Path(storage.__file__).parent
 WORDS = [
     b"",
     b"nan",
@@ -160,21 +168,41 @@ def leaves(tree):
 
 
 def plays_or_is_refused(start):
-    with suppress(ValueError):
+    """Whether it played. Only ``start`` may refuse, and only by an error that Marionette wrote."""
+    try:
         env = start()
-        for action in (1, 9):
-            seen, rewards, *_ = env.step(np.full(env.num_envs, action))
-            assert np.isfinite(seen).all()
-            assert np.isfinite(rewards).all()
-        env.render_rows(view="control", size=8)
+    except ValueError as error:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        if not (Path(origin.filename).is_relative_to(PACKAGE) and origin.line.startswith("raise")):
+            raise
+        return False
+    for action in (1, 9):
+        seen, rewards, *_ = env.step(np.full(env.num_envs, action))
+        assert np.isfinite(seen).all()
+        assert np.isfinite(rewards).all()
+    env.render_rows(view="control", size=8)
+    return True
+
+
+def test_that_check_fails_on_an_accident_and_on_an_error_in_play():
+    env = make_vec(2, dynamics="game")
+    assert not plays_or_is_refused(lambda: make_vec(0))
+    with pytest.raises(ValueError, match="could not convert"):
+        plays_or_is_refused(lambda: float("x"))
+    env.reset(seed=0)
+    assert plays_or_is_refused(lambda: env)
+    env = make_vec(2, dynamics="game", rules=[lambda state, *_: state if state.rows < 2 else None])
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="Rule"):
+        plays_or_is_refused(lambda: env)
 
 
 JSON_VALUES = [None, -1, 0, 1, 7, 10**6, 2**63, 1e30, 1e-30, "", "hunter", [], {}, True, [0, 0]]
 
 
-@settings(max_examples=40)
-@given(st.integers(0, 2**32).map(Random), st.sampled_from(["learned", "game"]))
-def test_a_mutated_world_plays_or_is_refused(tmp_path_factory, random, dynamics):
+def test_a_mutated_world_plays_or_is_refused(tmp_path, dynamics):
+    random, played = Random(dynamics), set()
+
     def edit(index):
         owner, key = random.choice([*leaves(index)])
         owner[key] = random.choice(JSON_VALUES)
@@ -184,9 +212,11 @@ def test_a_mutated_world_plays_or_is_refused(tmp_path_factory, random, dynamics)
         env.reset(seed=0)
         return env
 
-    world = edited_world(tmp_path_factory.mktemp("world") / "w", edit)
-    plays_or_is_refused(start)
-    shutil.rmtree(world)
+    for number in range(20):
+        world = edited_world(tmp_path / str(number), edit)
+        played.add(plays_or_is_refused(start))
+        shutil.rmtree(world)
+    assert played == {True, False}
 
 
 @pytest.fixture(scope="module", params=["learned", "game"])
@@ -197,8 +227,13 @@ def running(request):
     return env, env.get_state()
 
 
+def restored(env, snapshot):
+    env.set_state(snapshot)
+    return env
+
+
 def test_any_value_in_any_field_of_a_snapshot_plays_or_is_refused(running):
-    env, whole = running
+    (env, whole), played = running, {}
     for name, tensor in named_tensors(whole.state).items():
         extremes = (
             [np.nan, np.inf, -1e30]
@@ -208,7 +243,11 @@ def test_any_value_in_any_field_of_a_snapshot_plays_or_is_refused(running):
         for value in [True] if tensor.dtype == torch.bool else extremes:
             snapshot = whole[:]
             named_tensors(snapshot.state)[name][1:] = value
-            plays_or_is_refused(lambda snapshot=snapshot: (env.set_state(snapshot), env)[1])
+            played[name, str(value)] = plays_or_is_refused(partial(restored, env, snapshot))
+    assert played["seed", "-1"]
+    assert played["frame", "999"]
+    assert not played["pose", "nan"]
+    assert not played["ledger.move", "999"]
 
 
 def test_a_nan_among_a_snapshots_facts_is_refused(running):
@@ -225,11 +264,12 @@ def test_a_nan_among_a_snapshots_facts_is_refused(running):
 def test_a_mutated_snapshot_file_plays_or_is_refused(running, tmp_path_factory, edits):
     (env, snapshot), path = running, tmp_path_factory.mktemp("snapshot") / "saved"
     snapshot.save(path)
+    assert plays_or_is_refused(lambda: restored(env, Snapshot.load(path)))
     content = path.read_bytes()
     header = 8 + int.from_bytes(content[:8], "little")
     same_length = [(share, len(word), word) for share, _, word in edits]
     path.write_bytes(mutated(content[:header], same_length)[:header] + content[header:])
-    plays_or_is_refused(lambda: (env.set_state(Snapshot.load(path)), env)[1])
+    plays_or_is_refused(lambda: restored(env, Snapshot.load(path)))
 
 
 @settings(max_examples=60)
@@ -284,3 +324,53 @@ def test_a_comparison_shows_only_intervals_that_mean_something(seeds, high, show
     figures = {"success_rate": {"value": 0.5, "interval": (0.5, high)}}
     arm = {"worlds": {"game": figures}, "runs": [{"seconds": 1}], "share_of_ceiling": None}
     assert table_rows({"seeds": seeds, "arms": {"state": arm}})[1][1] == shown
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("terminate_outside", "nothing to limit"),
+        ("terminate_outside:index=1", "nothing to limit"),
+        ("terminate_outside:low=-inf,high=inf", "nothing to limit"),
+        ("terminate_outside:index=[],high=1", "nothing to limit"),
+        ("bounds:index=0", "nothing to limit"),
+        ("terminate_outside:high=true", "must each be a number"),
+        ("terminate_outside:high=1,keep_learned='false'", "keep_learned must be True or False"),
+        ("terminate_outside:high=1,keep_learned=0", "keep_learned must be True or False"),
+    ],
+)
+def test_a_flat_rule_that_would_not_do_what_it_says_is_refused(slider, rule, message):
+    with pytest.raises(ValueError, match=message):
+        make(world=slider, rules=[rule])
+
+
+def peak_bytes(work):
+    """The most that torch holds at once for ``work``."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
+
+
+@pytest.mark.parametrize("changes", [{"width": 512}, {"members": 32, "width": 8}], ids=str)
+def test_the_estimate_for_a_flat_batch_is_near_what_it_takes(slider, changes):
+    world = load_flat_world(slider)
+    sizes = world.sizes.model_copy(update=changes)
+    weights = FlatModel(sizes, world.source).state_dict()
+    env = make_vec(1000, world=replace(world, sizes=sizes, weights=weights))
+    taken = peak_bytes(lambda: (env.reset(seed=0), env.step(np.zeros((1000, 1)))))
+    assert taken <= 1000 * env.simulation.row_bytes <= 1.5 * taken
+
+
+def test_faces_rollouts_and_planners_count_what_they_add_to_a_batch(slider, monkeypatch):
+    env = make_vec(40_000, world=slider)
+    env.reset(seed=0)
+    batch_bytes = env.num_envs * env.simulation.row_bytes
+    monkeypatch.setattr(capacity, "free_bytes", lambda _: 1.05 * batch_bytes)
+    make_vec(env.num_envs, world=slider)
+    with pytest.raises(ValueError, match="40,000 envs need"):
+        make_sb3_env(env.num_envs, world=slider, device="cpu")
+    with pytest.raises(ValueError, match="Playing 40,000 futures needs"):
+        env.rollout(env.get_state(), np.zeros((1, 4, 1)))
+    with pytest.raises(ValueError, match="Playing 65,536 futures needs"):
+        Planner(make(world=slider), candidates=65536, horizon=1000)

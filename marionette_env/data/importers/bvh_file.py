@@ -11,16 +11,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TextIO
 
-import chardet
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from marionette_env import storage
 from marionette_env.state.bodies import MAX_JOINTS
+from marionette_env.wording import counted
 
 MAX_BVH_BYTES = 2**31
 MAX_LINE_BYTES = 2**20
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp932", "gb18030", "cp1251", "cp949"]
 NEAR = 0.25  # of an offset's length
 CHANNELS = [f"{axis}{kind}" for kind in ("position", "rotation") for axis in "xyz"]
 
@@ -54,12 +53,7 @@ class _Fault(Exception):
 
 
 def read_bvh(path: Path) -> Capture:
-    storage.check_size(path, MAX_BVH_BYTES)
-    with path.open("rb") as file:
-        # Among all the numbers, a few names would count for nothing.
-        names = [line for line in file.read(MAX_LINE_BYTES).splitlines() if not line.isascii()]
-    encoding = chardet.detect(b"\n".join(names), include_encodings=ENCODINGS)["encoding"]
-    with path.open(encoding=encoding, errors="replace") as file:
+    with storage.open_text(path, MAX_BVH_BYTES) as file:
         lines = _lines(file)
         try:
             joints, number = _hierarchy(lines)
@@ -137,7 +131,7 @@ def _motion(lines: Lines, width: int, number: int) -> tuple[np.ndarray, float, l
     rows = []
     for number, line in lines:
         rows.append(_numbers(line.split(), width, number, finite=False))
-    count = f"it has {len(rows):,} frames, and its header says {header[0]:,.0f}"
+    count = f"it has {counted(len(rows), 'frame')}, and its header says {header[0]:,.0f}"
     if not rows or abs(len(rows) - header[0]) > 1:
         raise _Fault(number, count + (", so it is cut short" if len(rows) < header[0] else ""))
     return np.stack(rows), header[1], [f"{count}."] if len(rows) != header[0] else []
@@ -145,7 +139,7 @@ def _motion(lines: Lines, width: int, number: int) -> tuple[np.ndarray, float, l
 
 def _numbers(words: list[str], count: int, number: int, finite: bool = True) -> np.ndarray:
     if len(words) != count:
-        raise _Fault(number, f"expected {count} numbers, got {len(words)}")
+        raise _Fault(number, f"expected {counted(count, 'number')}, got {len(words)}")
     try:
         values = np.array(words, float)
     except ValueError as error:

@@ -20,6 +20,7 @@ from marionette_env.data.importers.pictures import OVERSAMPLING, video_pictures
 from marionette_env.data.importers.pipeline import import_takes
 from marionette_env.data.importers.take import ImportOptions, ImportReport, Lens, Take, Track
 from marionette_env.data.importers.wildworld_table import read_table
+from marionette_env.wording import counted
 
 FPS = 30.0
 EDGES_FILE, TABLE_FILE, SKELETON_FILE, VIDEO_FILE = (
@@ -60,7 +61,8 @@ def import_wildworld(
     ]
     if len(chosen) < len(folders):
         report.warnings.append(
-            f"{len(folders) - len(chosen):,} takes without monster type {monster} are left out. "
+            f"{counted(len(folders) - len(chosen), 'take is', 'takes are')} left out, for lack of "
+            f"monster type {monster}. "
             f"--monster chooses among these types, with their takes: {dict(counts.most_common())}."
         )
     report.inferred |= {"up": "y", "scale": 1.0, "monster_type": monster}
@@ -82,9 +84,9 @@ def _read_edges(source: Path, given: str | PathLike[str] | None) -> dict[str, An
     path = Path(given) if given else next((each for each in near if each.is_file()), None)
     if path is None:
         raise ValueError(f"There is no {EDGES_FILE} in or above {source}. Give it with --edges.")
-    storage.check_size(path, storage.MAX_TEXT_BYTES)
+    text = storage.read_text(path)
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged ({error}). Download it again.") from None
     if not isinstance(content, dict):

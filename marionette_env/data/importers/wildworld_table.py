@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from marionette_env import storage
+from marionette_env.wording import counted
 
 MAX_CSV_BYTES = 16 * 2**30
 MAX_LINE_BYTES, MAX_TITLE_LINES = 2**20, 50
@@ -26,9 +27,8 @@ def read_table(path: Path, monster_type: int | None, with_camera: bool) -> dict[
 
     "npc.slot" and "monster.slot" say which list entry each frame was taken from.
     """
-    storage.check_size(path, MAX_CSV_BYTES)
     found: dict[str, list[list[float]]] = defaultdict(list)
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+    with storage.open_text(path, MAX_CSV_BYTES) as file:
         lines = iter(partial(file.readline, MAX_LINE_BYTES), "")
         before, header, delimiter = _find_header(lines, path)
         rows = csv.reader(
@@ -55,7 +55,7 @@ def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, str]:
             return before, line, max(DELIMITERS, key=line.count)
     raise ValueError(
         f"{path} has no header with columns like 'npc.list.1.pos' in its first {MAX_TITLE_LINES} "
-        "lines. Save it as CSV in UTF-8 with the original names, or download it again."
+        "lines. Save it as CSV with the original names, or download it again."
     )
 
 
@@ -85,7 +85,7 @@ class _Table:
 
     def read(self, row: list[str]) -> Iterator[tuple[str, list[float]]]:
         if len(row) < self.width or any(map(str.strip, row[self.width :])):
-            raise ValueError(f"it has {len(row)} cells, and the header has {self.width}")
+            raise ValueError(f"it has {counted(len(row), 'cell')}, and the header has {self.width}")
         for name, size in self.camera.items():
             yield name, self._cell(row, name, size)
         for kind, slots in self.slots.items():
@@ -117,5 +117,6 @@ class _Table:
         except ValueError:
             values = []
         if len(values) != size:
-            raise ValueError(f"{column} should hold {size} numbers, and holds {text!r:.60}")
+            wanted = counted(size, "number")
+            raise ValueError(f"{column} should hold {wanted}, and holds {text!r:.60}")
         return values
