@@ -82,7 +82,7 @@ def test_rigs_tokens_and_vitals_are_read_and_bad_frames_counted(cli, corpus, tmp
     write_take(corpus / "data_part2/c", monster_type=5)
     report = cli("import", "wildworld", corpus, "--out", tmp_path / "out")
     assert (cli.status, report["task"], report["cut"]) == (0, "hunt", {"absent or NaN": 10})
-    assert "1 takes without monster type 21" in report["warnings"][0]
+    assert "1 take is left out, for lack of monster type 21" in report["warnings"][0]
     recording = Recording(tmp_path / "out")
     (monster, hunter), frames = recording.world.bodies, recording[0].frames
     assert recording.frame_counts() == [61, 27, 27]

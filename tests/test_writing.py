@@ -83,7 +83,7 @@ def test_a_fit_says_at_once_how_much_scratch_space_it_needs(cli, recording, tmp_
     said = cli("fit", "dynamics", recording.folder, "--out", tmp_path / "w", "--preset", "small")
     megabytes = float(said.split(" need ")[1].split()[0])
     assert megabytes == pytest.approx(0.8e-3 * sum(recording.frame_counts()), rel=0.1)
-    assert "1.0 MB are free" in said
+    assert "1.00 MB are free" in said
 
 
 @pytest.mark.parametrize("command", [5, 6], ids=["import", "export"])
