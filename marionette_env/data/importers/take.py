@@ -39,8 +39,8 @@ class ImportOptions:
         whole_number("tokens", self.tokens, 1, MAX_MOVES)
         real_number("max_speed", self.max_speed, 0.1, 1e9)
         whole_number("image_size", self.image_size, 0, 128)
-        object.__setattr__(self, "hold_out", tuple(map(composed, self.hold_out)))
-        object.__setattr__(self, "player", self.player and composed(self.player))
+        object.__setattr__(self, "hold_out", tuple(composed(str(name)) for name in self.hold_out))
+        object.__setattr__(self, "player", self.player and composed(str(self.player)))
 
 
 @dataclass
