@@ -2,26 +2,33 @@
 
 import math
 import os
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
+from marionette_env.agents.baselines import Policy
 from marionette_env.agents.bootstrap import mean_estimate
 from marionette_env.agents.players import make_player, play_out, with_own_fields
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation, make_simulation
-from marionette_env.flat import is_flat
+from marionette_env.flat import is_flat, load_flat_world
+from marionette_env.flat.real_env import RealEnv, has_time_limit
+from marionette_env.flat.true_env import MAX_COPIES
 from marionette_env.isolation import isolated
 from marionette_env.progress import progress_bar
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import separation
 
 ROWS_AT_ONCE = 1024
-TRUE_ENVS_AT_ONCE = 64  # each is an env of its own
+# A real env with no time limit gets so many times the model's to end an episode by itself.
+PATIENCE = 10
 
 
 @dataclass
@@ -35,8 +42,10 @@ class Score:
     mean_seconds: float | None  # of the world's time
     mean_separation: float | None  # metres between the roots, over all steps
     diverged_rate: float  # the share of episodes whose state left its bounds
-    return_interval: tuple[float, float] | None = None  # bootstrap, 95%
+    return_interval: tuple[float, float] | None = None  # bootstrap, 95%; None for one episode
     mean_steps: float | None = None  # in an episode
+    real_steps: int = 0  # that scoring took in a flat world's real env
+    cut_at: int | None = None  # steps, if that env never ended an episode, so they were cut there
 
 
 @dataclass
@@ -47,6 +56,7 @@ class Episodes:
     frames: int = 0
     separation: float = 0.0  # metres, summed over all steps but each episode's last
     steps: int = 0
+    cut_at: int | None = None
 
 
 @isolated
@@ -56,23 +66,21 @@ def evaluate(
     episodes: int = 200,
     seed: int = 0,
     vec_normalize: Any = None,
+    real_envs: int = 1,
     **arguments: Any,
 ) -> Score:
-    """Score ``player``: an object with SB3's ``predict``, a baseline's name, or a policy's path.
+    """Score ``player``: an object with SB3's ``predict``, a function from one observation to an
+    action, a baseline's name, a policy's path, or a "module:name".
 
     The env is made with ``arguments``, which are those of ``gym.make``. ``vec_normalize`` is the
-    ``VecNormalize`` that a policy was trained under, or the path of its saved file.
+    ``VecNormalize`` that a policy was trained under, or the path of its saved file. A flat
+    world's real env is opened ``real_envs`` times at once.
     """
     given = Settings.from_arguments((vars(settings) if settings else {}) | arguments)
-    if isinstance(player, str | os.PathLike):
-        player = os.fspath(player)
-        if vec_normalize is not None:
-            from marionette_env.agents.runs import load_any_policy
-
-            player = load_any_policy(Path(player))
-    elif not callable(getattr(player, "predict", None)):
-        raise ValueError(f"{player!r:.80} has no predict(). Give an SB3 model, a name or a path.")
-    played = play_episodes(player, given, episodes, seed, vec_normalize)
+    player = os.fspath(player) if isinstance(player, os.PathLike) else player
+    before = RealEnv.steps_taken
+    played = play_episodes(player, given, episodes, seed, vec_normalize, real_envs)
+    interval = mean_estimate(played.returns, np.random.default_rng(0))["interval"]
     of_bodies: dict[str, Any] = {
         "success_rate": float(played.wins.mean()),
         "success_interval": wilson_interval(int(played.wins.sum()), episodes),
@@ -83,53 +91,76 @@ def evaluate(
         episodes=episodes,
         mean_return=float(played.returns.mean()),
         diverged_rate=played.diverged / episodes,
-        return_interval=mean_estimate(played.returns, np.random.default_rng(0))["interval"],
+        return_interval=interval if episodes > 1 else None,
         mean_steps=played.steps / episodes,
+        real_steps=RealEnv.steps_taken - before,
+        cut_at=played.cut_at,
         **(dict.fromkeys(of_bodies) if is_flat(given.world) else of_bodies),
     )
 
 
 def play_episodes(
-    player: Any, settings: Settings, episodes: int, seed: int, vec_normalize: Any = None
+    player: Any,
+    settings: Settings,
+    episodes: int,
+    seed: int,
+    vec_normalize: Any = None,
+    real_envs: int = 1,
 ) -> Episodes:
     """Play ``episodes`` to their ends, one per row, so that short ones are not over-counted."""
     whole_number("episodes", episodes, 1, MAX_EPISODES)
-    first, settings = first_row_seed(Use.EVALUATION, seed), with_own_fields(settings, player)
-    flat, settings = is_flat(settings.world), replace(settings, guard=None)
-    together = TRUE_ENVS_AT_ONCE if flat and settings.dynamics == "game" else ROWS_AT_ONCE
-    played = Episodes(np.zeros(episodes), np.zeros(episodes, bool))
-    shown = {"desc": f"{settings.dynamics!s:.40}", "unit": "episode"}
-    with progress_bar(total=episodes, **shown) as bar:
-        for start in range(0, episodes, together):
-            simulation = make_simulation(min(together, episodes - start), settings)
-            simulation.reset(range(first + start, first + start + simulation.rows))
+    whole_number("real_envs", real_envs, 1, MAX_COPIES)
+    settings = replace(with_own_fields(settings, player), guard=None)
+    is_real = is_flat(settings.world) and settings.dynamics == "game"
+    rows = min(episodes, real_envs if is_real else ROWS_AT_ONCE)
+
+    def play(limit: int | None = None, gives_up: bool = False) -> Episodes | None:
+        with closing(make_simulation(rows, settings, limit)) as simulation:
+            seat = partial(make_player, player, simulation, vec_normalize=vec_normalize)
+            first = first_row_seed(Use.EVALUATION, seed)
+            return _play(
+                simulation, seat, range(first, first + episodes), limit if gives_up else None
+            )
+
+    source = load_flat_world(settings.world).source if is_real else None
+    if source is None or has_time_limit(source):
+        played = play()
+    elif not (played := play(PATIENCE * source.max_episode_steps, gives_up=True)):
+        played = play(source.max_episode_steps)
+        played = played and replace(played, cut_at=source.max_episode_steps)
+    assert played is not None
+    return played
+
+
+def _play(
+    simulation: Simulation, seat: Callable[[int], Policy], seeds: range, too_long: int | None
+) -> Episodes | None:
+    """None, as soon as an episode has lasted ``too_long``. ``seat`` makes a seed's player."""
+    flat, count = is_flat(simulation.world), len(seeds)
+    played = Episodes(np.zeros(count), np.zeros(count, bool))
+    shown = {"desc": f"{simulation.settings.dynamics!s:.40}", "unit": "episode"}
+    with progress_bar(total=count, **shown) as bar:
+        for start in range(0, count, simulation.rows):
             rows = slice(start, start + simulation.rows)
-            for outcome in play_out(
-                simulation, _seated(player, simulation, first + start, vec_normalize)
-            ):
+            used = torch.arange(simulation.rows, device=simulation.device) < count - start
+            own = range(seeds[start], seeds[start] + simulation.rows)
+            simulation.reset(own, used if start else None)
+            if not (start and flat):  # the bodies' baselines each play one batch
+                player = seat(own[0])
+            for outcome in play_out(simulation, player):
                 state = simulation.state
-                played.wins[rows] |= outcome.success.cpu().numpy()
-                played.returns[rows] += outcome.reward.cpu().numpy()
+                played.wins[rows] |= outcome.success.cpu().numpy()[: count - start]
+                played.returns[rows] += outcome.reward.cpu().numpy()[: count - start]
                 played.diverged += int(outcome.diverged.sum())
                 ended = int((outcome.terminated | outcome.truncated).sum())
                 played.steps += ended + int((~state.ended).sum())
                 if not flat:
                     played.separation += float(separation(state.roots)[~state.ended].sum())
                 bar.update(ended)
-            played.frames += int(simulation.state.frame.sum())
-            simulation.close()
+            played.frames += int(simulation.state.frame[used].sum())
+            if too_long and simulation.state.frame.max() >= too_long:
+                return None
     return played
-
-
-def _seated(player: Any, simulation: Simulation, seed: int, vec_normalize: Any) -> Any:
-    if isinstance(player, str):
-        return make_player(player, simulation, seed)
-    from marionette_env.agents.preprocessing import fitted_to, load_statistics
-
-    if vec_normalize is None and hasattr(player, "get_vec_normalize_env"):
-        vec_normalize = player.get_vec_normalize_env()
-    statistics = None if vec_normalize is None else load_statistics(vec_normalize)
-    return fitted_to(player, type(player).__name__, simulation.observation_space.shape, statistics)
 
 
 def wilson_interval(wins: int, trials: int, z: float = 1.96) -> tuple[float, float]:

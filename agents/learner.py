@@ -12,11 +12,12 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from marionette_env.agents import flat_learner
 from marionette_env.agents.features import ImageFeatures, StandardisedFields
+from marionette_env.agents.policies import FIELD_NAMES
 from marionette_env.agents.runs import PPOConfig
 from marionette_env.agents.teaching import Lessons, Pupil
 from marionette_env.checks import one_of
+from marionette_env.engine import memory
 from marionette_env.engine.devices import resolve_device
-from marionette_env.envs import capacity
 from marionette_env.envs.sb3 import MarionetteVecEnv
 from marionette_env.flat import FlatWorld, is_flat
 
@@ -73,7 +74,7 @@ def check_teaching(env: MarionetteVecEnv, config: PPOConfig) -> None:
             "Only a policy that sees images has a teacher. Use --obs-mode rgb, or teacher_steps=0."
         )
     size = _replayed_steps(config) * _stack_bytes(env, config)
-    capacity.check_total(size, torch.device("cpu"), "The replay buffer", "Lower replay_steps.")
+    memory.check_total(size, torch.device("cpu"), "The replay buffer", "Lower replay_steps.")
 
 
 def _replayed_steps(config: PPOConfig) -> int:
@@ -129,7 +130,7 @@ def untrained_model(
 ) -> PPO:
     pixels = env.simulation.has_pixels
     check_teaching(env, config)
-    return algorithm(config)(
+    model = algorithm(config)(
         "CnnPolicy" if pixels else "MlpPolicy",
         as_learnt_from(env, config, teacher=teacher),
         learning_rate=LinearSchedule(config.learning_rate, 0.0, 1.0),
@@ -146,6 +147,9 @@ def untrained_model(
         seed=seed,
         device=policy_device(env, device),
     )
+    if not pixels:  # SB3 saves it with the rest
+        setattr(model, FIELD_NAMES, list(env.observation_fields))
+    return model
 
 
 def hold_actor(model: Any, is_held: bool) -> None:
@@ -160,7 +164,7 @@ def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
         return env if config.state_stack == 1 else VecFrameStack(env, config.state_stack)
     stack_bytes = _stack_bytes(env, config)
     # SB3 holds a rollout twice while it reorders it.
-    capacity.check_fits(env.num_envs, 2 * config.rollout_steps * stack_bytes, torch.device("cpu"))
+    memory.check_fits(env.num_envs, 2 * config.rollout_steps * stack_bytes, torch.device("cpu"))
     return VecFrameStack(VecTransposeImage(env), config.frame_stack, "first")
 
 
@@ -169,12 +173,12 @@ def _check_memory(env: MarionetteVecEnv, config: PPOConfig) -> None:
     (size,), samples = env.observation_space.shape or (0,), env.num_envs * config.rollout_steps
     size *= config.state_stack
     cpu, remedy = torch.device("cpu"), "Lower rollout_steps or num_envs."
-    capacity.check_total(2 * 4 * size * samples, cpu, "A rollout", remedy)
+    memory.check_total(2 * 4 * size * samples, cpu, "A rollout", remedy)
     weights = sum(a * b for a, b in pairwise((size, *config.hidden_sizes)))
     activations = min(config.batch_size, samples) * sum(config.hidden_sizes)
     # Each weight has a gradient and Adam's two moments.
     remedy = "Lower hidden_sizes or batch_size."
-    capacity.check_total(2 * 4 * (4 * weights + activations), cpu, "Training the policy", remedy)
+    memory.check_total(2 * 4 * (4 * weights + activations), cpu, "Training the policy", remedy)
 
 
 def _image_network(config: PPOConfig) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.agents.flat_players import RandomActions
+from marionette_env.agents.random_actions import RandomActions
 from marionette_env.checks import real_number, whole_number
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import capacity
@@ -129,6 +129,8 @@ class Planner:
             isinstance(space, gym.spaces.Discrete),
             RandomActions(space, seed),
         )
+        if is_flat(live.world):  # whose real env may have been given the same seed
+            self.rng = self._uniform.rng
         self._rest = space.start if self._is_discrete else np.clip(0, space.low, space.high)
         kind = np.int64 if self._is_discrete else np.float32
         plan = np.full((horizon, *space.shape), self._rest, kind)

@@ -1,48 +1,58 @@
 """Players by name or path, and the loop that plays their episodes."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
+from marionette_env.agents import policies
 from marionette_env.agents.baselines import BASELINES, Policy, require_arena
 from marionette_env.agents.crest_runner import CrestRunner
-from marionette_env.agents.flat_players import make_flat_player
 from marionette_env.agents.planner import Planner
 from marionette_env.agents.pose_reader import PoseReader
+from marionette_env.agents.random_actions import RandomActions
 from marionette_env.checks import unknown_name
+from marionette_env.engine.fields import choose_fields
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.face import map_observation
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome
 from marionette_env.flat import is_flat
+from marionette_env.plugins import names_code
 from marionette_env.tasks import TASKS
 
+if TYPE_CHECKING:
+    from marionette_env.agents.runs import Run
+
 NAMES = (*BASELINES, "pose_reader", "planner", "pretrained")
+FLAT_NAMES = ("random", "planner")
 FLAT_PLANNER: dict[str, Any] = {"horizon": 25, "rounds": 3, "discount": 0.99}
 
 
-def make_player(name: str, simulation: Simulation, seed: int) -> Policy:
-    """One of ``NAMES``, "planner:GUIDE", a run folder, an SB3 PPO zip, or "ZIP+STATISTICS"."""
-    if is_flat(simulation.world):
-        if is_planner(name):
-            return Planner(simulation, seed, guide=name.partition(":")[2] or None, **FLAT_PLANNER)
-        return make_flat_player(name, simulation.world.source, seed, "planner")
-    if name in NAMES or is_planner(name):
+def make_player(given: Any, simulation: Simulation, seed: int, vec_normalize: Any = None) -> Policy:
+    """From one of ``NAMES``, "planner:GUIDE", or whatever ``policies.load`` takes."""
+    name, flat = given if isinstance(given, str) else "", is_flat(simulation.world)
+    names = FLAT_NAMES if flat else NAMES
+    if name in names or is_planner(name):
         _require_states(name, simulation)
     if is_planner(name):
-        guide = name.partition(":")[2]
-        return Planner(simulation, seed, guide=_trained(guide, simulation) if guide else None)
+        guide = name.partition(":")[2] or None
+        if flat:
+            return Planner(simulation, seed, guide=guide, **FLAT_PLANNER)
+        return Planner(simulation, seed, guide=guide and _loaded(guide, simulation, names).model)
+    if name == "random" and flat:
+        return RandomActions(simulation.engine.action_space, seed)
     if name == "scripted" and "crest_offsets" in simulation.observation_fields:
         return CrestRunner(simulation, seed)
-    if name == "pose_reader":
-        return PoseReader(simulation, seed)
-    if name in BASELINES:
-        return BASELINES[name](simulation, seed)
-    return _trained(name, simulation)
+    if name in names and name != "pretrained":
+        return (PoseReader if name == "pose_reader" else BASELINES[name])(simulation, seed)
+    loaded = _loaded(given, simulation, names, vec_normalize)
+    spaces = simulation.observation_space, simulation.engine.action_space
+    return policies.Player(loaded, *spaces, lambda: simulation.action_masks().cpu().numpy(), seed)
 
 
 def own_observations(name: str) -> dict[str, Any]:
@@ -67,41 +77,76 @@ def with_own_fields(settings: Settings, player: Any) -> Settings:
 
 def absolute_name(name: str) -> str:
     """``name``, with any path in it made absolute."""
-    if name in NAMES:
+    if name in NAMES or (names_code(name) and not is_planner(name) and not Path(name).exists()):
         return name
     if is_planner(name):
         return f"planner:{absolute_name(guide)}" if (guide := name.partition(":")[2]) else name
-    return "+".join(str(Path(each).absolute()) for each in _split(name) if each)
+    return "+".join(str(Path(each).absolute()) for each in policies.split_name(name) if each)
 
 
 def is_planner(name: str) -> bool:
     return name.partition(":")[0] == "planner"
 
 
-def _trained(name: str, simulation: Simulation) -> Any:
-    name, statistics = _split(name)
-    if name != "pretrained" and not Path(name).exists():
+def check_known(name: str, names: Sequence[str]) -> None:
+    """For a policy's name that is none of the built-in ``names``."""
+    if not policies.is_loadable(name):
         raise ValueError(
-            f"{unknown_name('player', name, NAMES)} Or give a run folder's path, POLICY.zip, or "
-            "POLICY.zip+STATISTICS.pkl."
+            f"{unknown_name('policy', name, names)} Or give a run folder, an SB3 zip, "
+            "POLICY.zip+STATISTICS.pkl, or module:name."
         )
-    if name == "pretrained":
-        require_arena(simulation.world)
-    # They load SB3, which baselines do without.
-    from marionette_env.agents import preprocessing, pretrained, runs
 
-    policy = pretrained.load_pretrained() if name == "pretrained" else runs.load_policy(name)
-    if runs.is_run(Path(name)):
-        _warn_of_another_task(name, runs.read_run(Path(name)).env.task, simulation)
-    is_ours = type(policy.policy.features_extractor).__module__.startswith("marionette_env.")
-    if not (is_ours or statistics):
-        warnings.warn(
-            f"{name} is shown raw observations. If it was trained under VecNormalize, give its "
-            f"statistics too: {name}+vecnormalize.pkl",
-            stacklevel=2,
+
+def _loaded(
+    given: Any, simulation: Simulation, names: Sequence[str], vec_normalize: Any = None
+) -> policies.Loaded:
+    run = None
+    if isinstance(given, str) and given == "pretrained" and given in names:
+        from marionette_env.agents.pretrained import load_pretrained  # baselines do without SB3
+
+        require_arena(simulation.world)
+        loaded = replace(policies.load(load_pretrained()), name=given)
+    else:
+        if isinstance(given, str):
+            check_known(given, names)
+            run = _run_of(given)
+        loaded = policies.load(given, vec_normalize)
+    if not is_flat(simulation.world):
+        if run:
+            _warn_of_another_task(loaded.name, run.env.task, simulation)
+        _check_fields(loaded, run, simulation)
+    return loaded
+
+
+def _run_of(name: str) -> "Run | None":
+    """The run that ``name`` is, or holds the policy of."""
+    if not (path := Path(name)).exists():
+        return None
+    from marionette_env.agents import runs
+
+    folder = path.parent if path.name == runs.POLICY_FILE else path
+    return runs.read_run(folder) if runs.is_run(folder) else None
+
+
+def _check_fields(loaded: policies.Loaded, run: "Run | None", simulation: Simulation) -> None:
+    """A policy reads its numbers by place, so the same fields in another order would fool it."""
+    shape = getattr(getattr(loaded.model, "observation_space", None), "shape", None)
+    if simulation.has_pixels or len(shape or ()) != 1:
+        return
+    shown, env = list(simulation.observation_fields), getattr(loaded.model, "env", None)
+    read = getattr(loaded.model, policies.FIELD_NAMES, getattr(env, "observation_fields", None))
+    if read is None and run:
+        known, bodies = simulation.engine.observer.every_field, simulation.world.bodies
+        read = run.env.fields
+        if isinstance(read, str):
+            read = choose_fields(read, list(known), [body.name for body in bodies])
+    # Fields that this env lacks belong to another task or world, which is said elsewhere.
+    known_here = read is not None and set(read) <= set(simulation.engine.observer.every_field)
+    if read is not None and known_here and list(read) != shown:
+        raise ValueError(
+            f"The policy {loaded.name} reads the fields {' '.join(read)}, in that order, but this "
+            f"env gives {' '.join(shown)}. Use the task and the fields that it was trained with."
         )
-    loaded = preprocessing.load_statistics(statistics) if statistics else None
-    return preprocessing.fitted_to(policy, name, simulation.observation_space.shape, loaded)
 
 
 def _warn_of_another_task(name: str, trained_in: str | None, simulation: Simulation) -> None:
@@ -115,12 +160,6 @@ def _warn_of_another_task(name: str, trained_in: str | None, simulation: Simulat
         warnings.warn(f"{name} was trained in another task than this one.", stacklevel=2)
 
 
-def _split(name: str) -> tuple[str, str | None]:
-    """A policy's path, and that of its statistics, from "POLICY.zip+STATISTICS"."""
-    policy, plus, statistics = name.partition(".zip+")
-    return (f"{policy}.zip", statistics) if plus and not Path(name).exists() else (name, None)
-
-
 def _require_states(name: str, simulation: Simulation) -> None:
     if simulation.has_pixels:
         raise ValueError(f"The policy {name!r} reads states, not images. Use --obs-mode state.")
@@ -128,10 +167,11 @@ def _require_states(name: str, simulation: Simulation) -> None:
 
 def play_out(simulation: Simulation, player: Policy) -> Iterator[Outcome]:
     """Step until every row has ended. A trained policy takes its most likely command."""
-    memory = None  # of a recurrent policy
+    memory, starts = None, np.ones(simulation.rows, bool)  # for a policy that remembers
     while not simulation.state.ended.all():
         seen = map_observation(lambda part: part.cpu().numpy(), simulation.observe())
         with torch.no_grad():
-            actions, memory = player.predict(seen, memory, deterministic=True)
+            actions, memory = player.predict(seen, memory, episode_start=starts, deterministic=True)
+        starts = np.zeros_like(starts)
         commands = simulation.checked_actions(actions, (simulation.rows,))
         yield simulation.step(commands.to(simulation.device))

@@ -1,8 +1,6 @@
 """Run folders: a policy, and all that is needed to resume and score it."""
 
-import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,9 +16,9 @@ from pydantic import (
     model_validator,
 )
 from stable_baselines3 import PPO
-from stable_baselines3.common.save_util import load_from_zip_file
 
 from marionette_env import storage, writing
+from marionette_env.agents import sb3_files
 from marionette_env.checks import LearningRate, Record
 from marionette_env.configs import load_preset, preset_names
 from marionette_env.engine.settings import MAX_ROWS
@@ -38,10 +36,8 @@ from marionette_env.worlds.folder import (
 RUN_FILE = "run.json"
 POLICY_FILE = "policy.zip"
 TEACHER_FOLDER = "teacher"
-MAX_POLICY_BYTES = 2**30
 MAX_ROLLOUT_SAMPLES = 2**22
 FIRST_PAINTER_HASH = "d1542d6d16545bf098a3d64ff1d10f6c4c19a84267abea5e1e0d1b9a8408301d"
-DAMAGE = (ValueError, AssertionError, KeyError, RuntimeError, TypeError, zipfile.BadZipFile)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=8192)]
@@ -243,39 +239,23 @@ def write_run(folder: Path, run: Run) -> None:
 
 def save_policy(folder: Path, model: PPO) -> None:
     with writing.atomic_path(folder / POLICY_FILE) as partial, partial.open("wb") as file:
-        model.save(file)
+        sb3_files.save(model, file)
 
 
-def load_any_policy(path: Path) -> Any:
-    """From a run folder, or the zip of any of SB3's algorithms. Load only what you trust."""
-    if path.is_dir():
-        return load_policy(path)
-    storage.check_size(path, MAX_POLICY_BYTES)
-    try:
-        data: Any = load_from_zip_file(path, device="cpu")[0]
-        package, name, *_ = data["policy_class"].__module__.split(".")
-        algorithm = getattr(import_module(package), name.upper(), PPO)
-        return algorithm.load(path, device="cpu", custom_objects={"buffer_size": 1})
-    except DAMAGE as error:
+def policy_path(source: str | Path) -> Path:
+    """The zip that ``source`` is, or that of the run in it."""
+    if not (path := Path(source)).is_dir():
+        return path
+    if not (path / POLICY_FILE).exists() and not read_run(path).steps_done:
         raise ValueError(
-            f"{path} is damaged or is no SB3 policy ({error}). Save it again."
-        ) from None
+            f"{source} has no policy yet. Resume it with `marionette train --out {source}`."
+        )
+    return path / POLICY_FILE
 
 
 def load_policy(
     source: str | Path, device: str = "cpu", algorithm: type[PPO] = PPO, **attributes: Any
 ) -> PPO:
-    """The policy of a run folder or zip. SB3 unpickles part of it: load only what you trust."""
-    path = Path(source) / POLICY_FILE if Path(source).is_dir() else Path(source)
-    if not path.exists() and is_run(Path(source)) and not read_run(Path(source)).steps_done:
-        raise ValueError(
-            f"{source} has no policy yet. Resume it with `marionette train --out {source}`."
-        )
-    storage.check_size(path, MAX_POLICY_BYTES)
-    try:
+    """A run's PPO, ready to learn on. SB3 unpickles part of it: load only what you trust."""
+    with sb3_files.explained(path := policy_path(source)):
         return algorithm.load(path, device=device, **attributes)
-    except DAMAGE as e:
-        raise ValueError(
-            f"{path} is damaged or is no PPO policy ({e}). Train it again. If it is a policy for a "
-            "Gymnasium env, give --world."
-        ) from None

@@ -1,9 +1,32 @@
-"""Plays a policy that was trained on stacked frames."""
+"""Plays a policy that was trained on stacked observations."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from stable_baselines3 import PPO
+from gymnasium import spaces
+
+if TYPE_CHECKING:
+    from stable_baselines3 import PPO
+
+
+class Stack:
+    """Each env's last ``count`` observations, as SB3's ``VecFrameStack`` gives them."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._stacked: Any = None
+
+    def add(self, observations: np.ndarray, starts: Any) -> np.ndarray:
+        """Vectors ``(envs, size)``, or images ``(envs, size, size, 3)``, whose channels then come
+        first. The envs in ``starts`` forget their earlier ones."""
+        from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
+
+        rows, seen = len(observations), np.moveaxis(observations, -1, 1)
+        if self._stacked is None or self._stacked.stacked_obs.shape[0] != rows:
+            space = spaces.Box(0, 1, seen.shape[1:], seen.dtype.type)
+            self._stacked = StackedObservations(rows, self.count, space, "first")
+        self._stacked.stacked_obs[np.reshape(starts, -1).astype(bool)] = 0
+        return self._stacked.update(seen, np.zeros(0, bool), [])[0]
 
 
 class StackedFrames:
@@ -12,9 +35,8 @@ class StackedFrames:
     It remembers each env's last frames. Pass ``episode_start`` for envs that were reset.
     """
 
-    def __init__(self, model: PPO) -> None:
-        self.model = model
-        self.stack: np.ndarray | None = None
+    def __init__(self, model: "PPO") -> None:
+        self.model, self.stack = model, Stack((model.observation_space.shape or (3,))[0] // 3)
 
     def predict(
         self,
@@ -24,12 +46,7 @@ class StackedFrames:
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
         """Actions for one image ``(size, size, 3)`` or a batch ``(envs, size, size, 3)``."""
-        frames = np.moveaxis(np.reshape(observation, (-1, *np.shape(observation)[-3:])), 3, 1)
-        if self.stack is None or len(self.stack) != len(frames):
-            shape = self.model.observation_space.shape or ()
-            self.stack = np.zeros((len(frames), *shape), np.uint8)
-        if episode_start is not None:
-            self.stack[np.reshape(episode_start, -1).astype(bool)] = 0
-        self.stack = np.concatenate([self.stack[:, 3:], frames], 1)
-        commands, _ = self.model.predict(self.stack, deterministic=deterministic)
-        return commands.reshape(np.shape(observation)[:-3]), None
+        frames = np.reshape(observation, (-1, *np.shape(observation)[-3:]))
+        starts = np.zeros(len(frames), bool) if episode_start is None else episode_start
+        actions, _ = self.model.predict(self.stack.add(frames, starts), deterministic=deterministic)
+        return actions.reshape(np.shape(observation)[:-3]), None

@@ -14,8 +14,9 @@ import gymnasium as gym
 import torch
 
 import marionette_env
-from marionette_env.agents.flat_players import RandomActions
+from marionette_env.agents.random_actions import RandomActions
 from marionette_env.checks import one_of
+from marionette_env.engine import graphs
 from marionette_env.flat import is_flat
 
 LOADS = ("env", "policy", "ppo")
@@ -50,6 +51,7 @@ def run_case(
 
 
 def main(started: float) -> None:
+    graphs.COMPILE_AFTER = 0  # or else a GPU would compile while the clock runs
     try:
         result = _measure(started, **json.load(sys.stdin))
     except ValueError as error:

@@ -17,12 +17,13 @@ import gymnasium as gym
 import numpy as np
 import torch
 from parts import command, measure_missing
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import marionette_env
 from marionette_env.agents import flat_learner, learner, runs, timing
 from marionette_env.agents.evaluation import evaluate
-from marionette_env.agents.flat_collection import learn_in_env
-from marionette_env.agents.flat_players import RandomActions
+from marionette_env.agents.random_actions import RandomActions
 from marionette_env.flat import FlatRecording
 
 MUJOCO = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
@@ -56,12 +57,14 @@ def cloned(folder, everything):
 
 
 def trained_directly(folder, env, steps):
-    return in_true_env(learn_in_env(partial(gym.make, env), steps, 0), folder)
+    envs = VecNormalize(DummyVecEnv([partial(gym.make, env)] * 4))
+    agent = PPO("MlpPolicy", envs, n_steps=512, seed=0, device="cpu")
+    return in_true_env(agent.learn(steps), folder)
 
 
 def parts_of(env, folder):
     (player, steps), recording, world = DATA[env], folder / "steps", folder / "world"
-    record = ["record", "--env", env, "--players", player, "--steps", steps]
+    record = ["record", "--env", env, "--players", player, "--steps", steps, "--seed", 0]
     train = ["train", "--world", world, "--episodes", episodes(env)]
     fit = ["fit", "dynamics", recording, "--out", world]
     if env in UNTUNED:

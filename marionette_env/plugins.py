@@ -18,13 +18,18 @@ def names_code(text: object) -> bool:
     return isinstance(text, str) and re.fullmatch(r"[\w./\\-]+:[\w.]+", text) is not None
 
 
+def search_working_directory() -> None:
+    """For modules. Python does that for a script, and not for the `marionette` command."""
+    if not {"", os.getcwd()} & set(sys.path):
+        sys.path.append(os.getcwd())
+
+
 def find(kind: str, text: str) -> Any:
     """What ``text`` names. Its module is imported, which runs it."""
     module, _, name = text.partition(":")
     if module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
         raise ValueError(f"Cannot import the {kind} {text!r}: it looks like a path. {REMEDY}")
-    if not {"", os.getcwd()} & set(sys.path):  # as under the `marionette` command
-        sys.path.append(os.getcwd())
+    search_working_directory()
     _named_packages.add(module.partition(".")[0])
     try:
         return attrgetter(name)(import_module(module))

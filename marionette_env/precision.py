@@ -42,12 +42,5 @@ def in_bfloat16(device: torch.device, enabled: bool = True) -> AbstractContextMa
     return nullcontext()
 
 
-def exact_convolutions(device: torch.device) -> AbstractContextManager:
-    """By default cuDNN rounds float32 to 10 bits."""
-    if device.type != "cuda":
-        return nullcontext()
-    return torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False)
-
-
 def full_precision(device: torch.device) -> AbstractContextManager:
     return in_bfloat16(device, False)

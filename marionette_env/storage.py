@@ -29,7 +29,7 @@ FORMAT_VERSIONS = {
     "datasets": 1,
     "scorecard": 1,
     "scorecard-progress": 1,
-    "transitions": 1,
+    "transitions": 2,
     "flat-world": 1,
 }
 MAX_TEXT_BYTES = 16 * 2**20

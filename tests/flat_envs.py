@@ -1,6 +1,10 @@
 """Small envs and code for flat worlds. Tests name it as a user would: ``flat_envs:Slider-v0``."""
 
+import os
+import signal
+import time
 from dataclasses import replace
+from importlib import import_module
 
 import gymnasium as gym
 import numpy as np
@@ -48,12 +52,154 @@ class HomeMade(Slider):
         return seen, np.array([reward]), terminated, seen[1] == 5, info
 
 
-if "HomeMade-v0" not in gym.registry:
-    gym.register("HomeMade-v0", "flat_envs:HomeMade")
+class Gusty(Slider):
+    """The wind is drawn just as a random action is."""
+
+    def step(self, action):
+        self.seen[0] += 0.05 * self.np_random.uniform(-1, 1)
+        return super().step(0.1 * action)
+
+    def reset(self, *, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        self.seen = np.zeros(2)
+        return self.seen.copy(), {}
+
+
+class Bench(Slider):
+    """One machine, which allows one connection and only small seeds. It keeps count of its use."""
+
+    open = steps = 0
+
+    def __init__(self):
+        assert not Bench.open, "the bench is in use"
+        Bench.open += 1
+        super().__init__()
+
+    def reset(self, *, seed=None, options=None):
+        np.random.RandomState(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        Bench.steps += 1
+        return super().step(action)
+
+    def close(self):
+        Bench.open -= 1
+
+
+class Lasting(Slider):
+    """It has no registered limit, stands still, and pays 1 as it ends itself."""
+
+    def __init__(self, terminates=None, truncates=None):
+        super().__init__()
+        self.lasts = terminates, truncates
+
+    def step(self, action):
+        seen = super().step(0 * action)[0]
+        flags = [seen[1] == steps for steps in self.lasts]
+        return seen, float(any(flags)), *flags, {}
+
+
+class Talkative(Slider):
+    """Its info shows just what it was given."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"is_seeded": seed is not None, **(options or {})}
+
+    def step(self, action):
+        info = {"action": np.array(action, float), "type": str(np.asarray(action).dtype)}
+        return *super().step(action)[:4], info | {"sensors": {"heat": float(self.seen[1])}}
+
+
+class Failing(Slider):
+    """In its 500th step, it does what $FAILURE says."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        seen, reward, *rest = super().step(action)
+        if self.steps == 500:
+            if (failure := os.environ["FAILURE"]).startswith("SIG"):
+                os.kill(os.getpid(), getattr(signal, failure))
+                time.sleep(60)
+            if failure == "error":
+                raise ConnectionError("The simulator is gone.")
+            reward = 1e39
+        return seen, reward, *rest
+
+
+class OldReset(Slider):
+    def reset(self):
+        return super().reset()[0]
+
+
+class BareReset(Slider):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0]
+
+
+class OldStep(Slider):
+    def step(self, action):
+        return *super().step(action)[:3], {}
+
+
+class Importer(Slider):
+    """Imports the code that its arguments name, as Marionette itself does."""
+
+    def __init__(self, parts=()):
+        super().__init__()
+        for part in parts:
+            import_module(part["a"].partition(":")[0])
+
+
+class Stamped(Slider):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0] + [0, 1.7e9], {}
+
+    def step(self, action):
+        seen, *rest = super().step(action)
+        return seen + np.array([0, 1.7e9]), *rest
+
+
+class Masked(Slider):
+    action_space = spaces.Discrete(3)
+
+    def action_masks(self):
+        return np.arange(3) == self.seen[1] % 3
+
+
+def normalised(wrapper, is_fixed=False):
+    env = getattr(gym.wrappers, wrapper)(Slider())
+    env.update_running_mean = not is_fixed
+    return env
+
+
+for name, (kind, limit, arguments) in {
+    "HomeMade": ("HomeMade", None, {}),
+    "Terminating": ("Lasting", None, {"terminates": 1100}),
+    "Truncating": ("Lasting", None, {"truncates": 1200}),
+    "Endless": ("Lasting", None, {}),
+    "UnlimitedOldStep": ("OldStep", None, {}),
+    "Normalised": ("normalised", LIMIT, {"wrapper": "NormalizeObservation"}),
+    "NormalisedReward": ("normalised", LIMIT, {"wrapper": "NormalizeReward"}),
+    "Fixed": ("normalised", LIMIT, {"wrapper": "NormalizeObservation", "is_fixed": True}),
+    **{
+        kind.__name__: (kind.__name__, LIMIT, {})
+        for kind in (Gusty, Bench, Talkative, Failing, OldReset, BareReset, OldStep)
+    },
+    **{kind.__name__: (kind.__name__, LIMIT, {}) for kind in (Importer, Stamped, Masked)},
+}.items():
+    if f"{name}-v0" not in gym.registry:
+        gym.register(f"{name}-v0", f"flat_envs:{kind}", max_episode_steps=limit, kwargs=arguments)
 
 
 def by_the_angle(observation):
     return observation[2] > 0
+
+
+def of_two_minds(observation):
+    return [1, -1]
 
 
 def to_the_goal(observation):

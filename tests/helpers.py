@@ -167,7 +167,7 @@ def run_commands(*commands, **options):
 
 def fit_flat(folder, env, steps):
     """The folder of a small flat world, fitted for ``steps`` to random play."""
-    recording = record_env(folder / "steps", env, 3000)
+    recording = record_env(folder / "steps", env, 3000, seed=0)
     sizes = {"members": 2, "width": 32, "layers": 2, "judge_width": 32, "batch_size": 128}
     config = load_preset("flat", None, FlatFitConfig, learning_rate=0.02, **sizes)
     fit_flat_world([recording], folder / "world", config, Budget(steps=steps))

@@ -24,7 +24,7 @@ from marionette_env.agents.planner import Planner
 from marionette_env.data import Recording
 from marionette_env.data.importers import import_bvh
 from marionette_env.data.importers.wildworld_table import read_table
-from marionette_env.envs import capacity
+from marionette_env.engine import memory
 from marionette_env.flat import load_flat_world
 from marionette_env.flat.network import FlatModel
 from marionette_env.rules import random_draws, shift_roots
@@ -366,7 +366,7 @@ def test_faces_rollouts_and_planners_count_what_they_add_to_a_batch(slider, monk
     env = make_vec(40_000, world=slider)
     env.reset(seed=0)
     batch_bytes = env.num_envs * env.simulation.row_bytes
-    monkeypatch.setattr(capacity, "free_bytes", lambda _: 1.05 * batch_bytes)
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 1.05 * batch_bytes)
     make_vec(env.num_envs, world=slider)
     with pytest.raises(ValueError, match="40,000 envs need"):
         make_sb3_env(env.num_envs, world=slider, device="cpu")

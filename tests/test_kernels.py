@@ -24,8 +24,7 @@ from parity import assert_kernels_equal_torch, side_by_side
 from release.episodes import CASES
 
 from marionette_env.agents.crest_runner import CrestRunner
-from marionette_env.engine import parts
-from marionette_env.envs import capacity
+from marionette_env.engine import memory, parts
 from marionette_env.kernels import matmul, tiles
 from marionette_env.kernels.jit import kernel
 from marionette_env.precision import has_fast_int8
@@ -167,7 +166,7 @@ def test_precision_is_detected_and_can_be_overridden(monkeypatch):
 
 
 def test_a_batch_too_large_for_memory_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr(capacity, "free_bytes", lambda _: 2e9)
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 2e9)
     with pytest.raises(
         ValueError, match=r"1,000,000 envs need about \d\d\.\d GB .* 2.0 GB are free"
     ):
@@ -181,4 +180,4 @@ def test_a_containers_memory_limit_counts(tmp_path):
     (tmp_path / "memory.stat").write_text("anon 400\nfile 500\n")
     for limit, expected in (("1000\n", True), ("max\n", False)):
         (tmp_path / "memory.max").write_text(limit)
-        assert (capacity.free_bytes(torch.device("cpu"), tmp_path) == 600) == expected
+        assert (memory.free_bytes(torch.device("cpu"), tmp_path) == 600) == expected

@@ -92,7 +92,7 @@ def test_a_run_is_scored_in_its_own_precision_and_warns_of_another_painter(
     cli("train", "--out", tmp_path, "--obs-mode", "rgb", "--precision", "float32", *TINY)
     precisions = []
 
-    def score_in(dynamics, player, env_config, *_):
+    def score_in(arguments, dynamics, player, env_config, *_):
         precisions.append(env_config.precision)
         raise ValueError
 

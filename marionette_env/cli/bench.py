@@ -69,7 +69,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--cuda-graph",
         action=argparse.BooleanOptionalAction,
-        help="replay steps as a CUDA graph (default: on a GPU)",
+        help="replay steps as a CUDA graph (default: on a GPU, unless your own code runs)",
     )
 
 

@@ -8,10 +8,13 @@ import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain, count
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Any
+
+from marionette_env.wording import counted
 
 if TYPE_CHECKING:
     from marionette_env.workers import Workers
@@ -76,7 +79,7 @@ def add_allow_import(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-import",
         action="store_true",
-        help="import, and so run, any module:name that a stored run or a flat world names",
+        help="import, and so run, any module:name that a stored run, world or dataset names",
     )
 
 
@@ -90,13 +93,23 @@ def refuse_imports(arguments: argparse.Namespace, source: object, unasked: set[s
 
 
 def import_true_env(arguments: argparse.Namespace, world: str) -> None:
-    """Register a flat world's env, if a module of the user's does that and they allow it."""
+    """Import the code of a user's that a flat world's env needs, if they allow it."""
     from marionette_env.flat import is_flat, load_flat_world
-    from marionette_env.flat.source import import_module
+    from marionette_env.flat.real_env import import_modules
 
-    if is_flat(world) and (source := load_flat_world(world).source).imports:
-        refuse_imports(arguments, world, source.imports)
-        import_module(str(source.module))
+    if is_flat(world):
+        refuse_imports(arguments, world, names := load_flat_world(world).source.imports)
+        import_modules(names)
+
+
+def add_real_envs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--real-envs",
+        type=whole_from(1),
+        default=1,
+        metavar="N",
+        help="copies of a flat world's real env to score in at once (default: 1)",
+    )
 
 
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
@@ -208,9 +221,9 @@ def workers(arguments: argparse.Namespace, jobs: int, threads: int | None) -> "W
     return Workers(arguments.jobs or jobs, arguments.threads or threads, arguments.ray, int(gpus))
 
 
-def add_seed(parser: argparse.ArgumentParser, default: int | None = 0) -> None:
+def add_seed(parser: argparse.ArgumentParser, default: int | None = 0, usual: str = "0") -> None:
     parser.add_argument(
-        "--seed", type=whole_from(0), default=default, metavar="N", help="default: 0"
+        "--seed", type=whole_from(0), default=default, metavar="N", help=f"default: {usual}"
     )
 
 
@@ -285,6 +298,8 @@ def uses_a_gpu(arguments: argparse.Namespace) -> bool:
 
 
 def show(arguments: argparse.Namespace, figures: dict[str, Any], text: str) -> None:
+    if figures.get("real_steps") is not None:
+        text += f"\nThis took {counted(figures['real_steps'], 'step')} in the real env."
     print(json.dumps(figures, indent=2) if arguments.json else text)
 
 
@@ -310,22 +325,29 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 @contextmanager
 def terminate_as_interrupt() -> Iterator[None]:
-    """In the block, SIGTERM acts as Ctrl-C does."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    """In the block, SIGTERM and SIGHUP act as Ctrl-C does."""
+    with ExitStack() as restoring:
+        for number in _stop_signals():
+            before = signal.signal(number, signal.default_int_handler)
+            restoring.callback(signal.signal, number, before)
         yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+
+
+def _stop_signals() -> list[signal.Signals]:
+    """But for those that are ignored, as SIGHUP is under nohup. Only the main thread gets any."""
+    names = ("SIGTERM", "SIGHUP") if current_thread() is main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
 @contextmanager
 def deferred_interrupt(advice: str) -> Iterator[Callable[[], bool]]:
-    """Hold back Ctrl-C and SIGTERM until the block has seen them and saved its work.
+    """Hold back Ctrl-C, SIGTERM and SIGHUP until the block has seen them and saved its work.
 
     Yields a function that says whether one came. A second signal acts at once.
     """
     received = []
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, *_stop_signals())}
 
     def restore() -> None:
         for number, handler in handlers.items():

@@ -70,8 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
     jobs = 1 if arguments.ray or common.uses_a_gpu(arguments) else max(room, 1)
     workers = common.workers(arguments, jobs, threads)
     try:
-        with common.terminate_as_interrupt():
-            results = compare(folder, config, device, workers)
+        results = compare(folder, config, device, workers)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"{folder} is saved. Run the same command to resume.") from None
     text = common.table(table_rows(results))

@@ -36,8 +36,7 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents.datasets import MOST_DIFFERING, make_dataset
 
-    with common.terminate_as_interrupt():
-        found = make_dataset(arguments.out, arguments.world, arguments.minutes, arguments.seed)
+    found = make_dataset(arguments.out, arguments.world, arguments.minutes, arguments.seed)
     text = f"{arguments.out} holds {found.episodes:,} episodes with {found.frames:,} frames. "
     text += f"Its fingerprint is {found.fingerprint}"
     if found.differing_episodes is None:

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marionette_env.cli import common
+from marionette_env.wording import counted, percent, significant
 
 if TYPE_CHECKING:
     from marionette_env.agents.runs import EnvConfig
 
 PLACES = {"learned": "model", "game": "game"}
+LEAST_COMPARED = 10  # episodes; the interval of fewer returns says little
 RETURN_TOLERANCE = 0.1  # the intervals of a steady return are too narrow to go by alone
 
 
@@ -22,9 +24,9 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "player",
         metavar="POLICY",
-        help="a run folder, a PPO zip, ZIP+VECNORMALIZE_FILE, pretrained, planner, planner:GUIDE, "
-        "scripted, pose_reader, noisy, attack_only, random or idle; in a flat world, a run folder, "
-        "any SB3 zip, planner, random or module:name",
+        help="a run folder, an SB3 zip, ZIP+VECNORMALIZE_FILE, module:name, planner or random; in "
+        "a world of bodies also pretrained, planner:GUIDE, scripted, pose_reader, noisy, "
+        "attack_only or idle",
     )
     common.add_dynamics(parser, "the model, then the game")
     common.add_painter(parser)
@@ -32,6 +34,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--episodes", type=common.whole_from(1), default=200, metavar="N", help="default: 200"
     )
+    common.add_real_envs(parser)
     common.add_seed(parser)
     parser.add_argument(
         "--world", help="arena, lair or a world folder (default: the run's, or arena)"
@@ -75,22 +78,21 @@ def run(arguments: argparse.Namespace) -> None:
             f"{env_config.obs_mode} ones.",
             file=sys.stderr,
         )
-    scores = score_in(
-        arguments.dynamics, player, env_config, arguments.episodes, arguments.seed, device
-    )
+    scores = score_in(arguments, arguments.dynamics, player, env_config, arguments.seed, device)
     figures = {"player": player, "seed": arguments.seed, "split": env_config.split}
     if arguments.dynamics:
         figures |= {"dynamics": arguments.dynamics, **scores[arguments.dynamics]}
     else:
         figures |= scores | {"worlds_disagree": disagreement(scores) is not None}
+    figures |= real_steps(env_config.world, scores)
     common.show(arguments, figures, describe_scores(scores))
 
 
 def score_in(
+    arguments: argparse.Namespace,
     dynamics: str | None,
     player: str,
     env_config: "EnvConfig",
-    episodes: int,
     seed: int,
     device: str,
 ) -> dict[str, dict[str, Any]]:
@@ -99,10 +101,17 @@ def score_in(
 
     scores = {}
     for place, name in ({dynamics: dynamics} if dynamics else env_config.places()).items():
-        scores[place] = asdict(
-            evaluate(player, settings_in(env_config, name, device), episodes, seed)
-        )
+        settings = settings_in(env_config, name, device)
+        score = evaluate(player, settings, arguments.episodes, seed, real_envs=arguments.real_envs)
+        scores[place] = asdict(score)
     return scores
+
+
+def real_steps(world: str, scores: dict[str, dict[str, Any]]) -> dict[str, int | None]:
+    from marionette_env.flat import is_flat
+
+    steps = sum(score["real_steps"] for score in scores.values())
+    return {"real_steps": steps if is_flat(world) else None}
 
 
 def settings_in(env_config: "EnvConfig", dynamics: str, device: str) -> Any:
@@ -113,7 +122,7 @@ def settings_in(env_config: "EnvConfig", dynamics: str, device: str) -> Any:
 
 def disagreement(scores: dict[str, dict[str, Any]]) -> str | None:
     """A warning, if the 95% intervals of the two worlds' scores do not overlap."""
-    if len(scores) < 2:
+    if len(scores) < 2 or scores["game"]["episodes"] < LEAST_COMPARED:
         return None
     model, game = (
         scores[name]["success_interval"] or scores[name]["return_interval"] for name in PLACES
@@ -126,7 +135,7 @@ def disagreement(scores: dict[str, dict[str, Any]]) -> str | None:
             return None
         side = "higher" if ours > true else "lower"
         return (
-            f"The worlds disagree: the return is {abs(ours - true):,.1f} {side} "
+            f"The worlds disagree: the return is {significant(abs(ours - true))} {side} "
             "in the model. Record this policy with `marionette record --env ENV --players RUN`, "
             "and fit a new world to both recordings."
         )
@@ -143,16 +152,22 @@ def describe_scores(scores: dict[str, dict[str, Any]]) -> str:
 
 
 def _describe(place: str, score: dict[str, Any]) -> str:
-    if score["success_rate"] is None:
-        place, (low, high) = place.replace("game", "real env"), score["return_interval"]
+    episodes, diverged = counted(score["episodes"], "episode"), percent(score["diverged_rate"])
+    mean_return = significant(score["mean_return"])
+    if score["success_rate"] is not None:
         return (
-            f"Return in the {place + ':':9} {score['mean_return']:,.1f} over {score['episodes']} "
-            f"episodes (95% interval {low:,.1f} to {high:,.1f}), length "
-            f"{score['mean_steps']:,.0f} steps, diverged {score['diverged_rate']:.1%}"
+            f"Win rate in the {place + ':':6} {score['success_rate']:6.1%} of {episodes} (95% "
+            f"interval {score['success_interval'][0]:.1%} to {score['success_interval'][1]:.1%}), "
+            f"return {mean_return}, length {score['mean_seconds']:.1f} s, diverged {diverged}"
         )
-    return (
-        f"Win rate in the {place + ':':6} {score['success_rate']:6.1%} of "
-        f"{score['episodes']} episodes (95% interval {score['success_interval'][0]:.1%} to "
-        f"{score['success_interval'][1]:.1%}), return {score['mean_return']:.2f}, "
-        f"length {score['mean_seconds']:.1f} s, diverged {score['diverged_rate']:.1%}"
-    )
+    is_real, interval = place == "game", score["return_interval"]
+    text = f"Return in the {'real env:' if is_real else 'model:':9} {mean_return} over {episodes}"
+    if interval:
+        text += " (95% interval {} to {})".format(*map(significant, interval))
+    text += f", length {significant(score['mean_steps'])} steps"
+    if score["cut_at"]:
+        text += (
+            f". The env did not end an episode, so each was cut at {score['cut_at']:,} steps. To "
+            "choose that length, register the env with max_episode_steps."
+        )
+    return text if is_real else f"{text}, diverged {diverged}"

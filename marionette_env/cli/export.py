@@ -68,14 +68,13 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env import exporters
 
     job = (arguments.recordings, arguments.out, arguments.episodes)
-    with common.terminate_as_interrupt():
-        if arguments.format == "minari":
-            choices = (arguments.id, arguments.obs_mode, arguments.task, arguments.world)
-            report = exporters.export_minari(*job, *choices, **common.field_settings(arguments))
-        elif arguments.format == "bvh":
-            report = exporters.export_bvh(*job, arguments.rotations_only)
-        else:
-            report = exporters.export_arrays(*job)
+    if arguments.format == "minari":
+        choices = (arguments.id, arguments.obs_mode, arguments.task, arguments.world)
+        report = exporters.export_minari(*job, *choices, **common.field_settings(arguments))
+    elif arguments.format == "bvh":
+        report = exporters.export_bvh(*job, arguments.rotations_only)
+    else:
+        report = exporters.export_arrays(*job)
     for warning in report.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     text = f"Wrote {counted(report.episodes, 'episode')} with {counted(report.frames, 'frame')} "

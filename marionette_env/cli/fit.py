@@ -123,4 +123,5 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
         text += ". The preset allows no more steps for this much data, and --steps overrides it"
     if team.leads:
         curves = out / f"fit-{stage_name}" / "tensorboard"
-        common.show(arguments, vars(progress), f"{text}. Curves are in {curves}.")
+        figures = vars(progress) | ({"real_steps": 0} if stage == "flat" else {})
+        common.show(arguments, figures, f"{text}. Curves are in {curves}.")

@@ -33,8 +33,8 @@ FORMATS = {
 FLAT_FORMATS = {
     "transitions": (
         "import logged steps of an env, for a flat world",
-        "an .npz or HDF5 file with observations, actions, rewards, terminals, timeouts, and "
-        "perhaps next_observations",
+        "an .npz or HDF5 file in the layout of D4RL, SB3's buffers, d3rlpy, imitation or Stable "
+        "Baselines",
         "import transitions hopper-medium.hdf5 --out recordings/hopper --env Hopper-v5",
     ),
     "minari": (
@@ -59,6 +59,14 @@ def register(commands: Any) -> None:
         parser.add_argument(
             "--env", metavar="ID", help="the Gymnasium env that it was logged in, for scoring"
         )
+        parser.add_argument(
+            "--autoreset",
+            choices=("next_step", "same_step", "disabled"),
+            help="how the logged env reset itself; disabled takes each flag as it is (default: "
+            "what the data shows)",
+        )
+        if name == "minari":
+            common.add_allow_import(parser)
     for name, (summary, source, example) in FORMATS.items():
         parser = common.add_command(formats, name, run, summary, example, device=False)
         parser.set_defaults(format=name, scale=None, up=None, tokens=None, image_size=None)
@@ -131,12 +139,12 @@ def register(commands: Any) -> None:
 def run_flat(arguments: argparse.Namespace) -> None:
     from marionette_env.flat.importing import import_minari, import_transitions
 
-    with common.terminate_as_interrupt():
-        if arguments.format == "minari":
-            recording = import_minari(arguments.source, arguments.out, arguments.env)
-        else:
-            recording = import_transitions(Path(arguments.source), arguments.out, arguments.env)
-    show_transitions(arguments, recording)
+    given = arguments.source, arguments.out, arguments.env, arguments.autoreset
+    if arguments.format == "minari":
+        recording = import_minari(*given, arguments.allow_import)
+    else:
+        recording = import_transitions(*given)
+    show_transitions(arguments, recording, notes=list(recording.notes), real_steps=0)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -146,13 +154,12 @@ def run(arguments: argparse.Namespace) -> int:
     chosen = common.given(**{name: getattr(arguments, name) for name in names})
     options = importers.ImportOptions(hold_out=tuple(arguments.hold_out), **chosen)
     job = (arguments.source, arguments.out, options)
-    with common.terminate_as_interrupt():
-        if arguments.format == "bvh":
-            report = importers.import_bvh(*job, _ask)
-        elif arguments.format == "wildworld":
-            report = importers.import_wildworld(*job, arguments.monster, arguments.edges)
-        else:
-            report = importers.import_arrays(*job)
+    if arguments.format == "bvh":
+        report = importers.import_bvh(*job, _ask)
+    elif arguments.format == "wildworld":
+        report = importers.import_wildworld(*job, arguments.monster, arguments.edges)
+    else:
+        report = importers.import_arrays(*job)
     for warning in common.without_repeats(report.warnings):
         print(f"Warning: {warning}", file=sys.stderr)
     for problem in report.problems:

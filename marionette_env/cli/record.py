@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.wording import counted, significant
 
 DEFAULT_EPISODES = 100
 DEFAULT_STEPS = 100_000
@@ -32,8 +33,8 @@ def register(commands: Any) -> None:
         nargs="+",
         metavar="POLICY[=SHARE]",
         help="random, scripted, noisy, attack_only, idle, pose_reader, pretrained, planner, a run "
-        "folder or a PPO zip (default: noisy=0.5 random=0.25 scripted=0.15 attack_only=0.1; in an "
-        "imported world, random)",
+        "folder, an SB3 zip or module:name (default: noisy=0.5 random=0.25 scripted=0.15 "
+        "attack_only=0.1; in an imported world, random)",
     )
     parser.add_argument(
         "--env",
@@ -56,7 +57,7 @@ def register(commands: Any) -> None:
         metavar="N",
         help="play on newly generated terrain instead of the world's (the bundled one has seed 0)",
     )
-    common.add_seed(parser)
+    common.add_seed(parser, None, "0; with --env, a new one each time")
     parser.add_argument("--append", action="store_true", help="add to the recording in --out")
     common.add_workers(parser, "1", "the cores, shared among --jobs")
 
@@ -64,17 +65,20 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.steps and not arguments.env:
         raise ValueError("--steps is for --env. In a world of bodies, give --episodes or --hours.")
+    if arguments.env:
+        _record_env(arguments)
+        return
     try:
-        with common.terminate_as_interrupt():
-            (_record_env if arguments.env else _record_world)(arguments)
+        _record_world(arguments)
     except KeyboardInterrupt:
-        advice = f"{'The steps so far' if arguments.env else 'Finished episodes'} are kept in "
-        advice += f"{arguments.out}; add to them with --append."
+        advice = f"Finished episodes are kept in {arguments.out}; add to them with --append."
         raise KeyboardInterrupt(advice) from None
 
 
 def _record_env(arguments: argparse.Namespace) -> None:
-    from marionette_env.agents.flat_collection import record_env
+    from marionette_env.agents.flat_collection import fresh_seed, record_env
+    from marionette_env.flat.real_env import RealEnv
+    from marionette_env.flat.recording import FlatRecording, is_flat_recording
 
     given = [name for name in OF_BODIES if getattr(arguments, name) is not None]
     if given := given + ["world"] * (arguments.world != "arena"):
@@ -83,31 +87,42 @@ def _record_env(arguments: argparse.Namespace) -> None:
             "how much to record."
         )
     players, steps = _shares(arguments.players or ["random"]), arguments.steps or DEFAULT_STEPS
-    job = arguments.out, arguments.env, steps, players, arguments.seed, arguments.append
-    show_transitions(arguments, record_env(*job))
+    out, seed = arguments.out, fresh_seed() if arguments.seed is None else arguments.seed
+    before = RealEnv.steps_taken
+    try:
+        recording = record_env(out, arguments.env, steps, players, seed, arguments.append)
+    except BaseException as error:
+        if RealEnv.steps_taken > before and is_flat_recording(out):
+            kept = counted(FlatRecording(out).step_count(), "step")
+            error.add_note(f"{out} holds {kept}; add to them with --append.")
+        raise
+    show_transitions(arguments, recording, seed=seed, real_steps=RealEnv.steps_taken - before)
 
 
-def show_transitions(arguments: argparse.Namespace, recording: Any) -> None:
-    data, source = recording.transitions, recording.source
+def show_transitions(arguments: argparse.Namespace, recording: Any, **more: Any) -> None:
+    totals, source = recording.totals(), recording.source
     figures = {
-        "episodes": int(data.ends.sum()),
-        "steps": len(data),
-        "terminations": int(data.terminated.sum()),
-        "mean_return": float(data.returns().mean()),
+        "episodes": totals.episodes,
+        "steps": totals.steps,
+        "terminations": totals.terminations,
+        "mean_return": totals.reward / totals.episodes,
         "env": source.env_id,
         "max_episode_steps": source.max_episode_steps,
+        **more,
     }
     rows = [
         ("Env", source.env_id or "none, so a world of this data cannot be scored in a real env"),
-        ("Observations", f"{source.observation_size} numbers"),
+        ("Observations", counted(source.observation_size, "number")),
         ("Actions", str(source.action.space())),
-        ("Time limit", f"{source.max_episode_steps:,} steps"),
+        ("Time limit", f"{counted(source.max_episode_steps, 'step')} in a model"),
+        *([("Seed", str(more["seed"]))] if "seed" in more else []),
     ]
     text = (
-        "{} holds {steps:,} steps in {episodes:,} episodes, of which {terminations:,} terminate. "
-        "The mean return is {mean_return:,.1f}."
-    ).format(arguments.out, **figures)
-    common.show(arguments, figures, f"{common.table(rows)}\n{text}")
+        f"{arguments.out} holds {counted(totals.steps, 'step')} in "
+        f"{counted(totals.episodes, 'episode')}, with {counted(totals.terminations, 'termination')}"
+        f". The mean return is {significant(figures['mean_return'])}."
+    )
+    common.show(arguments, figures, "\n".join([common.table(rows), *recording.notes, text]))
 
 
 def _record_world(arguments: argparse.Namespace) -> None:
@@ -137,16 +152,15 @@ def _record_world(arguments: argparse.Namespace) -> None:
         players,
         episodes,
         arguments.hours,
-        arguments.seed,
+        arguments.seed or 0,
         arguments.append,
         workers=common.workers(arguments, 1, threads),
     )
     frames = sum(recording.frame_counts())
     hours = frames / collection.FRAMES_PER_HOUR
     figures = {"episodes": len(recording), "frames": frames, "hours": hours}
-    text = (
-        f"{arguments.out} holds {len(recording):,} episodes: {frames:,} frames, {hours:.2f} hours."
-    )
+    text = f"{arguments.out} holds {counted(len(recording), 'episode')}: "
+    text += f"{counted(frames, 'frame')}, {significant(hours)} hours."
     common.show(arguments, figures, text)
 
 

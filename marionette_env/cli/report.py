@@ -101,7 +101,7 @@ def _of_flat_world(arguments: argparse.Namespace, settings: Any) -> tuple[dict[s
         recording = FlatRecording(arguments.recordings)
         recording.check_source(settings.world.source)
         data, title = recording.transitions, f"On {arguments.recordings}"
-    figures = flat.measure(settings, data)
+    figures = flat.measure(settings, data) | {"real_steps": 0}
     return figures, "\n\n".join([title, *map(common.table, flat.tables(figures))])
 
 

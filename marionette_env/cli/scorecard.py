@@ -37,8 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     usual = [Path(DEFAULT_OUT), *sorted(Path().glob(f"{DEFAULT_OUT}-[0-9]*"))]
     out = arguments.out or card.find_unfinished(usual, *job) or common.unused_path(DEFAULT_OUT)
     try:
-        with common.terminate_as_interrupt():
-            figures = card.score_model(out, *job)
+        figures = card.score_model(out, *job)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("Run the same command to resume.") from None
     title, table = page.heading(figures), common.table(page.summary_rows(figures))

@@ -2,11 +2,13 @@
 
 import argparse
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
-from marionette_env.cli.evaluate import describe_scores, score_in, settings_in
+from marionette_env.cli.evaluate import describe_scores, real_steps, score_in, settings_in
+from marionette_env.wording import counted, significant
 
 
 def register(commands: Any) -> None:
@@ -52,14 +54,18 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--num-envs", **count, help="envs in the batch (default: the preset's)")
     parser.add_argument(
-        "--episodes", **count, default=200, help="episodes to score at the end (default: 200)"
+        "--episodes",
+        type=common.whole_from(0),
+        default=200,
+        metavar="N",
+        help="episodes to score at the end; 0 leaves the scoring out (default: 200)",
     )
+    common.add_real_envs(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import ppo, runs
     from marionette_env.configs import with_changes
-    from marionette_env.envs.simulation import make_simulation
 
     folder, device = arguments.out, common.device_name(arguments)
     stored = runs.read_run(folder) if runs.is_run(folder) else None
@@ -82,9 +88,8 @@ def run(arguments: argparse.Namespace) -> None:
     seed = arguments.seed if arguments.seed is not None else stored.seed if stored else 0
 
     scoring = env_config.changed(**common.given(split=arguments.score_split))
-    common.import_true_env(arguments, scoring.world)
-    # What cannot be scored is refused before training.
-    make_simulation(1, settings_in(scoring, [*scoring.places().values()][-1], "cpu")).close()
+    if arguments.episodes:
+        _prepare_scoring(arguments, scoring)
     if stored and stored.steps_done >= config.steps:
         action = "Already trained (raise --steps to go on, or choose another --out):"
     else:
@@ -97,8 +102,29 @@ def run(arguments: argparse.Namespace) -> None:
             folder, config, env_config, seed, device, stopped, arguments.learner_device
         )
 
-    scores = score_in(None, str(folder), scoring, arguments.episodes, seed, device)
+    scores = {}
+    if arguments.episodes:
+        scores = score_in(arguments, None, str(folder), scoring, seed, device)
     figures = {"steps": result.steps_done, "train_seconds": result.seconds, **scores}
-    figures["split"] = scoring.split
-    headline = f"Trained for {result.steps_done:,} steps in {result.seconds:.0f} s."
-    common.show(arguments, figures, f"{headline}\n{describe_scores(scores)}")
+    figures |= {"split": scoring.split} | real_steps(scoring.world, scores)
+    headline = (
+        f"Trained for {counted(result.steps_done, 'step')} in {significant(result.seconds)} s."
+    )
+    common.show(arguments, figures, f"{headline}\n{describe_scores(scores)}".rstrip())
+
+
+def _prepare_scoring(arguments: argparse.Namespace, scoring: Any) -> None:
+    """Before training, refuse what cannot be scored, and say what it will cost in real steps."""
+    from marionette_env.envs.simulation import make_simulation
+
+    common.import_true_env(arguments, scoring.world)
+    settings = settings_in(scoring, [*scoring.places().values()][-1], "cpu")
+    with closing(make_simulation(1, settings)) as simulation:
+        if simulation.real:
+            limit = simulation.real.max_episode_steps
+            most = f", or up to {counted(limit * arguments.episodes, 'step')}," if limit else ""
+            print(
+                f"Scoring will take {counted(arguments.episodes, 'episode')}{most} in the real "
+                "env. --episodes changes that, and 0 leaves it out.",
+                file=sys.stderr,
+            )

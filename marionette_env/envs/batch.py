@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marionette_env.engine import memory
 from marionette_env.engine.step import FrameHook, Outcome
 from marionette_env.envs import capacity, inputs
 from marionette_env.envs.protocol import Engine
@@ -30,7 +31,7 @@ class Batch(Generic[SomeEngine, State]):
     def __init__(self, rows: int, engine: SomeEngine) -> None:
         self.rows, self.engine, self.device = rows, engine, engine.device
         self.row_bytes = capacity.bytes_per_row(engine)
-        capacity.check_fits(rows, self.row_bytes, self.device)
+        memory.check_fits(rows, self.row_bytes, self.device)
         self.may_wait = True  # for the device: to look for a rule's NaN, or for rows to draw
         self.frame_hooks: list[FrameHook] = []
         self.watchers: list[Watcher] = []
@@ -55,7 +56,7 @@ class Batch(Generic[SomeEngine, State]):
             if mask is not None and not mask.all():
                 raise inputs.not_started()
             seed = secrets.randbits(62) + torch.arange(self.rows, device=self.device)
-            episode = torch.zeros_like(seed)
+            episode = torch.ones_like(seed)  # only an episode that was given a seed is the 0th
         else:
             seed, episode = self._state.seed, self._state.episode + 1
         if seeds is not None:

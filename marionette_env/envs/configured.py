@@ -1,6 +1,6 @@
 """A running batch that is made from ``Settings``, in either kind of world."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -8,7 +8,9 @@ from torch import Tensor
 
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import Settings
+from marionette_env.envs import inputs
 from marionette_env.envs.batch import Batch, SomeEngine, State
+from marionette_env.flat.true_env import TrueFlatEngine
 from marionette_env.isolation import isolated
 from marionette_env.rules import Rule, RuleSpec
 
@@ -25,6 +27,7 @@ class ConfiguredBatch(Batch[SomeEngine, State]):
     has_pixels = of_engine("has_pixels")
     observation_space = of_engine("observation_space")
     engine: Any
+    real: TrueFlatEngine | None = None  # the engine, if it steps a user's own env
 
     def __init__(
         self,
@@ -49,8 +52,16 @@ class ConfiguredBatch(Batch[SomeEngine, State]):
         """``(rows, ...)`` on the CPU, from a caller's actions with the leading axes ``shape``."""
         raise NotImplementedError
 
+    def checked_options(self, options: Any, taken: Sequence[str] = ()) -> dict[str, Any]:
+        """The keywords of ``reset``, from Gymnasium's options. The caller has ``taken`` some."""
+        if self.real and isinstance(options, Mapping):
+            own = {name: value for name, value in options.items() if name not in taken}
+            return {"options": own or None}
+        return {"look": inputs.check_options(options, (*taken, "look")).get("look")}
+
     def close(self) -> None:
-        """Release what the engine holds outside this process's memory."""
+        if self.real:
+            self.real.close()
 
     def execution_plan(self) -> list[PlanEntry]:
         is_named = self.device.type == "cpu" and str(self.settings.device) != "auto"

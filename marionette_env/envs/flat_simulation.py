@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
@@ -24,12 +25,15 @@ class FlatSimulation(ConfiguredBatch[LearnedFlatEngine | TrueFlatEngine, FlatSta
     def _set_up(self, *arguments: Any) -> None:
         is_true = arguments[0].dynamics == "game"
         engine = TrueFlatEngine(*arguments[:3]) if is_true else LearnedFlatEngine(*arguments)
+        self.real = engine if isinstance(engine, TrueFlatEngine) else None
         Batch.__init__(self, engine.rows, engine)
 
     def _make_rule(self, spec: RuleSpec) -> Rule:
         return resolve_flat_rules([spec], self.world)[0]
 
     def checked_actions(self, actions: Any, shape: tuple[int, ...]) -> Tensor:
+        if self.real:
+            return inputs.own_actions(actions, shape)
         return inputs.actions_in(self.engine.action_space, actions, shape)
 
     @property
@@ -39,16 +43,14 @@ class FlatSimulation(ConfiguredBatch[LearnedFlatEngine | TrueFlatEngine, FlatSta
     def action_masks(self) -> Tensor:
         if not isinstance(space := self.engine.action_space, spaces.Discrete):
             raise ValueError("Continuous actions have no masks. Use an algorithm that needs none.")
+        if self.real:
+            return torch.from_numpy(np.stack([env.action_masks() for env in self.real.envs]))
         return torch.ones(self.rows, int(space.n), dtype=torch.bool, device=self.device)
 
     def get_state(self, rows: Any = None) -> Snapshot:
-        if isinstance(self.engine, TrueFlatEngine):
-            raise self.engine.cannot_be_saved()
+        if self.real:
+            raise self.real.cannot_be_saved()
         return super().get_state(rows)
-
-    def close(self) -> None:
-        for env in self.engine.envs if isinstance(self.engine, TrueFlatEngine) else ():
-            env.close()
 
     def __getattr__(self, name: str) -> Any:
         raise NeedsSkeletons() if name in OF_SKELETONS else AttributeError(name)

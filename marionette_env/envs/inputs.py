@@ -41,6 +41,16 @@ def actions_in(space: spaces.Space, actions: Any, shape: tuple[int, ...]) -> Ten
     return torch.from_numpy(array.astype(np.float32).reshape(math.prod(shape), *own))
 
 
+def own_actions(actions: Any, shape: tuple[int, ...]) -> Tensor:
+    """For a real env, which is the judge of what it takes: the caller's numbers, in their type."""
+    array = _array(actions)
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError(f"An action must be numbers, with no NaN or infinity: {actions!r:.80}.")
+    if array.shape[: len(shape)] != shape:
+        raise ValueError(f"Give an action for each of {shape[0]} envs, got shape {array.shape}.")
+    return torch.from_numpy(array.reshape(math.prod(shape), *array.shape[len(shape) :]).copy())
+
+
 def _whole_actions(
     actions: Any, shape: tuple[int, ...], first: int, count: int, meaning: str = ""
 ) -> Tensor:

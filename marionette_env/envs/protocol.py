@@ -49,6 +49,9 @@ class Engine(Protocol):
     def refuse_nan(self, totals: Outcome) -> None:
         """Raise what a step would have, had it waited."""
 
+    def refuse_nan_observed(self, seen: Any) -> None:
+        """The same, of an observation."""
+
     def observe(
         self, state: Any, may_wait: bool = True, most: int | None = None
     ) -> tuple[Any, Any]:

@@ -9,12 +9,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from marionette_env.envs import capacity, inputs, per_env
+from marionette_env.engine import memory
+from marionette_env.envs import capacity, per_env
 from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.vector import MarionetteEnv
 from marionette_env.rules.base import function_name
@@ -55,9 +57,11 @@ def _wrap(wrapper: Callable[[VectorEnv], VectorEnv], env: VectorEnv) -> VectorEn
     try:
         wrapped = wrapper(env)
         fits = not any(isinstance(each, CANNOT_RESET_SOME) for each in _layers(wrapped))
-    except (ValueError, AssertionError) as error:
-        made_in = traceback.extract_tb(error.__traceback__)[-1].filename
-        if made_in != inspect.getfile(NormalizeObservation):
+    except (ValueError, AssertionError, TypeError) as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if any(isinstance(frame.f_locals.get("self"), gym.Wrapper) for frame in frames):
+            raise _for_single_envs(wrapper) from None
+        if frames[-1].f_code.co_filename != inspect.getfile(NormalizeObservation):
             raise
         fits = False
     if not fits:
@@ -65,7 +69,17 @@ def _wrap(wrapper: Callable[[VectorEnv], VectorEnv], env: VectorEnv) -> VectorEn
             "Gymnasium's NormalizeObservation and NormalizeReward cannot reset single envs, as SB3 "
             "does. Leave them out, and use SB3's VecNormalize(make_sb3_env(...))."
         )
+    if not isinstance(wrapped, VectorEnv):
+        raise _for_single_envs(wrapper)
     return wrapped
+
+
+def _for_single_envs(wrapper: Callable) -> ValueError:
+    return ValueError(
+        f"{function_name(wrapper)} does not give a vector env, and wrappers= takes only wrappers "
+        "of those, such as the ones in gymnasium.wrappers.vector and marionette_env.wrappers. Put "
+        "a single env's wrapper around gym.make, or an SB3 VecEnvWrapper around make_sb3_env."
+    )
 
 
 def _layers(env: VectorEnv) -> list[VectorEnv]:
@@ -81,8 +95,8 @@ class MarionetteVecEnv(Face, VecEnv):
 
     def __init__(self, native: MarionetteEnv, wrapped: VectorEnv, full_info: bool = False) -> None:
         on_host = native.simulation.row_bytes * (native.simulation.device.type == "cpu")
-        capacity.check_fits(native.num_envs, on_host + capacity.SB3_INFO_BYTES, torch.device("cpu"))
-        self.full_info = full_info
+        memory.check_fits(native.num_envs, on_host + capacity.SB3_INFO_BYTES, torch.device("cpu"))
+        self.full_info = full_info or native.simulation.real is not None
         self.envs, self.simulation = wrapped, native.simulation
         self.render_mode = native.render_mode
         spaces = wrapped.single_observation_space, wrapped.single_action_space
@@ -94,13 +108,13 @@ class MarionetteVecEnv(Face, VecEnv):
 
     def reset(self) -> Any:
         try:
-            looks = [inputs.check_options(each, ("look",)).get("look") for each in self._options]
             seeds: Any = list(self._seeds)
-            observations, _ = self.envs.reset(seed=seeds, options={"look": looks})
+            observations, info = self.envs.reset(seed=seeds, options=self._joined_options())
         finally:
             self._reset_seeds()
             self._reset_options()
         self._returns[:], self._lengths[:] = 0, 0
+        self._keep_reset_infos(info, range(self.num_envs))
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -125,7 +139,8 @@ class MarionetteVecEnv(Face, VecEnv):
                 },
             }
         if dones.any():
-            observations, _ = self.envs.reset(options={"reset_mask": dones.copy()})
+            observations, info = self.envs.reset(options={"reset_mask": dones.copy()})
+            self._keep_reset_infos(info, np.flatnonzero(dones))
             self._returns[dones], self._lengths[dones] = 0, 0
         return observations, rewards.astype(np.float32), dones, infos
 
@@ -164,6 +179,18 @@ class MarionetteVecEnv(Face, VecEnv):
         is_there = any(isinstance(each, wrapper_class) for each in _layers(self.envs))
         return [is_there or wrapper_class is Monitor for _ in self._rows(indices)]
 
+    def _joined_options(self) -> dict[str, Any]:
+        """SB3 has options for each env, and a vector env takes one set."""
+        if not self.simulation.real:
+            return {"look": [self.simulation.checked_options(o)["look"] for o in self._options]}
+        if not all(data_equivalence(each, self._options[0], True) for each in self._options):
+            raise ValueError("The real envs of a batch take the same reset options. Give one set.")
+        return self._options[0]
+
+    def _keep_reset_infos(self, info: dict[str, Any], rows: Iterable[int]) -> None:
+        for row in rows if self.full_info else ():
+            self.reset_infos[row] = _row_info(info, row)
+
     def _rows(self, indices: VecEnvIndices) -> list[int]:
         return [range(self.num_envs)[row] for row in self._get_indices(indices)]
 
@@ -176,8 +203,13 @@ class MarionetteVecEnv(Face, VecEnv):
 
 def _row_info(info: dict[str, Any], row: int) -> dict[str, Any]:
     return {
-        name: values[row].item()
+        name: _row_value(values, row)
         for name, values in info.items()
-        if isinstance(values, np.ndarray) and f"_{name}" in info and info[f"_{name}"][row]
-        if values.ndim == 1 and values.dtype != object
+        if f"_{name}" in info and info[f"_{name}"][row]
     }
+
+
+def _row_value(values: Any, row: int) -> Any:
+    if isinstance(values, dict):
+        return _row_info(values, row)
+    return value.item() if isinstance(value := values[row], np.generic) else value

@@ -40,10 +40,12 @@ class SingleMarionetteEnv(Face, gym.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        look = inputs.check_options(options, ("look",)).get("look")
+        given = self.simulation.checked_options(options)
         seed = None if seed is None else whole_number("seed", seed, 0, inputs.MAX_SEED)
-        self.simulation.reset([seed], look=look)
+        self.simulation.reset([seed], **given)
         super().reset(seed=seed)
+        if real := self.simulation.real:
+            return real.latest[0]
         return self._observation(), _numbers(self._fetched(self.simulation.first_info()))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -56,6 +58,8 @@ class SingleMarionetteEnv(Face, gym.Env):
             if simulation.works_unseen:
                 stepping.refuse_ended(results["waiting"])
                 stepping.refuse_nan(simulation.engine, results)
+        if simulation.real:
+            return simulation.real.latest[0]
         seen = row_of(map_observation(self._output, results["seen"]), 0)
         return (
             seen,

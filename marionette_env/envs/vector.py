@@ -70,17 +70,17 @@ class MarionetteEnv(Face, VectorEnv):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         """Restart all envs, or those in ``options["reset_mask"]``. Env ``i`` gets ``seed + i``."""
-        given = inputs.check_options(options, ("reset_mask", "look"))
+        given = self.simulation.checked_options(options, ("reset_mask",))
         seeds, mask, simulation = inputs.seeds(seed, self.num_envs), None, self.simulation
-        if "reset_mask" in given:
-            on_host = inputs.reset_mask(given["reset_mask"], self.num_envs)
+        if options and "reset_mask" in options:
+            on_host = inputs.reset_mask(options["reset_mask"], self.num_envs)
             mask = on_host.to(self.device, non_blocking=True)
         is_shown = self._shown is not None and self._shown() is simulation.state
         if mask is not None and seeds is None and given.get("look") is None and is_shown:
             most = _rounded_up(int(on_host.sum()), self.num_envs) if simulation.has_pixels else None
             results = simulation.perform(stepping.restart_rows, most, compiles=False, mask=mask)
         else:
-            simulation.reset(seeds, mask, look=given.get("look"))
+            simulation.reset(seeds, mask, **given)
             restarted = ~simulation.state.ended if mask is None else mask
             results = stepping.first_sight(simulation, restarted)
         if seeds is not None:
@@ -88,7 +88,7 @@ class MarionetteEnv(Face, VectorEnv):
         results = self._fetched(results)
         if simulation.works_unseen and simulation.may_wait:
             stepping.refuse_nan(simulation.engine, results)
-        return self._shown_as(results["seen"]), self._info(results["info"])
+        return self._shown_as(results["seen"]), self._info(results["info"], mask)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         simulation, is_dense = self.simulation, self.output == "torch"
@@ -113,7 +113,7 @@ class MarionetteEnv(Face, VectorEnv):
         terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
         info = self._info(results["info"]) | self._final_info(results.get("final"))
         if self.returns is not None:
-            self.returns += reward + info.get("guard_penalty", 0)
+            self.returns += reward + (0 if simulation.real else info.get("guard_penalty", 0))
         return self._shown_as(results["seen"]), reward, terminated, truncated, info
 
     def render(self) -> Any:
@@ -157,17 +157,32 @@ class MarionetteEnv(Face, VectorEnv):
             self._shown = weakref.ref(self.simulation.state)
         return map_observation(self._output, observations)
 
-    def _info(self, masked: dict[str, Tensor]) -> dict[str, Any]:
+    def _info(self, masked: dict[str, Tensor], rows: Tensor | None = None) -> dict[str, Any]:
+        """``rows`` is a mask of the envs that have something to say, by default all."""
+        if real := self.simulation.real:
+            return self._own_infos(real.latest, rows)
         info = {name: self._output(values) for name, values in masked.items()}
         return info if self.output == "torch" or info[f"_{next(iter(info))}"].any() else {}
 
     def _final_info(self, final: dict[str, Any] | None) -> dict[str, Any]:
-        if final is None or self.output == "torch":
-            return final or {}
-        final, final_obs = map_tensors(self._output, final), np.full(self.num_envs, None, object)
+        if final is None:
+            return {}
+        real = self.simulation.real
+        own = {"final_info": self._own_infos(real.stepped, final["_final_obs"])} if real else {}
+        if self.output == "torch":
+            return final | own
+        final = map_tensors(self._output, final) | own
+        final_obs = np.full(self.num_envs, None, object)
         for row in (ended := np.flatnonzero(final["_final_obs"]).tolist()):
             final_obs[row] = row_of(final["final_obs"], row)
         return final | {"final_obs": final_obs} if ended else {}
+
+    def _own_infos(self, results: list[tuple], rows: Tensor | None) -> dict[str, Any]:
+        """The real envs' infos, gathered as Gymnasium's own vector envs do."""
+        info: dict[str, Any] = {}
+        for row in range(self.num_envs) if rows is None else rows.nonzero()[:, 0].tolist():
+            info = self._add_info(info, results[row][-1], row)
+        return info
 
     def _fetched(self, results: Any) -> Any:
         return results if self.output == "torch" else super()._fetched(results)

@@ -18,7 +18,7 @@ from marionette_env import writing
 from marionette_env.checks import LearningRate, whole_number
 from marionette_env.data import Recording
 from marionette_env.dynamics.features import Features, second_body_channels
-from marionette_env.envs import capacity
+from marionette_env.engine import memory
 from marionette_env.fitting import loop, losses
 from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.initialise import ModelChoices, new_model
@@ -146,7 +146,7 @@ def _check_memory(config: FitConfig, world: World, team: Team) -> None:
     weights = shape.layers * shape.width * 2 * (shape.width + shape.mlp_width)
     kept = shape.layers * (6 * shape.width + shape.mlp_width) + 24 * world.skeleton.point_count
     remedy = "Lower clips, clip_frames or the networks' sizes with --set."
-    capacity.check_total(4 * (3 * weights + frames * kept), team.device, "This fit", remedy)
+    memory.check_total(4 * (3 * weights + frames * kept), team.device, "This fit", remedy)
 
 
 class _DynamicsJob:

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from marionette_env.checks import LearningRate, whole_number
-from marionette_env.envs import capacity
-from marionette_env.fitting import loop
+from marionette_env.engine import memory
+from marionette_env.fitting import loop, pooling
 from marionette_env.fitting.dynamics import FIT_FOLDER, check_out
 from marionette_env.fitting.optimisers import make_optimisers
 from marionette_env.fitting.team import ALONE, CPU, Team
@@ -29,6 +29,8 @@ from marionette_env.isolation import isolated
 from marionette_env.state.rows import take_rows, to_device
 
 LEAST_TRANSITIONS = 100
+DATA_COPIES = 1.25  # in memory, at the peak
+CHUNK_NUMBERS = 2**16  # of the observations that are calibrated on at once
 HELD_OUT_SHARE = 0.05
 MOST_KEPT = {"starts": 4096, "visited": 16384, "best": 131072, "held_out": 16384}
 MOST_KEPT_NUMBERS = 2**22  # in each of those
@@ -61,16 +63,16 @@ def fit_flat_world(
     team: Team = ALONE,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> loop.Progress:
-    """Write a world to ``out``, with the first recording's env. Calling again resumes."""
+    """Write a world to ``out``, with the recordings' env. Calling again resumes."""
     whole_number("seed", seed, 0, 2**32 - 1)
-    source = recordings[0].source
-    for recording in recordings:
-        recording.check_source(source)
+    begun = loop.stored_identity(out / FIT_FOLDER).get("recordings", [])
+    recordings = pooling.in_order(recordings, begun)
+    source = pooling.common_source(recordings)
     size = sum(path.stat().st_size for each in recordings for path in each.paths)
-    capacity.check_total(4 * size, CPU, "This fit", "Use fewer recordings.")
+    memory.check_total(DATA_COPIES * size, CPU, "This fit", "Use fewer recordings.")
     weights = config.members * config.layers * config.width * (config.width + config.batch_size)
-    capacity.check_total(12 * weights, team.device, "This fit", "Lower width or batch_size.")
-    data = Transitions.joined([each.transitions for each in recordings])
+    memory.check_total(12 * weights, team.device, "This fit", "Lower width or batch_size.")
+    data = pooling.pooled_steps(recordings)
     if len(data) < LEAST_TRANSITIONS:
         raise ValueError(
             f"A fit needs {LEAST_TRANSITIONS} steps, and has {len(data)}. Record more."
@@ -96,23 +98,24 @@ class _FlatJob:
         team: Team,
     ) -> None:
         self.source, self.out, self.config, self.seed, self.team = source, out, config, seed, team
-        self.samples, fitted = _split(data, config.best_share, np.random.default_rng(0))
+        self.samples, self.fitted = _split(data, config.best_share, np.random.default_rng(0))
         self.sizes = NetworkSizes(**config.model_dump(include=set(NetworkSizes.model_fields)))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.model = _calibrated(FlatModel(self.sizes, source), fitted).to(team.device)
-        self.endings = fitted.terminated.nonzero()[:, 0].numpy()
-        self.data = to_device(fitted, team.device)
+            self.model = _calibrated(FlatModel(self.sizes, source), data, self.fitted)
+        self.model.to(team.device)
+        self.endings = data.terminated[self.fitted].nonzero()[:, 0].numpy()
+        self.data = to_device(data, team.device)
         self.optimisers = make_optimisers(
             self.model, lambda name: ".hidden" in name, config.learning_rate, config.weight_decay
         )
 
     def loss(self, step: int, spent: float) -> Tensor:
         rng, size = np.random.default_rng([self.seed, step]), self.config.batch_size
-        chosen = rng.integers(len(self.data), size=size)[self.team.rows]
+        chosen = rng.integers(len(self.fitted), size=size)[self.team.rows]
         # Terminations are rare, so their network gets more of them.
         added = rng.choice(self.endings, int(ENDING_SHARE * size) if len(self.endings) else 0)
-        rows = torch.from_numpy(np.append(chosen, added[self.team.rows]))
+        rows = self.fitted[np.append(chosen, added[self.team.rows])]
         batch = take_rows(self.data, rows.to(self.team.device, non_blocking=True))
         losses = self._losses(batch)
         ending = losses.pop("termination").sum()
@@ -155,7 +158,7 @@ class _FlatJob:
     @torch.no_grad()
     def export(self) -> None:
         model, rng = self.model, np.random.default_rng(0)
-        some = take_rows(self.data, torch.from_numpy(rng.integers(len(self.data), size=8192)))
+        some = take_rows(self.data, self.fitted[rng.integers(len(self.fitted), size=8192)])
         changes, _ = model.predict(model.inputs(some.observations, some.actions))
         usual = model.disagreement(changes, changes.mean(0)).quantile(USUAL_QUANTILE)
         model.usual_disagreement.copy_(usual.clamp_min(LEAST_DISAGREEMENT))
@@ -172,14 +175,14 @@ def _robust(errors: Tensor) -> Tensor:
 
 def _split(
     data: Transitions, best_share: float, rng: np.random.Generator
-) -> tuple[Samples, Transitions]:
-    """What the world keeps, and the steps to fit to."""
+) -> tuple[Samples, Tensor]:
+    """What the world keeps, and the indices of the steps to fit to."""
     episodes, size = data.episodes, data.observations.shape[1]
     most = {name: min(count, MOST_KEPT_NUMBERS // size) for name, count in MOST_KEPT.items()}
     # Whole episodes in a random order, the last of which may be only begun.
     order = torch.from_numpy(rng.permutation(int(episodes[-1]) + 1))[episodes].argsort(stable=True)
     held = min(math.ceil(HELD_OUT_SHARE * len(data)), most["held_out"])
-    held_out, fitted = take_rows(data, order[:held]), take_rows(data, order[held:])
+    held_out = take_rows(data, order[:held])
     held_out.ends[-1] = True
 
     def some(rows: Tensor, name: str) -> Tensor:
@@ -194,18 +197,23 @@ def _split(
         best_actions=data.actions[best],
         held_out=held_out,
     )
-    return samples, fitted
+    return samples, order[held:]
 
 
 @torch.no_grad()
-def _calibrated(model: FlatModel, data: Transitions) -> FlatModel:
-    model.observations.calibrate(data.observations)
-    model.changes.calibrate((data.next_observations - data.observations)[data.has_next])
-    model.actions.calibrate(model.flat_actions(data.actions))
-    model.rewards.calibrate(data.rewards[:, None])
-    seen = torch.cat([data.observations, data.next_observations])
-    model.observed_range.copy_(torch.stack([seen.amin(0), seen.amax(0)]))
-    model.reward_size.copy_(data.rewards.abs().mean().clamp_min(1e-6))
-    model.least_reward.copy_(data.rewards.min())
-    model.can_terminate.copy_(data.terminated.any())
+def _calibrated(model: FlatModel, data: Transitions, rows: Tensor) -> FlatModel:
+    """On ``rows`` of the data, a few at a time, so that it is never copied."""
+    chunks = rows.split(max(CHUNK_NUMBERS // data.observations.shape[1], 1))
+    seen, following, rewards = data.observations, data.next_observations, data.rewards[rows]
+    model.observations.calibrate(seen[each] for each in chunks)
+    model.changes.calibrate((following[c] - seen[c])[data.has_next[c]] for c in chunks)
+    model.actions.calibrate(model.flat_actions(data.actions[each]) for each in chunks)
+    model.rewards.calibrate(rewards[:, None].split(CHUNK_NUMBERS))
+    low, high = model.observed_range.copy_(seen[rows[0]])
+    for values in (table[each] for table in (seen, following) for each in chunks):
+        torch.minimum(low, values.amin(0), out=low)
+        torch.maximum(high, values.amax(0), out=high)
+    model.reward_size.copy_(rewards.abs().mean().clamp_min(1e-6))
+    model.least_reward.copy_(rewards.min())
+    model.can_terminate.copy_(data.terminated[rows].any())
     return model

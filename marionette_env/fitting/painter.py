@@ -14,7 +14,7 @@ from torch.utils.tensorboard import SummaryWriter
 from marionette_env import writing
 from marionette_env.checks import whole_number
 from marionette_env.data import Recording
-from marionette_env.envs import capacity
+from marionette_env.engine import memory
 from marionette_env.fitting import loop
 from marionette_env.fitting.footage import Footage, Shot
 from marionette_env.fitting.optimisers import make_optimisers
@@ -107,7 +107,7 @@ def _set_up(
     size = pixels * (
         (4 if is_doubled else 1) * ACTIVATION_BYTES + STREAMS * config.clip_frames * SHOT_BYTES
     )
-    capacity.check_total(size, team.device, "This fit", "Lower clips or clip_frames with --set.")
+    memory.check_total(size, team.device, "This fit", "Lower clips or clip_frames with --set.")
     identity = loop.identify(folder, config, seed, recordings)
     footage = Footage(recordings, config.network.image_size, team.device)
     job = _PainterJob(footage, out, config, seed, team)

@@ -74,6 +74,9 @@ class FlatEngine:
     def glimpse(self, state: FlatState, wanted: Tensor) -> Tensor:
         return self.state_observation(state)
 
+    def refuse_nan_observed(self, seen: Tensor) -> None:
+        """No code of a user's makes a flat world's observation."""
+
     def device_plan(self) -> list[PlanEntry]:
         return parts.device_plan(self.device, self._device_reason, self.graphs)
 

@@ -189,9 +189,6 @@ class LearnedFlatEngine(FlatEngine):
                 "was not taken. Look in it for a division by zero or the like."
             )
 
-    def refuse_nan_observed(self, seen: Tensor) -> None:
-        """No code of a user's makes a flat world's observation."""
-
     def info(self, state: Any, outcome: Outcome) -> dict[str, Tensor]:
         info = {"diverged": outcome.diverged, "uncertainty": state.uncertainty.clone()}
         if self.guard:

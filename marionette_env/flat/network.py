@@ -1,6 +1,7 @@
 """A flat world's networks: an ensemble for the next observation, and one each for the reward and
 the termination."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated
 
@@ -33,10 +34,17 @@ class Scaling(nn.Module):
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
 
-    def calibrate(self, values: Tensor) -> None:
-        """From ``(samples, size)``."""
-        self.mean.copy_(values.double().mean(0))
-        self.scale.copy_(values.double().std(0, correction=0))
+    def calibrate(self, pieces: Iterable[Tensor]) -> None:
+        """From all of ``pieces``, each ``(samples, size)``."""
+        origin, count, sums = None, 0, torch.zeros(2, len(self.mean), dtype=torch.float64)
+        for piece in filter(len, pieces):
+            origin = piece[0].double() if origin is None else origin  # so that nothing cancels
+            offsets, count = piece - origin, count + len(piece)
+            sums += torch.stack([offsets.sum(0), offsets.square().sum(0)])
+        if origin is not None:
+            mean, square = sums / count
+            self.mean.copy_(origin + mean)
+            self.scale.copy_((square - mean.square()).relu().sqrt())
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / torch.where(self.scale > 0, self.scale, torch.inf)

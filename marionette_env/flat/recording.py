@@ -1,18 +1,26 @@
-"""A folder of transitions, in parts that each hold whole episodes."""
+"""A folder of transitions, in numbered parts."""
 
 import hashlib
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from marionette_env import storage, writing
 from marionette_env.data.recording import FLAT_RECORDING_FILE
+from marionette_env.flat import journal
 from marionette_env.flat.source import Source
 from marionette_env.flat.transitions import Transitions
 from marionette_env.isolation import isolated
+
+PART_BYTES = 2**22
+PART_SUFFIX = ".safetensors"
 
 
 def is_flat_recording(folder: str | os.PathLike[str]) -> bool:
@@ -23,9 +31,22 @@ def _write_source(folder: Path, source: Source) -> None:
     storage.write_json(folder / FLAT_RECORDING_FILE, "transitions", source.model_dump(mode="json"))
 
 
+@dataclass
+class Totals:
+    steps: int = 0
+    episodes: int = 0
+    terminations: int = 0
+    reward: float = 0.0
+
+
 @isolated
 class FlatRecording:
-    """``source`` describes the env, and ``transitions`` has every step, in memory."""
+    """``source`` describes the env, and ``transitions`` has every step, in memory.
+
+    Where an import returned it, ``notes`` says how the log was read.
+    """
+
+    notes: Sequence[str] = ()
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder, path = Path(folder), Path(folder) / FLAT_RECORDING_FILE
@@ -51,9 +72,10 @@ class FlatRecording:
         return recording
 
     def set_time_limit(self, steps: int) -> None:
-        """For an env that truncates its own episodes, with no registered limit."""
-        self.source = self.source.model_copy(update={"max_episode_steps": steps})
-        _write_source(self.folder, self.source)
+        """For an env that ends its own episodes."""
+        if steps != self.source.max_episode_steps:
+            self.source = self.source.with_limit(steps)
+            _write_source(self.folder, self.source)
 
     def check_source(self, source: Source) -> None:
         own = self.source
@@ -72,31 +94,101 @@ class FlatRecording:
 
     @property
     def paths(self) -> list[Path]:
-        return sorted(p for p in self.folder.glob("parts/*.safetensors") if p.stem.isdecimal())
+        """Each part's file. A journal stands for a part that was never finished."""
+        journals = [p for p in self._numbered(journal.SUFFIX) if journal.length(p, self.source)]
+        by_number = {path.stem: path for path in (*journals, *self._numbered(PART_SUFFIX))}
+        return [by_number[number] for number in sorted(by_number)]
 
-    def add(self, transitions: Transitions) -> None:
+    @property
+    def part_steps(self) -> int:
+        """As many as a part should hold."""
+        return max(PART_BYTES // journal.row_type(self.source).itemsize, 1)
+
+    def step_count(self) -> int:
+        return sum(map(self._length, self.paths))
+
+    def add(self, transitions: Transitions, number: int) -> None:
         """An interruption leaves either all of the part's file or none."""
-        with writing.claim(self.folder / "parts", "{:08d}.safetensors", len(self.paths)) as path:
-            storage.write_tensors(path, "transitions", vars(transitions))
+        storage.write_tensors(self._path(number, PART_SUFFIX), "transitions", vars(transitions))
         vars(self).pop("transitions", None)
+
+    def new_journal(self) -> journal.Journal:
+        """For the next part. Only one who has locked the folder may write it."""
+        self.finish_journals()
+        number = int(paths[-1].stem) + 1 if (paths := self.paths) else 0
+        return journal.Journal(self._path(number, journal.SUFFIX), self.source)
+
+    def finish_journals(self) -> None:
+        """Turn each into a part. At every moment, one of the two holds its steps."""
+        for path in self._numbered(journal.SUFFIX):
+            if path in self.paths:
+                self.add(journal.read(path, self.source), int(path.stem))
+            path.unlink()
+
+    def parts(self) -> Iterator[Transitions]:
+        """One at a time. An episode may go on in the next, unless its recorder was stopped."""
+        if not self.paths:
+            raise ValueError(f"{self.folder} holds no steps. Record some with --append.")
+        for part, after in pairwise(chain(map(self._read, self.paths), [None])):
+            assert part is not None
+            if after is None or not part.next_observations[-1].equal(after.observations[0]):
+                part.ends[-1] = True
+            yield part
 
     @cached_property
     def transitions(self) -> Transitions:
-        if not self.paths:
-            raise ValueError(f"{self.folder} holds no steps. Record some with --append.")
-        return Transitions.joined([self._read(path) for path in self.paths])
+        return read_transitions([self])
+
+    def totals(self) -> Totals:
+        found = Totals()
+        for part in self.parts():
+            found.steps += len(part)
+            found.episodes += int(part.ends.sum())
+            found.terminations += int(part.terminated.sum())
+            found.reward += float(part.rewards.double().sum())
+        return found
 
     def fingerprint(self) -> Sequence[Any]:
         """Tells a resumed fit whether it has the same data."""
         hashes = "".join(map(storage.file_hash, self.paths))
         return [hashlib.sha256(hashes.encode()).hexdigest()]
 
+    def _path(self, number: int, suffix: str) -> Path:
+        return self.folder / "parts" / f"{number:08d}{suffix}"
+
+    def _numbered(self, suffix: str) -> list[Path]:
+        return [path for path in self.folder.glob(f"parts/*{suffix}") if path.stem.isdecimal()]
+
+    def _length(self, path: Path) -> int:
+        if path.suffix == journal.SUFFIX:
+            return journal.length(path, self.source)
+        with storage.open_tensors(path, "transitions") as (file, _):
+            return file.get_tensor("rewards").numel()
+
     def _read(self, path: Path) -> Transitions:
         try:
-            part = Transitions(**storage.read_tensors(path, "transitions")[0])
+            if path.suffix == journal.SUFFIX:
+                part = journal.read(path, self.source)
+            else:
+                part = Transitions(**storage.read_tensors(path, "transitions")[0])
             fault = part.fault(self.source)
         except TypeError:
             fault = "it has other tensors"
         if fault:
             raise ValueError(f"{path} is damaged: {fault}. Delete that part, or record again.")
         return part
+
+
+def read_transitions(recordings: Sequence[FlatRecording]) -> Transitions:
+    """All their steps, in order. Beside the result, it holds only a part or two in memory."""
+    total, filled = sum(each.step_count() for each in recordings), 0
+    columns: dict[str, torch.Tensor] = {}
+    for part in chain.from_iterable(each.parts() for each in recordings):
+        if filled + len(part) > total:
+            raise ValueError("A recording grew while it was read. Wait until `record` has ended.")
+        for name, values in vars(part).items():
+            if name not in columns:
+                columns[name] = values.new_empty(total, *values.shape[1:])
+            columns[name][filled : filled + len(part)] = values
+        filled += len(part)
+    return Transitions(**columns)

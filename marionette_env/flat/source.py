@@ -1,4 +1,4 @@
-"""The env that a flat world's data came from: its spaces, its time limit, and how to make it."""
+"""The env that a flat world's data came from: its spaces, time limit and arguments."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -8,15 +8,17 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field, JsonValue, PositiveInt, model_validator
 
-from marionette_env import plugins
 from marionette_env.checks import Record
+from marionette_env.rules.registry import imports_code
 
 MAX_SIZE = 4096  # numbers in an observation or an action, and choices in a Discrete
-USUAL_TIME_LIMIT = 1000  # steps, where nothing else would end an episode
+USUAL_TIME_LIMIT = 1000  # steps: the least that a model gives an env with no limit of its own
+LAYOUT = ("shape", "n", "start")
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 Number = Literal[
-    "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool"
-]
+    "float16", "float32", "float64", "int8", "int16", "int32", "int64",
+    "uint8", "uint16", "uint32", "uint64", "bool",
+]  # fmt: skip
 
 
 class StoredBox(Record):
@@ -31,9 +33,20 @@ class StoredBox(Record):
         return self
 
     def space(self) -> spaces.Box:
-        low, high = (np.array(each, float).reshape(self.shape) for each in (self.low, self.high))
         dtype: Any = np.dtype(self.dtype).type
-        return spaces.Box(low.astype(dtype), high.astype(dtype), self.shape, dtype)
+        box = spaces.Box(self._bound(self.low), self._bound(self.high), self.shape, dtype)
+        box.bounded_below, box.bounded_above = (
+            np.isfinite(np.array(each, float)).reshape(self.shape) for each in (self.low, self.high)
+        )
+        return box
+
+    def _bound(self, texts: tuple[str, ...]) -> np.ndarray:
+        """In a Box of integers, Gymnasium writes infinity as the type's extreme."""
+        numbers: list[Any] = [*map(float, texts)]
+        if np.dtype(self.dtype).kind in "iu":
+            extremes = np.iinfo(self.dtype)
+            numbers = [int(min(max(each, extremes.min), extremes.max)) for each in numbers]
+        return np.array(numbers, self.dtype).reshape(self.shape)
 
 
 class StoredDiscrete(Record):
@@ -69,19 +82,6 @@ class Source(Record):
         stored = {"observation": _stored(name, observation), "action": _stored(name, action)}
         return cls.parse(stored | env | {"max_episode_steps": limit or USUAL_TIME_LIMIT}, name)
 
-    @classmethod
-    def of_env(cls, name: str, arguments: dict[str, Any] | None = None) -> Self:
-        """``name`` is an id that a user gave, which may begin with "module:"."""
-        module, _, env_id = name.rpartition(":")
-        if module:
-            import_module(module)
-        with _make(env_id, arguments or {}) as env:
-            assert env.spec is not None
-            named = {"env_id": env.spec.id, "env_arguments": arguments or {}}
-            observation, action = env.observation_space, env.action_space
-            limit = env.spec.max_episode_steps
-        return cls.of(name, observation, action, limit, **named, module=module or None)
-
     @property
     def observation_size(self) -> int:
         return self.observation.shape[0]
@@ -94,48 +94,35 @@ class Source(Record):
 
     @property
     def imports(self) -> set[str]:
-        """What must be imported before the env can be made."""
+        """Each "module:name" that making the env would import."""
         is_needed = self.module and self.env_id not in gym.registry
-        return {f"{self.module}:{self.env_id}"} if is_needed else set()
+        own = {f"{self.module}:{self.env_id}"} if is_needed else set()
+        return own | code_named_in(self.env_arguments)
 
-    def make(self, max_episode_steps: int | None = None) -> gym.Env:
-        if self.env_id is None:
-            raise ValueError(
-                "This world has no real env, since its data was imported without one. Use "
-                "dynamics='learned', or import the data again with --env."
-            )
-        if self.imports:
-            raise ValueError(
-                f"{self.env_id} is registered by the module {self.module}. Import that first, or "
-                "on the command line add --allow-import."
-            )
-        limit = {"max_episode_steps": max_episode_steps or self.max_episode_steps}
-        env = _make(self.env_id, self.env_arguments | limit)
-        self.check_spaces(env.observation_space, env.action_space, f"{self.env_id}, as installed,")
-        return env
+    def with_limit(self, steps: int) -> Self:
+        return self.model_copy(update={"max_episode_steps": steps})
 
     def check_spaces(self, observation: spaces.Space, action: spaces.Space, name: str) -> None:
         for kind, found in {"observation": observation, "action": action}.items():
             own = getattr(self, kind).space()
-            if found.shape != own.shape or getattr(found, "n", 0) != getattr(own, "n", 0):
+            if not same_layout(found, own):
                 raise ValueError(
                     f"{name} has the {kind} space {found!s:.120}, but the data has {own!s:.120}. "
                     "Use ones that belong to the same env."
                 )
 
 
-def import_module(module: str) -> None:
-    plugins.find("env's module", f"{module}:__name__")
+def same_layout(first: spaces.Space, second: spaces.Space) -> bool:
+    """Whether two spaces differ at most in their bounds and types of number."""
+    return all(getattr(first, key, None) == getattr(second, key, None) for key in LAYOUT)
 
 
-def _make(env_id: str, arguments: dict[str, Any]) -> gym.Env:
-    try:
-        return gym.make(env_id, disable_env_checker=True, **arguments)
-    except (gym.error.Error, ImportError, TypeError) as error:
-        remedy = "Give a registered id, or module:id for one that your module registers."
-        if isinstance(error, gym.error.DependencyNotInstalled) and "mujoco" in str(error).lower():
-            remedy = 'Install it with: pip install "marionette-env[mujoco]"'
-        raise ValueError(f"Cannot make the env {env_id!r:.80}: {error} {remedy}") from None
+def code_named_in(value: object) -> set[str]:
+    """Each "module:name" among plain data, at any depth."""
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return {name for part in parts for name in code_named_in(part)}
+    return {str(value)} if imports_code(value) else set()
 
 
 def _stored(name: str, space: Any) -> dict[str, Any]:
@@ -145,7 +132,7 @@ def _stored(name: str, space: Any) -> dict[str, Any]:
         )
     if isinstance(space, spaces.Discrete):
         return {"n": int(space.n), "start": int(space.start)}
-    bounds = {
-        key: [*map(str, getattr(space, key).ravel().astype(float))] for key in ("low", "high")
-    }
+    low = np.where(space.bounded_below, space.low.astype(float), -np.inf)
+    high = np.where(space.bounded_above, space.high.astype(float), np.inf)
+    bounds = {"low": [*map(str, low.ravel())], "high": [*map(str, high.ravel())]}
     return {"shape": space.shape, "dtype": space.dtype.name, **bounds}

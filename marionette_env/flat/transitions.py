@@ -1,13 +1,25 @@
 """Steps of an env, episode after episode."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from marionette_env.flat.source import Source, StoredDiscrete
-from marionette_env.state.rows import map_tensors
+
+TORCH_TYPES = {"<f4": torch.float32, "<i8": torch.int64, "?": torch.bool}
+
+
+def layout(source: Source) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """The NumPy type and the shape of one row of each tensor, in the order of a journal's row."""
+    seen, action = ("<f4", source.observation.shape), source.action
+    return {
+        "observations": seen,
+        "actions": ("<i8", ()) if isinstance(action, StoredDiscrete) else ("<f4", action.shape),
+        "rewards": ("<f4", ()),
+        "next_observations": seen,
+        **dict.fromkeys(("has_next", "terminated", "ends"), ("?", ())),
+    }
 
 
 @dataclass
@@ -25,9 +37,9 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.rewards)
 
-    @classmethod
-    def joined(cls, parts: Sequence["Transitions"]) -> "Transitions":
-        return map_tensors(lambda *each: torch.cat(each), *parts)
+    def between(self, first: int, end: int) -> "Transitions":
+        """Those steps, without a copy."""
+        return Transitions(**{name: values[first:end] for name, values in vars(self).items()})
 
     @property
     def begins(self) -> Tensor:
@@ -45,21 +57,11 @@ class Transitions:
 
     def fault(self, source: Source) -> str | None:
         """What keeps them from being steps of ``source``, if anything does."""
-        action, steps = source.action, self.rewards.numel()
-        seen = torch.float32, (steps, source.observation_size)
-        is_discrete = isinstance(action, StoredDiscrete)
-        wanted = dict.fromkeys(vars(self), (torch.bool, (steps,))) | {
-            "observations": seen,
-            "next_observations": seen,
-            "rewards": (torch.float32, (steps,)),
-            "actions": (
-                torch.int64 if is_discrete else torch.float32,
-                (steps, *getattr(action, "shape", ())),
-            ),
-        }
-        for name, values in vars(self).items():
-            if (values.dtype, values.shape) != wanted[name]:
-                return f"{name} has shape {tuple(values.shape)}, and {wanted[name][1]} is needed"
+        action, steps = source.action, max(self.rewards.numel(), 1)
+        for name, (dtype, shape) in layout(source).items():
+            values, wanted = getattr(self, name), (steps, *shape)
+            if values.shape != wanted or values.dtype != TORCH_TYPES[dtype]:
+                return f"{name} has shape {tuple(values.shape)}, and {wanted} is needed"
             if len(rows := (~values.isfinite()).nonzero()):
                 return f"{name} has NaN or infinity in row {int(rows[0, 0])}"
         if isinstance(action, StoredDiscrete):

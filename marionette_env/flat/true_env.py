@@ -1,7 +1,9 @@
 """The engine of ``dynamics="game"`` in a flat world: one copy of the source env for each row."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameHook, Outcome
 from marionette_env.flat.base import FlatEngine
+from marionette_env.flat.real_env import RealEnv
 from marionette_env.flat.rules import resolve_flat_rules
 from marionette_env.flat.state import FlatState
 
@@ -29,24 +32,34 @@ class TrueFlatEngine(FlatEngine):
             raise ValueError(
                 f"The real env is made once for each of num_envs, so use at most {MAX_COPIES:,}."
             )
-        self.envs = [self.world.source.make(self.max_episode_steps or -1) for _ in range(rows)]
         # They do not act here, but a planner's model takes them over.
         self.settings = replace(settings, rules=resolve_flat_rules(settings.rules, self.world))
+        with ExitStack() as opened:
+            make = partial(RealEnv.of, self.world.source, max_episode_steps)
+            self.envs = [opened.enter_context(make()) for _ in range(rows)]
+            self.close = opened.pop_all().close
+        self.max_episode_steps = self.envs[0].time_limit
+        # What each env's last call returned, and for its last step, whatever came after that.
+        self.latest: list[tuple] = [()] * rows
+        self.stepped: list[tuple] = [()] * rows
+        self._options: dict[str, Any] | None = None
         self.graphs = Graphs(self.device, self._device_reason)
         zero, size = torch.zeros(1, dtype=torch.long), self.world.source.observation_size
         self.example = FlatState.first(torch.zeros(1, size, dtype=torch.float64), zero, zero)
-        self._action_space: Any = self.action_space
+        self._is_discrete = isinstance(self.action_space, spaces.Discrete)
 
-    def start_options(self, rows: int, look: Any = None) -> dict[str, Tensor]:
-        return super().start_options(rows, look) | {"rows": torch.arange(rows)}
+    def start_options(self, rows: int, look: Any = None, **own: Any) -> dict[str, Tensor]:
+        """The env's own options wait here for ``start``."""
+        self._options = own.get("options")
+        return {"rows": torch.arange(rows)}
 
     def start(self, seed: Tensor, episode: Tensor, rows: Any = None) -> FlatState:
         """A later episode gets no seed, so that it is the one that the env alone would give."""
         counters = zip(rows.tolist(), seed.tolist(), episode.tolist(), strict=True)
-        seen = [
-            self.envs[row].reset(seed=None if later else own % 2**64)[0]
-            for row, own, later in counters
-        ]
+        for row, own, later in counters:
+            given = None if later else own % 2**64
+            self.latest[row] = self.envs[row].reset(seed=given, options=self._options)
+        seen = [self.latest[row][0] for row in rows.tolist()]
         return FlatState.first(torch.from_numpy(np.array(seen, np.float64)), seed, episode)
 
     def step(
@@ -56,13 +69,15 @@ class TrueFlatEngine(FlatEngine):
         hooks: Sequence[FrameHook] = (),
         may_wait: bool = True,
     ) -> tuple[FlatState, Outcome]:
-        space, plays = self._action_space, ~before.ended
-        given = actions.numpy().astype(space.dtype)
+        given, plays = actions.numpy(), ~before.ended
         seen, rewards = before.observation.numpy().copy(), np.zeros(before.rows)
         flags = np.zeros((4, before.rows), bool)
         for row in plays.nonzero()[:, 0].tolist():
-            action = int(given[row]) if isinstance(space, spaces.Discrete) else given[row, ...]
-            seen[row], reward, *flags[:2, row], _ = self.envs[row].step(action)
+            action: Any = given[row, ...]
+            if self._is_discrete and action.shape == () and action % 1 == 0:
+                action = int(action)
+            self.latest[row] = self.stepped[row] = self.envs[row].step(action)
+            seen[row], reward, *flags[:2, row], _ = self.stepped[row]
             rewards[row] = np.asarray(reward).item()
         terminated, truncated, success, diverged = torch.from_numpy(flags)
         state = replace(
@@ -81,7 +96,8 @@ class TrueFlatEngine(FlatEngine):
         """What the env gives is passed on as it is."""
 
     def info(self, state: FlatState, outcome: Outcome) -> dict[str, Tensor]:
-        return {"diverged": outcome.diverged, "uncertainty": state.uncertainty.clone()}
+        """The env's own is no tensors, so the interfaces take it from ``latest``."""
+        return {}
 
     def adopt(self, state: FlatState) -> FlatState:
         raise self.cannot_be_saved()

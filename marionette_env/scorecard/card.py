@@ -65,6 +65,7 @@ def score_model(
         if is_flat(world):
             figures["env"] = load_any_world(world).source.env_id
             progress.take(_of_flat_world(model, sizes, run, seed))
+            figures["real_steps"] = progress.real_steps
         else:
             figures["split"] = "test"
             progress.take(_of_bodies(model, sizes, run, seed, scratch))

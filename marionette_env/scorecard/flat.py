@@ -1,18 +1,21 @@
 """The scorecard's measures for a flat world, against its real env."""
 
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from marionette_env.agents import learner, runs
 from marionette_env.agents.bootstrap import estimate, mean_estimate, resampled
 from marionette_env.agents.evaluation import Episodes, play_episodes
-from marionette_env.agents.flat_players import RandomActions
+from marionette_env.agents.random_actions import RandomActions
 from marionette_env.configs import load_preset
 from marionette_env.engine.settings import Settings
+from marionette_env.envs import inputs
 from marionette_env.envs.flat_simulation import FlatSimulation
 from marionette_env.envs.sb3 import make_sb3_env
 from marionette_env.flat.learned import LearnedFlatEngine
@@ -54,18 +57,26 @@ def measure_obedience(model: Settings, sizes: Sizes, rng: np.random.Generator) -
     """As for bodies, from the real env's resets, since it can be put into no other state."""
     engine, starts = flat.expecting_engine(model), sizes.recorded_episodes
     tried = np.unique(RandomActions(engine.action_space, SEED).sample(TRIED_ACTIONS), axis=0)
-    game = FlatSimulation(len(tried), replace(model, dynamics="game"))
-    actions, ours, true = game.checked_actions(tried, (len(tried),)), [], []
-    for seed in range(SEED, SEED + starts):
-        game.reset([seed] * game.rows)
-        state = flat.state_at(engine, game.state.observation.float())
-        for _ in range(HELD_STEPS):
-            state, _ = engine.step(state, actions.to(engine.device))
-            game.step(actions)
-        ours.append(engine.model.observations(state.observation))
-        true.append(engine.model.observations(game.state.observation.float().to(engine.device)))
-    game.close()
+    actions = inputs.actions_in(engine.action_space, tried, (len(tried),)).to(engine.device)
+    ours, true = [], []
+    with closing(FlatSimulation(1, replace(model, dynamics="game"))) as game:
+        for seed in range(SEED, SEED + starts):
+            firsts, lasts = zip(*(_held(game, seed, action) for action in tried), strict=True)
+            state = flat.state_at(engine, torch.cat(firsts))
+            for _ in range(HELD_STEPS):
+                state, _ = engine.step(state, actions)
+            ours.append(engine.model.observations(state.observation))
+            true.append(engine.model.observations(torch.cat(lasts).to(engine.device)))
     return share_obeyed(torch.stack(ours), torch.stack(true), rng)
+
+
+def _held(game: FlatSimulation, seed: int, action: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The real env's observation ``(1, size)`` at a reset, and after holding ``action``."""
+    game.reset([seed])
+    first = game.state.observation.float()
+    for _ in range(HELD_STEPS):
+        game.step(game.checked_actions(action[None], (1,)))
+    return first, game.state.observation.float()
 
 
 def measure_conduct(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:

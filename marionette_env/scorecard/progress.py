@@ -13,6 +13,7 @@ import torch
 
 from marionette_env import plugins, storage, writing
 from marionette_env.checks import Record, prepared
+from marionette_env.flat.real_env import RealEnv
 from marionette_env.scorecard.protocol import SEED
 from marionette_env.worlds.world import World
 
@@ -26,6 +27,7 @@ class _Stored(Record):
     figures: dict[str, Any]
     generator: dict[str, Any]  # the state in which the last measure left it
     seconds: float
+    real_steps: int
 
 
 class Progress:
@@ -35,6 +37,7 @@ class Progress:
         self.path, self.identity = folder / PROGRESS_FILE, identity
         self.figures: dict[str, Any] = {}
         self._rng, self.started = np.random.default_rng(SEED), time.monotonic()
+        self._uncounted = RealEnv.steps_taken
         if not self.path.is_file():
             writing.check_empty(folder)
             return
@@ -49,10 +52,16 @@ class Progress:
                 )
         self.figures, self._rng.bit_generator.state = stored.figures, stored.generator
         self.started -= stored.seconds
+        self._uncounted -= stored.real_steps
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
+
+    @property
+    def real_steps(self) -> int:
+        """That the measures have taken in a flat world's real env."""
+        return RealEnv.steps_taken - self._uncounted
 
     def take(self, measures: dict[str, Measure]) -> None:
         """Those that are left, in turn."""
@@ -72,6 +81,7 @@ class Progress:
             figures=self.figures,
             generator=dict(self._rng.bit_generator.state),
             seconds=self.seconds,
+            real_steps=self.real_steps,
         )
         storage.write_json(self.path, "scorecard-progress", dict(stored))
 

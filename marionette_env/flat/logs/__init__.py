@@ -1,0 +1,1 @@
+"""Reads other programs' logs: each layout becomes a ``Log``, and one check finds its episodes."""

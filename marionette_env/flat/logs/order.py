@@ -1,0 +1,120 @@
+"""Puts a log's rows in the order of play: one env's after another's, without a buffer's padding."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from marionette_env.flat.logs.log import Log, after, before, is_same, numbered, spread
+
+MOST_ENVS = 4096  # whose rows can be found to take turns
+SAMPLED_ROWS, SAMPLED_COLUMNS = 2048, 32
+ROWS_FOR_EACH_LAG = 128
+LEAST_ROWS_OF_AN_ENV = 8
+
+
+def in_order_of_play(log: Log) -> Log:
+    written = np.flatnonzero(~_is_blank(log))
+    if not len(written):
+        raise ValueError("it holds only zeros")
+    end = int(written[-1]) + 1
+    if log.envs > 1 and _goes_on_better(log, end, 1, log.envs):
+        log = replace(log, cuts=np.arange(len(log)) % log.envs == log.envs - 1)  # (envs, steps)
+    elif (envs := log.envs if log.envs > 1 else _interleaved_envs(log, end)) > 1:
+        owners = np.arange(len(log)) % envs
+        order = owners.argsort(kind="stable")
+        log = replace(log.picked(order), cuts=np.append(np.diff(owners[order]) != 0, True))
+        log = log.noting(f"The rows are those of {envs:,} envs in turn.")
+    padding = _padding(log)
+    return log.counting(padding, "Dropped {} of zeros.").without(padding)
+
+
+def _is_blank(log: Log) -> np.ndarray:
+    blank = (log.rewards == 0) & ~log.flagged
+    for rows in filter(None, (log.actions, log.observations, log.next_observations)):
+        if blank.any():
+            blank[blank] = rows.picked(blank).each(lambda x: ~x.reshape(len(x), -1).any(1))
+    return blank
+
+
+def _padding(log: Log) -> np.ndarray:
+    """Runs of blank rows that end their stream, or that are cut off from the rows around them.
+    Any other is an env at rest."""
+    blank = _is_blank(log)
+    lasts = blank & (log.cuts | ~before(blank))
+    firsts = np.flatnonzero(blank & after(log.cuts | ~blank, True))
+    is_padding = log.cuts[lasts]
+    if log.next_observations is not None and len(firsts):
+        following = np.minimum(np.flatnonzero(lasts) + 1, len(log) - 1)
+        is_padding |= log.observations[following].any(1)
+        is_reached = ~after(log.cuts | log.flagged, True)[firsts]
+        is_padding &= ~(is_reached & ~log.next_observations[firsts - 1].any(1))
+    return blank & np.append(is_padding, False)[numbered(lasts)]
+
+
+def _interleaved_envs(log: Log, end: int) -> int:
+    """How many envs' rows take turns among the first ``end``."""
+    most = min(MOST_ENVS, end // LEAST_ROWS_OF_AN_ENV)
+    if most < 2:
+        return 1
+    rows = spread(np.flatnonzero((~log.flagged & log.has_next)[: end - most]), ROWS_FOR_EACH_LAG)
+    columns, deviations = _varying_columns(log, end)
+    if not len(rows) or not len(columns):
+        return 1
+    seen, known = log.observations, log.next_observations
+    if known is not None and _share_linked(log, rows, 1) > 0.95:
+        return 1
+    ours = (known or seen)[rows][:, columns].astype(float)
+    distances = [
+        np.mean(np.abs(seen.table[seen.index[rows + lag, None], columns] - ours) / deviations)
+        for lag in range(1, most + 1)
+    ]
+    # A multiple of the true lag comes close to it.
+    lag = 1 + int(np.argmax(np.array(distances) <= 1.1 * np.nanmin(distances)))
+    # Episodes of one length, played alike, also resemble the rows so many ahead.
+    ends = np.flatnonzero(log.flagged)
+    if len(ends) > 2 and (np.diff(ends) == lag).all():
+        return 1
+    return lag if _goes_on_better(log, end, lag, 1) else 1
+
+
+def _goes_on_better(log: Log, end: int, lag: int, rival: int) -> bool:
+    """Whether a row leads to the one ``lag`` ahead, clearly more than to that ``rival`` ahead."""
+    rows = spread(np.flatnonzero(~log.flagged[: max(end - max(lag, rival), 0)]), SAMPLED_ROWS)
+    if log.next_observations is None:
+        return _unexplained(log, end, rows, lag) < 0.5 * _unexplained(log, end, rows, rival)
+    ours, theirs = (_share_linked(log, rows, each) for each in (lag, rival))
+    return ours > 0.9 and ours > theirs + 0.05
+
+
+def _share_linked(log: Log, rows: np.ndarray, lag: int) -> float:
+    assert log.next_observations is not None
+    rows = spread(rows, 2 * ROWS_FOR_EACH_LAG)
+    return is_same(log.next_observations[rows], log.observations[rows + lag]).sum() / max(
+        len(rows), 1
+    )
+
+
+def _unexplained(log: Log, end: int, rows: np.ndarray, lag: int) -> float:
+    """The usual error, in standard deviations, of a linear guess at the row ``lag`` ahead. A fast
+    env's rows differ as much as two envs' do, but they can be predicted."""
+    columns, deviations = _varying_columns(log, end)
+    seen, actions = (
+        log.observations,
+        log.actions[rows].reshape(len(rows), log.actions.table[:1].size),
+    )
+    now, later = (
+        seen.table[seen.index[at, None], columns] / deviations for at in (rows, rows + lag)
+    )
+    known = np.hstack([now, actions[:, :SAMPLED_COLUMNS]])
+    if not len(columns) or len(rows) < 8 * (known.shape[1] + 1):
+        return np.nan
+    known, later = known - known.mean(0), later - later.mean(0)
+    errors = np.abs(later - known @ np.linalg.lstsq(known, later, rcond=None)[0]).mean(1)
+    return float(np.median(errors)) + 1e-3
+
+
+def _varying_columns(log: Log, end: int) -> tuple[np.ndarray, np.ndarray]:
+    """Some of them, with their standard deviations."""
+    deviations = log.observations[spread(np.arange(end), 256)].std(0, dtype=float)
+    columns = np.unique(spread(np.flatnonzero(deviations > 0), SAMPLED_COLUMNS))
+    return columns, deviations[columns]
