@@ -57,6 +57,7 @@ nav:
       - how-to/fit.md
       - how-to/benchmark.md
       - how-to/flat-worlds.md
+      - how-to/logs.md
       - how-to/import.md
       - how-to/export.md
       - how-to/gpu.md

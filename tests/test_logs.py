@@ -236,7 +236,7 @@ def test_spaces_come_from_the_data_or_the_env(read, cartpole):
 
 
 def test_an_episode_may_span_parts(read, pendulum, monkeypatch):
-    monkeypatch.setattr(recording, "PART_BYTES", 5000)
+    monkeypatch.setattr(recording, "PART_BYTES", 40000)
     found = read(clean(pendulum))
     assert len(found.paths) > len(pendulum)
     assert_holds(found.transitions, pendulum)

@@ -144,10 +144,15 @@ class _FlatJob:
 
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
-        for name, values in self._losses(
-            to_device(self.samples.held_out, self.team.device)
-        ).items():
-            writer.add_scalar(f"validation/{name}", float(values.mean()), step)
+        held_out = to_device(self.samples.held_out, self.team.device)
+        losses = [self._losses(take_rows(held_out, rows)) for rows in self._batches(len(held_out))]
+        for name in losses[0]:
+            mean = torch.cat([each[name] for each in losses]).mean()
+            writer.add_scalar(f"validation/{name}", float(mean), step)
+
+    def _batches(self, count: int) -> list[slice]:
+        size = self.config.batch_size
+        return [slice(first, first + size) for first in range(0, count, size)]
 
     def carried(self) -> dict[str, Tensor]:
         return {}
@@ -158,9 +163,12 @@ class _FlatJob:
     @torch.no_grad()
     def export(self) -> None:
         model, rng = self.model, np.random.default_rng(0)
-        some = take_rows(self.data, self.fitted[rng.integers(len(self.fitted), size=8192)])
-        changes, _ = model.predict(model.inputs(some.observations, some.actions))
-        usual = model.disagreement(changes, changes.mean(0)).quantile(USUAL_QUANTILE)
+        chosen, disagreements = self.fitted[rng.integers(len(self.fitted), size=8192)], []
+        for rows in self._batches(len(chosen)):
+            some = take_rows(self.data, chosen[rows])
+            changes, _ = model.predict(model.inputs(some.observations, some.actions))
+            disagreements.append(model.disagreement(changes, changes.mean(0)))
+        usual = torch.cat(disagreements).quantile(USUAL_QUANTILE)
         model.usual_disagreement.copy_(usual.clamp_min(LEAST_DISAGREEMENT))
         weights = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
         circles = find_circles(self.samples.visited)

@@ -19,6 +19,8 @@ from marionette_env.flat.recording import FlatRecording
 from marionette_env.flat.source import Source
 from marionette_env.isolation import isolated
 
+PARTS = 128  # of a large log, so that the one being written takes little memory beside it
+
 
 class _Env(NamedTuple):
     source: Source
@@ -127,7 +129,8 @@ def _named(source: object) -> Iterator[None]:
 def _write(out: Path, log: Log, source: Source) -> FlatRecording:
     with writing.new_folder(out, FLAT_RECORDING_FILE) as folder:
         recording = FlatRecording.create(folder, source)
-        for number, part in enumerate(endings.in_parts(log, source, recording.part_steps)):
+        steps = max(len(log) // PARTS, recording.part_steps // 8, 1)
+        for number, part in enumerate(endings.in_parts(log, source, steps)):
             recording.add(part, number)
     recording = FlatRecording(out)
     recording.notes = log.notes

@@ -19,7 +19,7 @@ from marionette_env.flat.source import Source
 from marionette_env.flat.transitions import Transitions
 from marionette_env.isolation import isolated
 
-PART_BYTES = 2**22
+PART_BYTES = 2**21
 PART_SUFFIX = ".safetensors"
 
 
@@ -101,7 +101,7 @@ class FlatRecording:
 
     @property
     def part_steps(self) -> int:
-        """As many as a part should hold."""
+        """As many as a recorder puts into a part."""
         return max(PART_BYTES // journal.row_type(self.source).itemsize, 1)
 
     def step_count(self) -> int:

@@ -161,7 +161,7 @@ def _known_rules() -> dict[str, Callable[..., Rule]]:
 
 def find_circles(observations: Tensor) -> tuple[tuple[int, int], ...]:
     """The pairs of entries whose squares add up to 1 in all ``observations`` ``(count, size)``."""
-    squares, pairs = observations.double().square(), list[tuple[int, int]]()
+    squares, pairs = observations.square(), list[tuple[int, int]]()
     # Two flags of which one is always set add up as well.
     is_between = ((squares > 0.1) & (squares < 0.9)).any(0)
     left = ((squares.amax(0) < 1 + CIRCLE_TOLERANCE) & is_between).nonzero()[:, 0].tolist()

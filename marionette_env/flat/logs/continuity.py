@@ -18,6 +18,10 @@ INVERTED = (
     "terminals is 1 in the first row of most episodes, and play goes on after it. It must be 1 "
     "where an episode terminates, and not where it goes on"
 )
+NO_LIMIT_SEEN = (
+    "The log has no timeouts, and its observations show no time limit. If the env has one, give "
+    "--env."
+)
 LEAST_JUDGED_ROWS = 20
 LONGEST_SOUGHT_LIMIT = 20_000  # steps
 
@@ -87,8 +91,8 @@ class _Reading:
             return True
         rows = spread(rows[rows + 2 < len(log)], 256)
         first, second = (is_same(log.observations[rows + n], log.observations[:1]) for n in (1, 2))
-        if abs(int(first.sum()) - int(second.sum())) > len(rows) / 2:  # they all start alike
-            return bool(second.sum() > first.sum())
+        if first.all() != second.all():  # every episode has the same start
+            return bool(second.all())
         if self.shows_next and not self.broken.any() and not moves.are_steps(rows):
             raise ValueError(
                 "every episode's last next_observations is the observation of the row after it, "
@@ -130,7 +134,7 @@ class _Reading:
         if self.timeouts.any() or (self.broken & ~self.flagged).any():
             return
         steps, is_open = positions(self.ends) + 1, ~self.ends
-        limit = self._period_of_jumps(steps[is_open], self.moves.sizes[is_open] > JUMP)
+        limit = self._period_of_jumps(steps[is_open], self.moves.could_be_resets()[is_open])
         rows = np.flatnonzero(is_open & (steps % (limit or 1) == 0))
         like_starts = look_like_starts(self.log.observations, self._sure_starts(), rows + 1)
         if like_starts is not None and like_starts.sum() <= len(rows) / 2:
@@ -141,6 +145,8 @@ class _Reading:
                 raise self._unflagged(rows, f"every {limit:,} steps")
             limit = None
         if not (limit := limit or time_limit):
+            if not (self.shows_next or self.log.has_timeouts):
+                self.log = self.log.noting(NO_LIMIT_SEEN)
             return
         resets = is_open & (steps % limit == 0)
         if (
@@ -157,7 +163,7 @@ class _Reading:
         if self.shows_next:
             return
         ends = self.ends
-        rows = np.flatnonzero(~ends & (self.moves.jumping_shares > 0.5))
+        rows = np.flatnonzero(~ends & self.moves.are_far)
         episodes, lengths = numbered(ends), positions(ends)[ends] + 1
         is_full = self.timeouts[ends] & (lengths == lengths[self.timeouts[ends]].min(initial=2**30))
         if is_full[episodes[rows]].any():  # no reset restarted the clock, so the env itself jumps

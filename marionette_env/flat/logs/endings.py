@@ -30,7 +30,7 @@ def with_true_terminations(log: Log, time_limit: int | None, has_env: bool) -> t
     marks_limits = (timeouts & is_longest & is_inner).any() and (
         not timeouts.all() or (is_longest & ~terminals).any()
     )
-    may_hide_limits = timeouts.all() or not (log.has_timeouts or has_env)
+    may_hide_limits = not has_env and (timeouts.all() or not log.has_timeouts)
     if time_limit is None and (marks_limits or (may_hide_limits and _piles_up(lengths))):
         time_limit = longest
     at_limit = lengths == time_limit

@@ -8,7 +8,7 @@ import numpy as np
 
 from marionette_env.wording import counted
 
-CHUNK_NUMBERS = 2**17  # work on whole tables goes in such pieces, so that it copies none of them
+CHUNK_NUMBERS = 2**16  # work on whole tables goes in such pieces, so that it copies none of them
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Rows:
 
     def chunks(self) -> Iterator[slice]:
         size = max(CHUNK_NUMBERS // self.table[:1].size, 1)
-        return (slice(first, first + size) for first in range(0, len(self), size))
+        return (slice(first, first + size) for first in range(0, max(len(self), 1), size))
 
     def each(self, test: Any, *others: "Rows") -> np.ndarray:
         """``test``, which gives one value for each row, of these rows and those of ``others``."""

@@ -32,7 +32,15 @@ class Moves:
             units = np.maximum(np.quantile(changes, 0.75, axis=0), changes.mean(0))
             self.columns = np.flatnonzero(units < SMOOTH * deviations)
             self.units = np.maximum(units, 1e-3 * deviations)[self.columns]
-        self.sizes, self.jumping_shares = self.seen.each(self._measure, log.next_observations).T
+        self.sizes, shares = self.seen.each(self._measure, log.next_observations).T
+        # Moves that jump far in most columns, or from far away to where the episodes start.
+        self.are_far = shares > 0.5
+        starts = np.flatnonzero(after(flagged & ~log.cuts))
+        large = np.flatnonzero(linked & (self.sizes > 1.5))
+        if len(starts) >= LEAST_STARTS and len(large):
+            outside = columns_outside(self.seen, starts, large)
+            is_away = outside > max(min(self.seen.table.shape[1] / 2, 5), 3)
+            self.are_far[large] |= is_away & (columns_outside(self.seen, starts, large + 1) == 0)
         self.sizes[~linked & ~log.cuts], self.sizes[log.cuts & ~log.has_next] = np.inf, np.nan
         self.of_steps = np.sort(self.sizes[rows])
 
@@ -45,11 +53,12 @@ class Moves:
     def are_resets(self, rows: np.ndarray) -> bool:
         """Whether the moves that leave ``rows`` are, as a group, too large to be steps."""
         size, steps = self.usual_size(rows), self.of_steps
-        if size == np.inf or not len(self.columns):
+        if size == np.inf or not len(self.columns) or not len(rows):
             return size == np.inf
         rarity = ((steps >= size).sum() + 1) / (len(steps) + 1)
         is_rare = rarity < 0.1 and binom.sf(len(rows) // 2, len(rows), rarity) < CHANCE
-        return bool(is_rare or size > JUMP * max(steps[-1], 1))
+        are_far = self.are_far[rows.clip(0, len(self.sizes) - 1)].all()
+        return bool(is_rare or are_far or size > JUMP * max(steps[-1], 1))
 
     def are_steps(self, rows: np.ndarray) -> bool:
         """Whether they are as small as steps, where a reset would have been far larger."""
@@ -57,6 +66,13 @@ class Moves:
             return False
         step = max(float(np.quantile(self.of_steps, 0.9)), 1)
         return self.usual_size(rows) <= step < self.reset_size(rows) / JUMP
+
+    def could_be_resets(self) -> np.ndarray:
+        """Each move that is large, or that ends far nearer to the first observation than it began.
+        Many steps do so too, but not at fixed times."""
+        deviations = _deviations(self.seen)
+        away = self.seen.each(lambda x: np.abs((x - self.seen[:1]) / deviations).mean(1, "f4"))
+        return (self.sizes > JUMP) | np.append(away[1:] < away[:-1] / 2, False)
 
     def reset_size(self, rows: np.ndarray) -> float:
         """That of a move from ``rows`` to the log's first observation."""
@@ -81,18 +97,27 @@ class Moves:
 def usual_distance(log: Log, mask: np.ndarray) -> float:
     """From the observations of these rows to the next row's, in standard deviations."""
     rows = spread(np.flatnonzero(mask), 256)
-    deviations = log.observations[spread(np.arange(len(log)), 256)].std(0, dtype=float)
     changes = np.abs(log.next_rows[rows].astype(float) - log.observations[rows])
-    return float(np.median((changes / np.where(deviations > 0, deviations, np.inf)).mean(1)))
+    return float(np.median((changes / _deviations(log.observations)).mean(1)))
 
 
 def look_like_starts(seen: Rows, starts: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
-    """Whether each of ``rows`` lies about where ``starts`` do. None if those are too few to say."""
-    if len(starts) < LEAST_STARTS:
+    """Whether each of ``rows`` lies about where ``starts`` do. None if those are too few to say,
+    as they are while one half of them lies outside the range of the other."""
+    if len(starts) < LEAST_STARTS or columns_outside(seen, starts[::2], starts[1::2]).mean() > 0.05:
         return None
+    return columns_outside(seen, starts, rows) == 0
+
+
+def columns_outside(seen: Rows, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each of ``rows``, in how many columns it lies well outside the range of ``starts``."""
     known = seen[spread(starts, 1024)].astype(float)
     low, high = known.min(0), known.max(0)
     margin = (high - low) * (0.25 + 20 / len(known)) + 1e-6 * np.abs(high)
-    if not len(rows):
-        return np.zeros(0, bool)
-    return seen.picked(rows).each(lambda x: ((x >= low - margin) & (x <= high + margin)).all(1))
+    return seen.picked(rows).each(lambda x: ((x < low - margin) | (x > high + margin)).sum(1))
+
+
+def _deviations(seen: Rows) -> np.ndarray:
+    """Of each column. A constant's is infinite."""
+    deviations = seen[spread(np.arange(len(seen)), 256)].std(0, dtype=float)
+    return np.where(deviations > 0, deviations, np.inf)

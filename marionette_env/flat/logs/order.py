@@ -9,17 +9,21 @@ from marionette_env.flat.logs.log import Log, after, before, is_same, numbered, 
 MOST_ENVS = 4096  # whose rows can be found to take turns
 SAMPLED_ROWS, SAMPLED_COLUMNS = 2048, 32
 ROWS_FOR_EACH_LAG = 128
+ALWAYS_TRIED = 16  # envs
 LEAST_ROWS_OF_AN_ENV = 8
 
 
 def in_order_of_play(log: Log) -> Log:
-    written = np.flatnonzero(~_is_blank(log))
+    written = np.flatnonzero(~(blank := _is_blank(log)))
     if not len(written):
         raise ValueError("it holds only zeros")
     end = int(written[-1]) + 1
-    if log.envs > 1 and _goes_on_better(log, end, 1, log.envs):
+    # Zeros are easy to predict, so turns are sought before any padding, if that leaves enough.
+    unpadded = int(blank.argmax()) if blank.argmax() > 2 * ROWS_FOR_EACH_LAG else end
+    probe = replace(log, has_next=log.has_next & ~log.flagged & ~blank)  # the rows that go on
+    if log.envs > 1 and _goes_on_better(probe, end, 1, log.envs):
         log = replace(log, cuts=np.arange(len(log)) % log.envs == log.envs - 1)  # (envs, steps)
-    elif (envs := log.envs if log.envs > 1 else _interleaved_envs(log, end)) > 1:
+    elif (envs := log.envs if log.envs > 1 else _interleaved_envs(probe, unpadded)) > 1:
         owners = np.arange(len(log)) % envs
         order = owners.argsort(kind="stable")
         log = replace(log.picked(order), cuts=np.append(np.diff(owners[order]) != 0, True))
@@ -56,7 +60,7 @@ def _interleaved_envs(log: Log, end: int) -> int:
     most = min(MOST_ENVS, end // LEAST_ROWS_OF_AN_ENV)
     if most < 2:
         return 1
-    rows = spread(np.flatnonzero((~log.flagged & log.has_next)[: end - most]), ROWS_FOR_EACH_LAG)
+    rows = spread(np.flatnonzero(log.has_next[: end - most]), ROWS_FOR_EACH_LAG)
     columns, deviations = _varying_columns(log, end)
     if not len(rows) or not len(columns):
         return 1
@@ -65,23 +69,34 @@ def _interleaved_envs(log: Log, end: int) -> int:
         return 1
     ours = (known or seen)[rows][:, columns].astype(float)
     distances = [
-        np.mean(np.abs(seen.table[seen.index[rows + lag, None], columns] - ours) / deviations)
+        _typical(np.abs(seen.table[seen.index[rows + lag, None], columns] - ours) / deviations)
         for lag in range(1, most + 1)
     ]
-    # A multiple of the true lag comes close to it.
-    lag = 1 + int(np.argmax(np.array(distances) <= 1.1 * np.nanmin(distances)))
+    # An env that oscillates comes closest to itself at a multiple of the true lag.
+    nearest = 1 + int(np.nanargmin(distances))
+    lags = [lag for lag in range(2, most + 1) if nearest % lag == 0 or lag <= ALWAYS_TRIED]
+    if known is None:
+        fitted = spread(np.flatnonzero(log.has_next[: end - most]), SAMPLED_ROWS)
+        lags.sort(key=lambda lag: _unexplained(log, end, fitted, lag))
+    if not (lag := next((each for each in lags if _goes_on_better(log, end, each, 1)), 0)):
+        return 1
     # Episodes of one length, played alike, also resemble the rows so many ahead.
     ends = np.flatnonzero(log.flagged)
-    if len(ends) > 2 and (np.diff(ends) == lag).all():
-        return 1
-    return lag if _goes_on_better(log, end, lag, 1) else 1
+    return 1 if len(ends) > 2 and (np.diff(ends) == lag).all() else lag
+
+
+def _typical(errors: np.ndarray) -> float:
+    """Of ``(rows, columns)``. It is a geometric mean, so that noisy columns hide no smooth one."""
+    return float(np.exp(np.log(errors.mean(0) + 1e-3).mean()))
 
 
 def _goes_on_better(log: Log, end: int, lag: int, rival: int) -> bool:
     """Whether a row leads to the one ``lag`` ahead, clearly more than to that ``rival`` ahead."""
-    rows = spread(np.flatnonzero(~log.flagged[: max(end - max(lag, rival), 0)]), SAMPLED_ROWS)
+    rows = spread(np.flatnonzero(log.has_next[: max(end - max(lag, rival), 0)]), SAMPLED_ROWS)
     if log.next_observations is None:
-        return _unexplained(log, end, rows, lag) < 0.5 * _unexplained(log, end, rows, rival)
+        margin = 0.05 + 3 / np.sqrt(len(rows) + 1)  # more than chance
+        ours, theirs = (_unexplained(log, end, rows, each) for each in (lag, rival))
+        return ours < (1 - margin) * theirs
     ours, theirs = (_share_linked(log, rows, each) for each in (lag, rival))
     return ours > 0.9 and ours > theirs + 0.05
 
@@ -109,8 +124,7 @@ def _unexplained(log: Log, end: int, rows: np.ndarray, lag: int) -> float:
     if not len(columns) or len(rows) < 8 * (known.shape[1] + 1):
         return np.nan
     known, later = known - known.mean(0), later - later.mean(0)
-    errors = np.abs(later - known @ np.linalg.lstsq(known, later, rcond=None)[0]).mean(1)
-    return float(np.median(errors)) + 1e-3
+    return _typical(np.abs(later - known @ np.linalg.lstsq(known, later, rcond=None)[0]))
 
 
 def _varying_columns(log: Log, end: int) -> tuple[np.ndarray, np.ndarray]:
