@@ -27,7 +27,7 @@ class Baseline:
 
     def __init__(self, env: Any, seed: int = 0) -> None:
         env = getattr(env, "unwrapped", env)
-        self.commands: Sequence[str] = env.commands
+        self.commands: Sequence[str] = env.world.commands
         self.fields: dict[str, slice] = env.observation_fields
         if missing := [name for name in self.needs if name not in self.fields]:
             raise ValueError(

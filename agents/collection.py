@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from marionette_env.envs.watcher import FrameWatcher
+from marionette_env.envs import bodies
 from marionette_env import writing
 from marionette_env.agents.players import absolute_name, make_player, own_observations, play_out
 from marionette_env.agents.seeds import Use, first_row_seed
@@ -138,13 +140,13 @@ def _play(batch: _Batch) -> list[int]:
     recording, seeds = Recording(batch.folder), [batch.first_seed + n for n in batch.numbers]
     simulation = Simulation(len(seeds), batch.settings)
     simulation.reset(seeds)
-    described = simulation.describe() | {"player": batch.player}
-    if isinstance(simulation.task, HuntWithAftermath):
+    described = bodies.describe(simulation) | {"player": batch.player}
+    if isinstance(simulation.skeleton_engine.task, HuntWithAftermath):
         _wound_some(simulation.state)
         described["task"] = Hunt.__name__
     player = make_player(batch.player_from_anywhere, simulation, seeds[0])
     recorder, lengths = Recorder(simulation.state, simulation.world), []
-    simulation.frame_hooks.append(recorder)
+    simulation.watch(FrameWatcher(recorder))
     for outcome in play_out(simulation, player):
         for row in outcome.terminated.nonzero()[:, 0].tolist():
             episode = recorder.episode(row, described | {"success": bool(outcome.success[row])})

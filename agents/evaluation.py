@@ -17,7 +17,7 @@ from marionette_env.agents.players import make_player, play_out, with_own_fields
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
-from marionette_env.envs.simulation import Simulation, make_simulation
+from marionette_env.envs.simulation import Simulation
 from marionette_env.flat import is_flat, load_flat_world
 from marionette_env.flat.real_env import RealEnv, has_time_limit
 from marionette_env.flat.true_env import MAX_COPIES
@@ -115,7 +115,7 @@ def play_episodes(
     rows = min(episodes, real_envs if is_real else ROWS_AT_ONCE)
 
     def play(limit: int | None = None, gives_up: bool = False) -> Episodes | None:
-        with closing(make_simulation(rows, settings, limit)) as simulation:
+        with closing(Simulation(rows, settings, limit)) as simulation:
             seat = partial(make_player, player, simulation, vec_normalize=vec_normalize)
             first = first_row_seed(Use.EVALUATION, seed)
             return _play(

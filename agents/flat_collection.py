@@ -25,7 +25,7 @@ from marionette_env.agents.seeds import (
     first_row_seed,
 )
 from marionette_env.checks import whole_number
-from marionette_env.envs import inputs
+from marionette_env.engine import inputs
 from marionette_env.flat import FlatRecording
 from marionette_env.flat.journal import Journal
 from marionette_env.flat.real_env import RealEnv

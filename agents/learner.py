@@ -69,7 +69,7 @@ def algorithm(config: PPOConfig) -> type[PPO]:
 def check_teaching(env: MarionetteVecEnv, config: PPOConfig) -> None:
     if not config.teacher_steps:
         return
-    if not env.simulation.has_pixels:
+    if not env.simulation.engine.has_pixels:
         raise ValueError(
             "Only a policy that sees images has a teacher. Use --obs-mode rgb, or teacher_steps=0."
         )
@@ -91,7 +91,7 @@ def policy_device(env: MarionetteVecEnv, wanted: str = "auto") -> str:
     if wanted == "meta":
         raise ValueError("Tensors on the meta device hold no data. Use auto, cpu or cuda.")
     if wanted == "auto":
-        wanted = env.simulation.settings.device if env.simulation.has_pixels else "cpu"
+        wanted = env.simulation.settings.device if env.simulation.engine.has_pixels else "cpu"
     return str(resolve_device(wanted))
 
 
@@ -112,7 +112,7 @@ def new_model(
     random_commands = np.random.default_rng(seed).integers(
         len(env.commands), size=(CALIBRATION_STEPS, env.num_envs)
     )
-    kept = CALIBRATION_IMAGES // CALIBRATION_STEPS if env.simulation.has_pixels else None
+    kept = CALIBRATION_IMAGES // CALIBRATION_STEPS if env.simulation.engine.has_pixels else None
     samples: list[Any] = [np.array(seen.reset())[:kept]]
     samples += [np.array(seen.step(each)[0])[:kept].copy() for each in random_commands]
     model = untrained_model(env, config, seed, device, teacher)
@@ -128,7 +128,7 @@ def untrained_model(
     device: str = "auto",
     teacher: PPO | None = None,
 ) -> PPO:
-    pixels = env.simulation.has_pixels
+    pixels = env.simulation.engine.has_pixels
     check_teaching(env, config)
     model = algorithm(config)(
         "CnnPolicy" if pixels else "MlpPolicy",
@@ -159,7 +159,7 @@ def hold_actor(model: Any, is_held: bool) -> None:
 
 
 def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
-    if not env.simulation.has_pixels:
+    if not env.simulation.engine.has_pixels:
         _check_memory(env, config)
         return env if config.state_stack == 1 else VecFrameStack(env, config.state_stack)
     stack_bytes = _stack_bytes(env, config)
@@ -196,7 +196,7 @@ def _image_network(config: PPOConfig) -> dict[str, Any]:
 
 def _state_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
     fields = env.observation_fields
-    known = fields if is_flat(env.world) else env.simulation.engine.observer.every_field
+    known = fields if is_flat(env.world) else env.simulation.skeleton_engine.observer.every_field
     for name in config.ignored_fields:
         one_of("observation field", name, known)
     kept = [field for name, field in fields.items() if name not in config.ignored_fields]

@@ -14,7 +14,7 @@ from marionette_env.agents.random_actions import RandomActions
 from marionette_env.checks import real_number, whole_number
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import capacity
-from marionette_env.envs.flat_simulation import FlatSimulation
+from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Watcher
@@ -94,7 +94,7 @@ class Planner:
         dynamics: Any = None,
     ) -> None:
         live = getattr(getattr(env, "unwrapped", env), "simulation", env)
-        if not isinstance(live, Simulation | FlatSimulation):
+        if not isinstance(live, Simulation):
             raise ValueError(f"The planner needs a Marionette env, got {type(env).__name__}.")
         self.candidates = whole_number("candidates", candidates, 2, 65536)
         self.horizon = whole_number("horizon", horizon, 1, 1000)

@@ -51,7 +51,7 @@ def make_player(given: Any, simulation: Simulation, seed: int, vec_normalize: An
     if name in names and name != "pretrained":
         return (PoseReader if name == "pose_reader" else BASELINES[name])(simulation, seed)
     loaded = _loaded(given, simulation, names, vec_normalize)
-    spaces = simulation.observation_space, simulation.engine.action_space
+    spaces = simulation.engine.observation_space, simulation.engine.action_space
     return policies.Player(loaded, *spaces, lambda: simulation.action_masks().cpu().numpy(), seed)
 
 
@@ -131,17 +131,17 @@ def _run_of(name: str) -> "Run | None":
 def _check_fields(loaded: policies.Loaded, run: "Run | None", simulation: Simulation) -> None:
     """A policy reads its numbers by place, so the same fields in another order would fool it."""
     shape = getattr(getattr(loaded.model, "observation_space", None), "shape", None)
-    if simulation.has_pixels or len(shape or ()) != 1:
+    if simulation.engine.has_pixels or len(shape or ()) != 1:
         return
     shown, env = list(simulation.observation_fields), getattr(loaded.model, "env", None)
     read = getattr(loaded.model, policies.FIELD_NAMES, getattr(env, "observation_fields", None))
     if read is None and run:
-        known, bodies = simulation.engine.observer.every_field, simulation.world.bodies
+        known, bodies = simulation.skeleton_engine.observer.every_field, simulation.world.bodies
         read = run.env.fields
         if isinstance(read, str):
             read = choose_fields(read, list(known), [body.name for body in bodies])
     # Fields that this env lacks belong to another task or world, which is said elsewhere.
-    known_here = read is not None and set(read) <= set(simulation.engine.observer.every_field)
+    known_here = read is not None and set(read) <= set(simulation.skeleton_engine.observer.every_field)
     if read is not None and known_here and list(read) != shown:
         raise ValueError(
             f"The policy {loaded.name} reads the fields {' '.join(read)}, in that order, but this "
@@ -153,15 +153,15 @@ def _warn_of_another_task(name: str, trained_in: str | None, simulation: Simulat
     """Two tasks can add the same number of fields to the observation, with other meanings."""
     kind = TASKS.get(trained_in or simulation.world.manifest.task)
     if isinstance(kind, type):
-        differs = not isinstance(simulation.task, kind)
+        differs = not isinstance(simulation.skeleton_engine.task, kind)
     else:  # a user's, which is not imported just to look at it
-        differs = type(simulation.task).__module__.startswith("marionette_env.")
+        differs = type(simulation.skeleton_engine.task).__module__.startswith("marionette_env.")
     if differs:
         warnings.warn(f"{name} was trained in another task than this one.", stacklevel=2)
 
 
 def _require_states(name: str, simulation: Simulation) -> None:
-    if simulation.has_pixels:
+    if simulation.engine.has_pixels:
         raise ValueError(f"The policy {name!r} reads states, not images. Use --obs-mode state.")
 
 
@@ -173,5 +173,5 @@ def play_out(simulation: Simulation, player: Policy) -> Iterator[Outcome]:
         with torch.no_grad():
             actions, memory = player.predict(seen, memory, episode_start=starts, deterministic=True)
         starts = np.zeros_like(starts)
-        commands = simulation.checked_actions(actions, (simulation.rows,))
-        yield simulation.step(commands.to(simulation.device))
+        commands = simulation.engine.checked_actions(actions, (simulation.rows,))
+        yield simulation.advance(commands.to(simulation.device))

@@ -60,7 +60,7 @@ def _train(
         "world_hash": env.world.hash,
         "precision": env.simulation.engine.precision,
     }
-    is_painted = env.simulation.has_pixels and env.simulation.settings.view == "painted"
+    is_painted = env.simulation.engine.has_pixels and env.simulation.settings.view == "painted"
     if is_painted and not names_code(env_config.painter):
         made_in["painter_hash"] = env.world.painter_hash
     run = resumed(folder, Run(seed=seed, ppo=config, env=env_config, **made_in))

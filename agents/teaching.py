@@ -24,7 +24,7 @@ class Lessons(VecEnvWrapper):
         self.simulation, self.teacher, self.count = simulation, teacher.policy, 0
         shape = (max(size, self.num_envs), *(self.observation_space.shape or ()))
         self.images = torch.empty(shape, dtype=torch.uint8, memory_format=torch.channels_last)
-        self.choices = torch.empty(len(self.images), len(simulation.commands))
+        self.choices = torch.empty(len(self.images), len(simulation.world.commands))
 
     def reset(self) -> Any:
         return self._kept(self.venv.reset())
@@ -40,7 +40,7 @@ class Lessons(VecEnvWrapper):
 
     @torch.no_grad()
     def _kept(self, images: Any) -> Any:
-        states = self.simulation.engine.observer.observe(self.simulation.state)
+        states = self.simulation.skeleton_engine.observer.observe(self.simulation.state)
         places = (self.count + torch.arange(self.num_envs)) % len(self.images)
         self.images[places] = torch.from_numpy(images)
         self.choices[places] = _logits(self.teacher, states).softmax(1)

@@ -82,7 +82,7 @@ def spread_episodes(simulation: Any) -> None:
     if is_flat(simulation.world):
         half = (simulation.engine.max_episode_steps or 1) // 2 or 1
     else:
-        half = getattr(simulation.task, "time_limit_frames", 1) // 2 or 1
+        half = getattr(simulation.skeleton_engine.task, "time_limit_frames", 1) // 2 or 1
     simulation.state.frame[:] = half + torch.arange(simulation.rows) * 7919 % half
 
 
@@ -116,7 +116,7 @@ def _measure(
     startup = time.perf_counter() - started
 
     spread_episodes(simulation)
-    for _ in range(WARM_UP_STEPS if num_envs * simulation.has_pixels < 256 else 0):
+    for _ in range(WARM_UP_STEPS if num_envs * simulation.engine.has_pixels < 256 else 0):
         work()
     if load != "env":
         work = _learner(env, learns=load == "ppo")
@@ -173,7 +173,7 @@ def _learner(env: Any, learns: bool) -> Callable[[], int]:
     from marionette_env.agents import learner, runs
     from marionette_env.configs import load_preset
 
-    if env.simulation.has_pixels:
+    if env.simulation.engine.has_pixels:
         kind = (
             "MultiInputPolicy"
             if isinstance(env.observation_space, gym.spaces.Dict)

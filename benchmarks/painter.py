@@ -78,7 +78,7 @@ def policy(game: Settings, run: str, episodes: int) -> dict[str, Any]:
                 actions[name] = player.predict(frames.numpy(), deterministic=True)[0]
             for name in sources:
                 same[name] += int((actions[name] == actions[steering])[playing].sum())
-            outcome = simulation.step(torch.from_numpy(actions[steering]))
+            outcome = simulation.advance(torch.from_numpy(actions[steering]))
             wins, returns = wins | outcome.success.numpy(), returns + outcome.reward.numpy()
         figures[steering] = {
             "win_rate": wins.mean(),

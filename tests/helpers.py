@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from marionette_env.envs.watcher import FrameWatcher
 from marionette_env import ENV_ID
 from marionette_env.agents.flat_collection import record_env
 from marionette_env.configs import load_preset
@@ -105,10 +106,10 @@ def frames_of(env, actions, seed=0):
     if seed is not None:
         env.reset(seed=seed)
     frames = [replace(simulation.state, memory={})]
-    simulation.frame_hooks.append(lambda state, *_: frames.append(replace(state, memory={})))
+    simulation.watch(FrameWatcher(lambda state, *_: frames.append(replace(state, memory={}))))
     for each in actions:
         env.step(each)
-    simulation.frame_hooks.pop()
+    simulation.watchers.pop()
     return map_tensors(lambda *parts: torch.stack(parts), *frames)
 
 

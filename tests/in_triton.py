@@ -23,7 +23,7 @@ def subject_and_network():
     env = make_vec(3, dynamics="game", task="crests", fused=False)
     env.reset(seed=0)
     play(env, random_actions(2, 3))
-    state, vision = env.simulation.state, env.simulation.vision
+    state, vision = env.simulation.state, env.simulation.skeleton_engine.vision
     state.ledger.enraged[0] = True
     camera = replace(follow_camera(state, env.world), is_on=torch.tensor([True, True, False]))
     subject = Subject(vision.bridge, state, camera, vision.props(state))

@@ -94,7 +94,7 @@ def test_one_seed_gives_one_layout_in_both_worlds():
     for dynamics in ("learned", "game"):
         env = make_vec(16, task="crests", dynamics=dynamics)
         env.reset(seed=3)
-        layouts.append(env.simulation.task.props(env.simulation.state, env.world))
+        layouts.append(env.simulation.skeleton_engine.task.props(env.simulation.state, env.world))
     assert torch.equal(layouts[0].xz, layouts[1].xz)
     assert layouts[0].kind[0].tolist() == [PropKind.GATE_SHUT] + [PropKind.PICKUP] * 5
     assert len(layouts[0].heading[:, 0].unique()) == 16

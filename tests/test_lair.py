@@ -54,7 +54,7 @@ def test_nobody_dies_in_endless_play_though_one_blow_can_take_all_health():
     simulation = endless_play(Settings(world="lair", dynamics="game", frame_skip=1), 32, 0)
     ledgers, moves = [], simulation.world.moves
     for _ in range(400):
-        simulation.step(torch.zeros(32, dtype=torch.long))
+        simulation.advance(torch.zeros(32, dtype=torch.long))
         ledgers.append(
             (simulation.state.ledger.health.clone(), simulation.state.ledger.move.clone())
         )

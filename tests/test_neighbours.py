@@ -57,7 +57,7 @@ def test_minaris_collector_records_and_recovers_the_env(mode):
     dataset = minari.load_dataset("tests/mine-v0")
     assert (dataset.total_steps, len(dataset[0].infos["is_success"])) == (24, 7)
     recovered = dataset.recover_environment()
-    assert recovered.unwrapped.simulation.task == BRIEF
+    assert recovered.unwrapped.simulation.skeleton_engine.task == BRIEF
     if mode == "state":
         recovered.reset(seed=int(next(iter(dataset.storage.get_episode_metadata([0])))["seed"]))
         np.testing.assert_array_equal(play(recovered, [1] * 6), dataset[0].observations[1:])
@@ -78,7 +78,7 @@ def test_a_spec_in_json_keeps_built_in_tasks_and_rules(build):
         each.reset(seed=0)
     actions = np.ones((8, *env.action_space.shape), int)
     np.testing.assert_array_equal(play(env, actions), play(twin, actions))
-    assert twin.unwrapped.simulation.task.metre_reward == 0.5
+    assert twin.unwrapped.simulation.skeleton_engine.task.metre_reward == 0.5
 
 
 def test_a_users_task_never_comes_back_as_a_built_in_one():

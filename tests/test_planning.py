@@ -34,7 +34,7 @@ def test_a_rollout_is_what_the_env_would_play_and_leaves_it_alone(dynamics, monk
     for candidate in range(5):
         env.set_state(start)
         for step in range(4):
-            outcome = env.simulation.step(torch.from_numpy(plans[:, candidate, step]))
+            outcome = env.simulation.advance(torch.from_numpy(plans[:, candidate, step]))
             np.testing.assert_array_equal(futures.rewards[:, candidate, step], outcome.reward)
         np.testing.assert_array_equal(futures.observations[:, candidate], env.simulation.observe())
 

@@ -9,7 +9,7 @@ from helpers import TOLERANCE, Staggered, make_vec, play, random_actions, same_t
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from marionette_env import MarionetteEnv
-from marionette_env.envs import inputs
+from marionette_env.engine import inputs
 from marionette_env.rules import Rule
 
 

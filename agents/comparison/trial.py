@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from marionette_env.envs.watcher import FrameWatcher
 from marionette_env import storage
 from marionette_env.agents import ppo, runs
 from marionette_env.agents.comparison.config import SETTINGS_FILE
@@ -101,13 +102,13 @@ def complete(trial: Trial) -> None:
 def _film(trial: Trial, dynamics: str) -> None:
     """The first scored episode: in the view that the arm was trained on, and in the game's."""
     simulation = Simulation(1, trial.settings(dynamics=dynamics))
-    own = [trial.settings().view] if simulation.has_pixels else []
-    views = list(dict.fromkeys([*own, simulation.vision.views[-1]]))
+    own = [trial.settings().view] if simulation.engine.has_pixels else []
+    views = list(dict.fromkeys([*own, simulation.skeleton_engine.vision.views[-1]]))
     panels, seed = Panels(simulation, views, CLIP_SIZE), first_row_seed(Use.EVALUATION, trial.seed)
     simulation.reset([seed])
     shape, frames = (CLIP_SIZE, len(views) * CLIP_SIZE), CLIP_SECONDS * FRAMES_PER_SECOND
     with open_video(trial.folder / CLIP_FILE, shape, FRAMES_PER_SECOND) as write:
-        simulation.frame_hooks.append(lambda state, *_: write(panels.draw(state)))
+        simulation.watch(FrameWatcher(lambda state, *_: write(panels.draw(state))))
         for _ in play_out(simulation, make_player(str(trial.folder), simulation, seed)):
             if simulation.state.frame >= frames:
                 break

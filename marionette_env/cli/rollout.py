@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents.players import make_player, play_out
     from marionette_env.agents.seeds import Use, first_row_seed
     from marionette_env.envs.episode_writer import EpisodeWriter
-    from marionette_env.envs.watcher import Watcher
+    from marionette_env.envs.watcher import FrameWatcher, Watcher
     from marionette_env.progress import progress_bar
     from marionette_env.state.bodies import FRAMES_PER_SECOND
     from marionette_env.viewing.panels import Panels
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     simulation.reset([seed])
     if not (photographic := photoreal.prepare(arguments, simulation)):
-        panels = Panels(simulation, arguments.panels or simulation.vision.views, arguments.size)
+        panels = Panels(simulation, arguments.panels or simulation.skeleton_engine.vision.views, arguments.size)
     shape = photographic[0] if photographic else panels.draw(simulation.state).shape
     recorder = EpisodeWriter(simulation, arguments.record) if arguments.record else Watcher()
     with (
@@ -98,7 +98,7 @@ def run(arguments: argparse.Namespace) -> None:
                 bar.update()
 
         show(simulation.state)
-        simulation.frame_hooks.append(film)
+        simulation.watch(FrameWatcher(film))
         for outcome in play_out(simulation, player):
             won = bool(outcome.success)
             if stopped() or (most is not None and frames > most):

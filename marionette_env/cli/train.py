@@ -115,11 +115,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _prepare_scoring(arguments: argparse.Namespace, scoring: Any) -> None:
     """Before training, refuse what cannot be scored, and say what it will cost in real steps."""
-    from marionette_env.envs.simulation import make_simulation
+    from marionette_env.envs.simulation import Simulation
 
     common.import_true_env(arguments, scoring.world)
     settings = settings_in(scoring, [*scoring.places().values()][-1], "cpu")
-    with closing(make_simulation(1, settings)) as simulation:
+    with closing(Simulation(1, settings)) as simulation:
         if simulation.real:
             limit = simulation.real.max_episode_steps
             most = f", or up to {counted(limit * arguments.episodes, 'step')}," if limit else ""

@@ -15,6 +15,8 @@ from marionette_env.state import rows as trees
 
 Work = Callable[[Any], Any]
 """From one tree of tensors to another, with no other effect."""
+Step = Callable[[Any, Tensor], tuple[Any, Any]]
+"""From a state and its actions to the next state and a tree of results."""
 
 MOST_KEPT = 8  # graphs, each with its own copies of the state
 COMPILE_AFTER = 1000  # replays of one graph: compiling can take minutes, and few repay that
@@ -34,11 +36,21 @@ class Graphs:
         self._replays: dict[Hashable, _Replay] = {}
 
     @torch.no_grad()
-    def run(self, name: Hashable, work: Work, given: Any, compiles: bool = True) -> Any:
-        """``work(given)``. Work of the same ``name`` must do the same. The first call with each
-        layout of ``given`` waits for the device, as does the one that compiles."""
+    def run(
+        self, name: Hashable, step: Step, state: Any, given: Tensor, compiles: bool = True
+    ) -> tuple[Any, Any]:
+        """``step(state, given)``. Steps of the same ``name`` must do the same. The first call with
+        each layout of tensors waits for the device, as does the one that compiles."""
         if self.obstacle:
-            return work(given)
+            return step(state, given)
+
+        def work(tree: dict[str, Any]) -> dict[str, Any]:
+            return dict(zip(("state", "result"), step(tree["state"], tree["given"]), strict=True))
+
+        done = self._run(name, work, {"state": state, "given": given}, compiles)
+        return done["state"], done["result"]
+
+    def _run(self, name: Hashable, work: Work, given: Any, compiles: bool) -> Any:
         layout = trees.named_tensors(given).items()
         key = (name, frozenset((path, each.shape, each.dtype) for path, each in layout))
         replay = self._replays.pop(key, None) or self._record(work, given)

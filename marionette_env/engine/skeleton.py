@@ -1,10 +1,10 @@
 """The engine of skeleton worlds: functions from one ``WorldState`` to the next."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,17 +12,20 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marionette_env.dynamics.checked import CheckedDynamics, faults_of, refuse_faults
-from marionette_env.engine import parts, restoring, starting
+from marionette_env.engine import inputs, parts, restoring, starting
 from marionette_env.engine.devices import choose_device
 from marionette_env.engine.frame import frame_stages
 from marionette_env.engine.observation import Observer
 from marionette_env.engine.runner import PlanEntry, Runner, kernel_tables
 from marionette_env.engine.settings import Settings
-from marionette_env.engine.step import FrameHook, Outcome, step_stages
+from marionette_env.engine.step import FrameCallback, Outcome, step_stages
 from marionette_env.engine.vision import Vision
-from marionette_env.rules import resolve_rules, with_facts
+from marionette_env.rules import Rule, RuleSpec, resolve_rules, with_facts
 from marionette_env.rules.chain import RuleChain
 from marionette_env.rules.checked import initial_facts
+from marionette_env.rules.gate import Gate
+from marionette_env.rules.registry import make_rule
+from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state import rows as trees
 from marionette_env.state.stage import Frame
 from marionette_env.state.world_state import Ledger, WorldState
@@ -33,6 +36,8 @@ STAGES_OF_MODEL = 3  # a replayed frame begins with: choose, the given moves, mo
 
 class SkeletonEngine:
     """It holds no episode, so it plays any number of rows. Scripts must fit a batch of ``rows``."""
+
+    working_bytes = 0
 
     def __init__(
         self,
@@ -54,7 +59,7 @@ class SkeletonEngine:
         self.dynamics, self._dynamics_name, self.precision = parts.make_dynamics(
             world, settings, not isinstance(self.tables, str)
         )
-        self.vision = Vision(world, self.task, settings)
+        self.vision, self._gate = Vision(world, self.task, settings), Gate(world)
         self.has_pixels = settings.obs_mode != "state"
         if self.has_pixels:
             self.vision.check(settings.view, settings.image_size, self.rows)
@@ -63,8 +68,7 @@ class SkeletonEngine:
         self._fixed_look = starting.look_indices(settings.look, 1, world)
         self._configure(settings)
 
-    def changed(self, **changes: Any) -> "SkeletonEngine":
-        """An engine with other ``rules`` or another ``temperature``, and the same networks."""
+    def changed(self, **changes: Any) -> Self:
         engine = copy.copy(self)
         engine._configure(replace(self.settings, **changes))
         return engine
@@ -113,19 +117,44 @@ class SkeletonEngine:
     def action_space(self) -> spaces.Space:
         return spaces.Discrete(len(self.world.commands))
 
-    def start_options(self, rows: int, look: Any = None) -> dict[str, Tensor]:
-        looks = starting.look_indices(look, rows, self.world)
-        return {} if looks is None else {"looks": looks.expand(rows)}
+    @property
+    def observation_fields(self) -> dict[str, slice]:
+        return dict(self.observer.fields)
+
+    @property
+    def steps_per_second(self) -> float:
+        rate = FRAMES_PER_SECOND / self.settings.frame_skip
+        return int(rate) if rate.is_integer() else rate
+
+    def checked_actions(self, actions: Any, shape: tuple[int, ...]) -> Tensor:
+        return inputs.commands(actions, shape, self.world.commands)
+
+    def action_masks(self, state: WorldState) -> Tensor:
+        return self._gate.obeyed(state.ledger, self.settings.frame_skip)
+
+    def make_rule(self, spec: RuleSpec) -> Rule:
+        return make_rule(spec)
+
+    def check_savable(self) -> None:
+        """Its states hold all."""
+
+    def close(self) -> None:
+        """It holds only memory."""
+
+    def start_options(self, options: Mapping[str, Any]) -> dict[str, Tensor]:
+        look = inputs.look_option(options)
+        looks = starting.look_indices(look, self.rows, self.world)
+        return {} if looks is None else {"looks": looks.expand(self.rows)}
 
     @torch.no_grad()
-    def start(self, seed: Tensor, episode: Tensor, looks: Tensor | None = None) -> WorldState:
+    def start(self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = {}) -> WorldState:
         state = starting.first_frame(self.world, seed, episode)
         state = self.chain.start(replace(state, memory=self.dynamics.initial_memory(len(seed))))
         facts = initial_facts(type(self.task).__name__, self.task, state, self.world)
         if shared := facts.keys() & state.ledger.facts.keys():
             raise ValueError(f"The task and a rule both keep the fact {min(shared)!r}. Rename one.")
         state = with_facts(state, facts)
-        for chosen in (self._fixed_look, looks):
+        for chosen in (self._fixed_look, options.get("looks")):
             if chosen is not None:
                 state.look = torch.where(chosen < 0, state.look, chosen)
         return self.with_blank_canvas(state)
@@ -135,13 +164,11 @@ class SkeletonEngine:
         self,
         before: WorldState,
         actions: Tensor,
-        hooks: Sequence[FrameHook] = (),
+        on_frame: FrameCallback | None = None,
         may_wait: bool = True,
     ) -> tuple[WorldState, Outcome]:
-        frames, show = self.settings.frame_skip, partial(self._show, hooks, may_wait)
-        frame = self._runner("step", self.example).run(
-            before, actions, frames, show if hooks else None
-        )
+        frames, show = self.settings.frame_skip, on_frame and partial(self._show, on_frame, may_wait)
+        frame = self._runner("step", self.example).run(before, actions, frames, show)
         if may_wait:
             self.refuse_nan(frame)
         state, reward, running = frame.state, frame.reward, ~before.ended
@@ -213,8 +240,6 @@ class SkeletonEngine:
         return parts.device_plan(self.device, self._device_reason, self.graphs)
 
     def with_own_facts(self, state: WorldState, renewed: str | None = None) -> WorldState:
-        """``state`` with just this engine's facts. Those that it lacks begin afresh, as do those
-        of the rule ``renewed``."""
         facts = dict(state.ledger.facts)
         for rule in self.chain.rules:
             is_new = rule.name == renewed
@@ -225,7 +250,6 @@ class SkeletonEngine:
         return replace(state, ledger=replace(state.ledger, facts=facts))
 
     def check_rollout(self, starts: WorldState) -> WorldState:
-        """``starts``, with only what a rollout needs."""
         for rule in self.chain.rules:  # a script for each row needs those very rows
             rule.check(starts, self.world)
         return replace(starts, canvas={})
@@ -278,12 +302,11 @@ class SkeletonEngine:
             self._runners[key] = Runner(stages, example, rules, self.tables)
         return self._runners[key]
 
-    def _show(self, hooks: Sequence[FrameHook], may_wait: bool, frame: Frame) -> None:
+    def _show(self, on_frame: FrameCallback, may_wait: bool, frame: Frame) -> None:
         if may_wait:
             self.refuse_nan(frame)
         state, plays = replace(frame.state, memory={}), frame.plays.clone()
-        for hook in hooks:
-            hook(state, frame.actions, torch.where(plays, frame.earned, 0), plays)
+        on_frame(state, frame.actions, torch.where(plays, frame.earned, 0), plays)
 
     def refuse_nan(self, totals: Frame | Outcome) -> None:
         refuse_faults(faults_of(totals))

@@ -17,7 +17,7 @@ from marionette_env.state.world_state import POSE_LIMIT, RANGE_LIMIT, WorldState
 from marionette_env.tasks.base import Task, judging_stage
 from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
-FrameHook = Callable[[Any, Tensor, Tensor, Tensor], None]
+FrameCallback = Callable[[Any, Tensor, Tensor, Tensor], None]
 """Sees each frame's state, then ``(rows,)``: actions, rewards, and which rows played the frame."""
 
 

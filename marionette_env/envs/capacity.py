@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import spaces
 
 from marionette_env.engine.memory import check_total
-from marionette_env.envs.protocol import Engine
+from marionette_env.engine.protocol import Engine
 from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.flat.world import FlatWorld
 from marionette_env.state.rows import named_tensors
@@ -28,22 +28,11 @@ def bytes_per_row(engine: Engine) -> int:
     copies = STATE_COPIES[engine.execution_plan()[0]["runs_in"]]  # the dynamics' stage
     copies += 0 if engine.graphs.obstacle else GRAPH_COPIES
     observations = OBSERVATION_COPIES * sum(box.low.nbytes for box in boxes)
-    networks = _activation_bytes(engine.world) if isinstance(engine, LearnedFlatEngine) else 0
-    return copies * state + observations + networks
-
-
-def _activation_bytes(world: FlatWorld) -> int:
-    """For one env, at the peak of a step. They are far larger than a flat state."""
-    sizes, source = world.sizes, world.source
-    inputs = source.observation_size + source.action_size
-    outputs = sizes.members * 2 * source.observation_size
-    hidden = 2 * max(sizes.width, sizes.judge_width)  # a layer's input and its output
-    # Beside the members' outputs there is either a member at work, or a stacked copy of them.
-    return 4 * (inputs + outputs + max(hidden, outputs))
+    return copies * state + observations + engine.working_bytes
 
 
 def check_rollouts(
-    engine: Any, starts: int, candidates: int, plan_bytes: int, is_planned: bool = False
+    engine: Engine, starts: int, candidates: int, plan_bytes: int, is_planned: bool = False
 ) -> None:
     """``plan_bytes`` is of one sequence of actions. A future of each start is played at once."""
     plans = (PLAN_COPIES + is_planned * SEARCH_COPIES) * plan_bytes

@@ -28,7 +28,7 @@ def check_dynamics(dynamics: Any, steps: int = 8, tolerance: float = 1e-3, **set
     real_number("tolerance", tolerance, 0, 1e6)
     made = Settings.from_arguments(settings | {"dynamics": plugins.resolve("dynamics", dynamics)})
     batch, generator = Simulation(ROWS, made), torch.Generator().manual_seed(0)
-    actions = torch.randint(len(batch.commands), (steps, ROWS), generator=generator).to(
+    actions = torch.randint(len(batch.world.commands), (steps, ROWS), generator=generator).to(
         batch.device
     )
 
@@ -39,7 +39,7 @@ def check_dynamics(dynamics: Any, steps: int = 8, tolerance: float = 1e-3, **set
         """The states ``(rows, steps, ...)``, without the memory, which shows in what follows."""
         states = []
         for each in chosen:
-            if simulation.step(each).diverged.any():
+            if simulation.advance(each).diverged.any():
                 refuse("left the observation's bounds. Check the units: metres and radians.")
             states.append(replace(simulation.state, memory={}, canvas={}))
         return map_tensors(lambda *parts: torch.stack(parts, 1), *states)

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marionette_env.envs import bodies
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
-from marionette_env.envs import inputs
+from marionette_env.engine import inputs
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome, Watcher
 from marionette_env.state.world_state import WorldState
@@ -47,6 +48,6 @@ class EpisodeWriter(Watcher):
             row, endings = int(self.rows[kept]), ("diverged", "terminated", "truncated")
             ending = next((e for e in endings if outcome and getattr(outcome, e)[row]), "cut")
             success = bool(outcome and outcome.success[row])
-            info = self.simulation.describe() | {"row": row, "ending": ending, "success": success}
+            info = bodies.describe(self.simulation) | {"row": row, "ending": ending, "success": success}
             self.recording.append(self.recorder.episode(kept, info))
             self.recorder.lengths[kept] = 0

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from marionette_env.checks import one_of
 from marionette_env.engine.runner import PlanEntry
-from marionette_env.envs import inputs
+from marionette_env.engine import inputs
+from marionette_env.envs import bodies
 from marionette_env.envs.arguments import plain_arguments
 from marionette_env.envs.rollouts import Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
-from marionette_env.envs.snapshot import Snapshot
+from marionette_env.envs.snapshot import Snapshot, adopt
 from marionette_env.flat import is_flat
 from marionette_env.flat.world import NeedsSkeletons
 from marionette_env.isolation import isolated
@@ -44,20 +45,19 @@ class Face:
     An argument ``rows`` chooses envs of the batch: an index, a list of them, or a bool mask.
     """
 
-    simulation: Simulation  # or a FlatSimulation, which refuses what needs bodies
+    simulation: Simulation
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Gymnasium writes a spec to JSON without its objects' classes, so it gets plain data.
         if name == "spec" and isinstance(value, EnvSpec):
-            value = replace(value, kwargs=plain_arguments(value.kwargs))
-            if is_flat(self.world):
-                value = replace(value, max_episode_steps=self.simulation.engine.max_episode_steps)
+            limit = self.simulation.engine.max_episode_steps
+            value = replace(value, kwargs=plain_arguments(value.kwargs), max_episode_steps=limit)
         super().__setattr__(name, value)
 
     @property
     def commands(self) -> tuple[str, ...]:
         """The name of each action."""
-        return self.simulation.commands
+        return self.simulation.world.commands
 
     @property
     def observation_fields(self) -> dict[str, slice]:
@@ -70,7 +70,7 @@ class Face:
         return self.world.manifest.looks
 
     @property
-    def world(self) -> World:
+    def world(self) -> Any:
         """The loaded world: a ``World``, or a ``FlatWorld``."""
         return self.simulation.world
 
@@ -103,7 +103,9 @@ class Face:
 
     def ground_height(self, xz: Any) -> Any:
         """The ground's height ``(envs, points)`` at world ``xz`` ``(envs, points, 2)``."""
-        return self._output(self.simulation.ground_height(xz))
+        terrain, simulation = self.simulation.skeleton_engine.world.terrain, self.simulation
+        points = inputs.points(xz, simulation.rows, self.device)
+        return self._output(terrain.height(simulation.state.terrain, points))
 
     def get_state(self, rows: Any = None) -> Snapshot:
         """An exact copy of ``rows``, or of all."""
@@ -120,22 +122,19 @@ class Face:
         The env is left as it is. ``seeds`` broadcasts to ``(starts, candidates)``, and gives each
         rollout its own noise. Without it, a rollout has the very noise that the env would use.
         """
-        starts = self.simulation.adopt(snapshot)
-        own, check = (
-            self.simulation.engine.action_space.shape or (),
-            self.simulation.checked_actions,
-        )
-        plans = inputs.plans(commands, starts.rows, own, check).to(self.device)
+        engine = self.simulation.engine
+        starts, own = adopt(snapshot, engine), engine.action_space.shape or ()
+        plans = inputs.plans(commands, starts.rows, own, engine.checked_actions).to(self.device)
         if seeds is not None:
             seeds = inputs.seed_table(seeds, plans.shape[:2]).to(self.device)
         futures = roll_out(
-            self.simulation.engine, starts, plans, seeds, None, self.simulation.may_wait
+            engine, starts, plans, seeds, None, self.simulation.may_wait
         )
         return map_tensors(self._output, self._fetched(futures))
 
     def edit(self, *edits: str, rows: Any = None) -> Any:
         """Make edits such as "monster.health = 50" in ``rows``, or all; return the observation."""
-        self.simulation.edit(edits, rows)
+        bodies.edit(self.simulation, edits, rows)
         return self._observation()
 
     def force_moves(self, body: str, moves: Any, repeat: bool = False) -> None:
@@ -166,16 +165,15 @@ class Face:
 
         ``view`` is "control", "painted" or "game"; by default, the env's own.
         """
-        return self._output(self.simulation.render(rows, view, size))
+        return self._output(bodies.render(self.simulation, rows, view, size))
 
     def _metadata(self, render_mode: str | None) -> dict[str, Any]:
         if render_mode is not None:
             one_of("render_mode", render_mode, RENDER_MODES)
-        if not is_flat(self.world):
-            return {"render_modes": RENDER_MODES, "render_fps": self.simulation.steps_per_second}
-        if render_mode is not None:
+        rate = self.simulation.engine.steps_per_second
+        if render_mode is not None and rate is None:
             raise NeedsSkeletons()
-        return {"render_modes": [], "render_fps": None}
+        return {"render_modes": RENDER_MODES if rate else [], "render_fps": rate}
 
     def _direct(self, rule: ForceMovesRule | ScriptPathRule, wanted: bool) -> None:
         self.world.body_index(rule.body)

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from marionette_env.engine.skeleton import SkeletonEngine
+from marionette_env.engine.protocol import Engine
 from marionette_env.envs import capacity
 from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.state.rows import map_tensors, take_rows, to_host
 
-Model = SkeletonEngine | LearnedFlatEngine
 ROWS_AT_ONCE = {"cpu": 2048, "other": 65536}
 GUIDED = -1  # in a plan: the guide gives this command
 
@@ -32,7 +32,7 @@ class Rollouts:
 
 
 def roll_out(
-    engine: Model,
+    engine: Engine,
     starts: Any,
     plans: Tensor,
     seeds: Tensor | None = None,
@@ -62,16 +62,13 @@ def roll_out(
 
 
 def _play(
-    engine: Model,
+    engine: Engine,
     state: Any,
     plans: Tensor,
     guide: Callable[[Tensor], Tensor] | None,
     may_wait: bool,
 ) -> Rollouts:
-    def step(given: dict[str, Any]) -> dict[str, Any]:
-        state, outcome = engine.step(given["state"], given["commands"], may_wait=on_host)
-        return {"state": state, "outcome": outcome, "played": ~given["state"].ended}
-
+    step = partial(engine.step, may_wait=state.device.type == "cpu")
     played, outcomes, counts, on_host = [], [], [], state.device.type == "cpu"
     has_asks = (plans == GUIDED).any(0).tolist() if guide else [False] * plans.shape[1]
     for commands, is_guided in zip(plans.transpose(0, 1), has_asks, strict=True):
@@ -79,11 +76,10 @@ def _play(
             asks = (commands == GUIDED).nonzero()[:, 0]
             seen = engine.state_observation(take_rows(replace(state, memory={}), asks))
             commands = commands.index_put((asks,), guide(seen))
-        done = engine.graphs.run("rollout", step, {"state": state, "commands": commands})
-        state = done["state"]
+        counts.append(~state.ended)
+        state, outcome = engine.graphs.run("rollout", step, state, commands)
         played.append(commands)
-        outcomes.append(done["outcome"])
-        counts.append(done["played"])
+        outcomes.append(outcome)
     seen = engine.state_observation(state)
     if may_wait and not on_host:
         engine.refuse_nan(to_host(map_tensors(lambda *each: torch.stack(each).sum(0), *outcomes)))

@@ -182,7 +182,7 @@ class MarionetteVecEnv(Face, VecEnv):
     def _joined_options(self) -> dict[str, Any]:
         """SB3 has options for each env, and a vector env takes one set."""
         if not self.simulation.real:
-            return {"look": [self.simulation.checked_options(o)["look"] for o in self._options]}
+            return {"look": [inputs.look_option(each) for each in self._options]}
         if not all(data_equivalence(each, self._options[0], True) for each in self._options):
             raise ValueError("The real envs of a batch take the same reset options. Give one set.")
         return self._options[0]

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
-from marionette_env.envs import inputs, stepping
+from marionette_env.engine import inputs
+from marionette_env.envs.stepping import Mode
 from marionette_env.envs.face import RENDER_MODES, Face, map_observation, row_of
-from marionette_env.envs.simulation import make_simulation
+from marionette_env.envs.simulation import Simulation
 from marionette_env.isolation import isolated
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 
@@ -32,42 +33,29 @@ class SingleMarionetteEnv(Face, gym.Env):
                 "use gym.make_vec('Marionette-v0', num_envs=N)."
             )
         self.render_mode = render_mode
-        self.simulation = make_simulation(1, Settings.from_arguments(settings))
+        self.simulation = Simulation(1, Settings.from_arguments(settings))
         self.metadata = self.metadata | self._metadata(render_mode)
-        self.observation_space = self.simulation.observation_space
+        self.observation_space = self.simulation.engine.observation_space
         self.action_space = self.simulation.engine.action_space
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        given = self.simulation.checked_options(options)
         seed = None if seed is None else whole_number("seed", seed, 0, inputs.MAX_SEED)
-        self.simulation.reset([seed], **given)
+        self.simulation.reset([seed], options=inputs.as_options(options))
         super().reset(seed=seed)
         if real := self.simulation.real:
             return real.latest[0]
         return self._observation(), _numbers(self._fetched(self.simulation.first_info()))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        commands = self.simulation.checked_actions(action, ())
-        simulation = self.simulation
-        with simulation.all_or_nothing():
-            actions = commands.to(self.device, non_blocking=True)
-            results = self._fetched(simulation.perform(stepping.step_one, actions=actions))
-            outcome = results["outcome"]
-            if simulation.works_unseen:
-                stepping.refuse_ended(results["waiting"])
-                stepping.refuse_nan(simulation.engine, results)
-        if simulation.real:
-            return simulation.real.latest[0]
-        seen = row_of(map_observation(self._output, results["seen"]), 0)
-        return (
-            seen,
-            float(outcome.reward),
-            bool(outcome.terminated),
-            bool(outcome.truncated),
-            _numbers(results["info"]),
-        )
+        actions = self.simulation.engine.checked_actions(action, ())
+        result = self.simulation.step(actions.to(self.device, non_blocking=True), Mode())
+        if real := self.simulation.real:
+            return real.latest[0]
+        outcome, seen = result.outcome, row_of(map_observation(self._output, result.observation), 0)
+        flags = bool(outcome.terminated), bool(outcome.truncated)
+        return seen, float(outcome.reward), *flags, _numbers(result.info)
 
     def action_masks(self) -> np.ndarray:
         """Bool ``(actions,)``: which actions the next step would obey. Idle is always set."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from marionette_env import storage
+from marionette_env.engine.protocol import Engine, State
 from marionette_env.flat.state import FlatState
 from marionette_env.state.rows import named_tensors, take_rows
 from marionette_env.state.world_state import WorldState
@@ -47,3 +48,29 @@ class Snapshot:
             return cls(kind.from_tensors(tensors), **header)
         except TypeError as error:
             raise ValueError(f"{path} is damaged ({error}). Save the snapshot again.") from None
+
+
+def adopt(snapshot: Snapshot, engine: Engine[State], rows: int | None = None) -> State:
+    """The state of ``snapshot``, checked and fitted to ``engine``, to fill ``rows`` rows."""
+    if not isinstance(snapshot, Snapshot):
+        raise ValueError(
+            f"Expected a Snapshot from get_state(), got {type(snapshot).__name__}."
+        )
+    world_hash, dynamics, split = engine.identity
+    if (snapshot.world_hash, snapshot.dynamics) != (world_hash, dynamics):
+        raise ValueError(
+            f"The snapshot is of world {snapshot.world_hash:.12} with dynamics="
+            f"{snapshot.dynamics!r}, but this env has world {world_hash:.12} with dynamics="
+            f"{dynamics!r}. Restore it in an env made like the one it came from."
+        )
+    if snapshot.split != split:
+        raise ValueError(
+            f"The snapshot is of the {snapshot.split} split, whose terrain is not this env's. "
+            f"Restore it in an env made with split={snapshot.split!r}."
+        )
+    if rows is not None and len(snapshot) not in (1, rows):
+        raise ValueError(
+            f"The snapshot has {len(snapshot)} envs, but {rows} are to be set. Pass rows= of "
+            "the same length, or index the snapshot: a snapshot of one env fills any number."
+        )
+    return engine.adopt(snapshot.state)

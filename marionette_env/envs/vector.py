@@ -12,10 +12,12 @@ from torch import Tensor
 
 from marionette_env.checks import one_of
 from marionette_env.engine.settings import Settings
-from marionette_env.envs import inputs, per_env, stepping
+from marionette_env.engine import inputs
+from marionette_env.envs import bodies, per_env
 from marionette_env.envs.face import Face, map_observation, row_of
-from marionette_env.envs.simulation import make_simulation
+from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import NO_RENDER_MODE, SingleMarionetteEnv
+from marionette_env.envs.stepping import Mode, masked
 from marionette_env.isolation import isolated
 from marionette_env.state.rows import map_tensors
 
@@ -56,10 +58,10 @@ class MarionetteEnv(Face, VectorEnv):
         self.autoreset_mode, self.render_mode = autoreset_mode, render_mode
         self.output = one_of("output", output, ("numpy", "torch"))
         chosen = Settings.from_arguments(settings | {"cuda_graph": cuda_graph})
-        self.simulation = make_simulation(num_envs, chosen, max_episode_steps, output == "torch")
+        self.simulation = Simulation(num_envs, chosen, max_episode_steps, output == "torch")
         self.num_envs = self.simulation.rows
         self.metadata = self._metadata(render_mode) | {"autoreset_mode": autoreset_mode}
-        self.single_observation_space = self.simulation.observation_space
+        self.single_observation_space = self.simulation.engine.observation_space
         self.single_action_space = self.simulation.engine.action_space
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
@@ -70,58 +72,48 @@ class MarionetteEnv(Face, VectorEnv):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         """Restart all envs, or those in ``options["reset_mask"]``. Env ``i`` gets ``seed + i``."""
-        given = self.simulation.checked_options(options, ("reset_mask",))
-        seeds, mask, simulation = inputs.seeds(seed, self.num_envs), None, self.simulation
-        if options and "reset_mask" in options:
-            on_host = inputs.reset_mask(options["reset_mask"], self.num_envs)
-            mask = on_host.to(self.device, non_blocking=True)
+        options, simulation = inputs.as_options(options), self.simulation
+        seeds, on_host = inputs.seeds(seed, self.num_envs), None
+        if "reset_mask" in options:
+            on_host = inputs.reset_mask(options.pop("reset_mask"), self.num_envs)
+        mask = None if on_host is None else on_host.to(self.device, non_blocking=True)
         is_shown = self._shown is not None and self._shown() is simulation.state
-        if mask is not None and seeds is None and given.get("look") is None and is_shown:
-            most = _rounded_up(int(on_host.sum()), self.num_envs) if simulation.has_pixels else None
-            results = simulation.perform(stepping.restart_rows, most, compiles=False, mask=mask)
+        if mask is not None and on_host is not None and is_shown and not (seeds or options):
+            most = _rounded_up(int(on_host.sum()), self.num_envs)
+            seen, info = simulation.restart_as_graph(mask, most if simulation.engine.has_pixels else None)
         else:
-            simulation.reset(seeds, mask, **given)
-            restarted = ~simulation.state.ended if mask is None else mask
-            results = stepping.first_sight(simulation, restarted)
+            simulation.reset(seeds, mask, options)
+            info = masked(simulation.first_info(), ~simulation.state.ended if mask is None else mask)
+            first = self._fetched({"seen": simulation.observe(), "info": info})
+            seen, info = first["seen"], first["info"]
         if seeds is not None:
             super().reset(seed=seeds[0])
-        results = self._fetched(results)
-        if simulation.works_unseen and simulation.may_wait:
-            stepping.refuse_nan(simulation.engine, results)
-        return self._shown_as(results["seen"]), self._info(results["info"], mask)
+        return self._shown_as(seen), self._info(info, mask)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         simulation, is_dense = self.simulation, self.output == "torch"
         if isinstance(actions, Tensor) and actions.device.type == self.device.type != "cpu":
             inputs.check_action_shape(tuple(actions.shape), self.action_space.shape or ())
-            actions, is_checked = actions.detach(), False
+            actions, flags_actions = actions.detach(), True
         else:
-            actions = simulation.checked_actions(actions, (self.num_envs,))
-            is_checked = simulation.may_wait
-        options = self.autoreset_mode, is_dense, is_checked
-        with simulation.all_or_nothing():
-            actions = actions.to(self.device, non_blocking=True)
-            results = self._fetched(
-                simulation.perform(stepping.step_rows, *options, actions=actions)
-            )
-            outcome = results["outcome"]
-            if simulation.works_unseen and simulation.may_wait:
-                if self.autoreset_mode is AutoresetMode.DISABLED:
-                    stepping.refuse_waiting(results["waiting"])
-                stepping.refuse_nan(simulation.engine, results)
+            actions = simulation.engine.checked_actions(actions, (self.num_envs,))
+            flags_actions = not simulation.may_wait
+        mode = Mode(self.autoreset_mode, is_dense, flags_actions)
+        result = simulation.step(actions.to(self.device, non_blocking=True), mode)
+        outcome = result.outcome
         reward = self._output(outcome.reward if is_dense else outcome.reward.double())
         terminated, truncated = self._output(outcome.terminated), self._output(outcome.truncated)
-        info = self._info(results["info"]) | self._final_info(results.get("final"))
+        info = self._info(result.info) | self._final_info(result.final)
         if self.returns is not None:
             self.returns += reward + (0 if simulation.real else info.get("guard_penalty", 0))
-        return self._shown_as(results["seen"]), reward, terminated, truncated, info
+        return self._shown_as(result.observation), reward, terminated, truncated, info
 
     def render(self) -> Any:
         """A tuple of every env's picture. ``render_rows`` draws only those that are wanted."""
         if self.render_mode is None:
             logger.warn(NO_RENDER_MODE)
             return None
-        return tuple(self.simulation.render().cpu().numpy())
+        return tuple(bodies.render(self.simulation).cpu().numpy())
 
     def close_extras(self, **kwargs: Any) -> None:
         self.simulation.close()
@@ -146,9 +138,6 @@ class MarionetteEnv(Face, VectorEnv):
             )
         per_env.write(self, name, dict(enumerate(values)), self.num_envs)
 
-    # Envs that an earlier release pickled with cuda_graph=True name this method.
-    _step_on_device = step
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_shown"}
 
@@ -164,8 +153,8 @@ class MarionetteEnv(Face, VectorEnv):
         info = {name: self._output(values) for name, values in masked.items()}
         return info if self.output == "torch" or info[f"_{next(iter(info))}"].any() else {}
 
-    def _final_info(self, final: dict[str, Any] | None) -> dict[str, Any]:
-        if final is None:
+    def _final_info(self, final: dict[str, Any]) -> dict[str, Any]:
+        if not final:
             return {}
         real = self.simulation.real
         own = {"final_info": self._own_infos(real.stepped, final["_final_obs"])} if real else {}

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from marionette_env.engine.step import Outcome
+from marionette_env.engine.step import FrameCallback, Outcome
 
 
 class Watcher:
@@ -21,3 +21,13 @@ class Watcher:
 
     def close(self) -> None:
         """The watcher is leaving."""
+
+
+class FrameWatcher(Watcher):
+    """Calls a function with each frame."""
+
+    def __init__(self, on_frame: FrameCallback) -> None:
+        self.on_frame = on_frame
+
+    def frame(self, state: Any, commands: Tensor, rewards: Tensor, plays: Tensor) -> None:
+        self.on_frame(state, commands, rewards, plays)

@@ -1,5 +1,6 @@
 """What the two engines of a flat world share: that of the model, and that of the real env."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import cached_property
 from typing import Any
@@ -9,12 +10,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marionette_env.engine import parts
+from marionette_env.engine import inputs, parts
 from marionette_env.engine.graphs import Graphs
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import DYNAMICS, Settings
+from marionette_env.flat.rules import resolve_flat_rules
 from marionette_env.flat.state import FlatState
 from marionette_env.flat.world import FlatWorld, NeedsSkeletons, load_flat_world
+from marionette_env.rules import Rule, RuleSpec
 
 APPLY = (
     "dynamics",
@@ -33,6 +36,7 @@ ALSO_ALLOWED = {"frame_skip": 1, "precision": "float32", "fields": "all"}
 class FlatEngine:
     precision = "float32"
     has_pixels = False
+    steps_per_second = None
     graphs: Graphs
 
     def __init__(self, settings: Settings, rows: int, max_episode_steps: int | None) -> None:
@@ -57,10 +61,17 @@ class FlatEngine:
     def action_space(self) -> spaces.Space:
         return self.world.source.action.space()
 
-    def start_options(self, rows: int, look: Any = None) -> dict[str, Tensor]:
-        if any(each is not None for each in (look if isinstance(look, list) else [look])):
-            raise NeedsSkeletons()
-        return {}
+    @property
+    def observation_fields(self) -> dict[str, slice]:
+        return {"state": slice(0, self.world.source.observation_size)}
+
+    def make_rule(self, spec: RuleSpec) -> Rule:
+        return resolve_flat_rules([spec], self.world)[0]
+
+    def action_masks(self, state: FlatState) -> Tensor:
+        if not isinstance(space := self.action_space, spaces.Discrete):
+            raise ValueError("Continuous actions have no masks. Use an algorithm that needs none.")
+        return torch.ones(state.rows, int(space.n), dtype=torch.bool, device=self.device)
 
     def state_observation(self, state: FlatState) -> Tensor:
         seen = state.observation if self._dtype.is_floating_point else state.observation.round()

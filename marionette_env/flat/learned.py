@@ -2,9 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from gymnasium import spaces
@@ -12,15 +12,17 @@ from torch import Tensor
 
 from marionette_env import plugins
 from marionette_env.engine import parts, restoring
+from marionette_env.engine.inputs import actions_in, look_option
 from marionette_env.engine.capture import run_stage
 from marionette_env.engine.devices import choose_device
 from marionette_env.engine.runner import PlanEntry, plan_entry
 from marionette_env.engine.settings import Settings
-from marionette_env.engine.step import FrameHook, Outcome
+from marionette_env.engine.step import FrameCallback, Outcome
 from marionette_env.flat.base import FlatEngine
 from marionette_env.flat.guard import Guard
 from marionette_env.flat.rules import TerminateOutsideRule, resolve_flat_rules
 from marionette_env.flat.state import FlatState
+from marionette_env.flat.world import NeedsSkeletons
 from marionette_env.rules import Rule
 from marionette_env.rules.base import check_arguments, function_name
 from marionette_env.rules.chain import RuleChain
@@ -56,8 +58,7 @@ class LearnedFlatEngine(FlatEngine):
         self.known_reward = _reward_function(settings.task)
         self._configure(settings)
 
-    def changed(self, **changes: Any) -> "LearnedFlatEngine":
-        """An engine with other ``rules`` or another ``temperature``."""
+    def changed(self, **changes: Any) -> Self:
         engine = copy.copy(self)
         engine._configure(replace(self.settings, **changes))
         return engine
@@ -77,8 +78,33 @@ class LearnedFlatEngine(FlatEngine):
             users_code.append(f"The reward {function_name(self.known_reward)!r}")
         self.graphs = parts.make_graphs(world, settings, users_code)
 
+    @property
+    def working_bytes(self) -> int:
+        """The networks' activations, which are far larger than a flat state."""
+        sizes, source = self.world.sizes, self.world.source
+        read = source.observation_size + source.action_size
+        outputs = sizes.members * 2 * source.observation_size
+        hidden = 2 * max(sizes.width, sizes.judge_width)  # a layer's input and its output
+        # Beside the members' outputs there is either a member at work, or a stacked copy of them.
+        return 4 * (read + outputs + max(hidden, outputs))
+
+    def checked_actions(self, actions: Any, shape: tuple[int, ...]) -> Tensor:
+        return actions_in(self.action_space, actions, shape)
+
+    def start_options(self, options: Mapping[str, Any]) -> dict[str, Tensor]:
+        look = look_option(options)
+        if any(each is not None for each in (look if isinstance(look, list) else [look])):
+            raise NeedsSkeletons()
+        return {}
+
+    def check_savable(self) -> None:
+        """Its states hold all."""
+
+    def close(self) -> None:
+        """It holds only memory."""
+
     @torch.no_grad()
-    def start(self, seed: Tensor, episode: Tensor) -> FlatState:
+    def start(self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = {}) -> FlatState:
         draws = noise.uniform(seed, episode, torch.zeros_like(seed), noise.Purpose.START, 2)
         seen = self._starts[(draws[:, 0] * len(self._starts)).long()]
         if self.guard:
@@ -91,7 +117,7 @@ class LearnedFlatEngine(FlatEngine):
         self,
         before: FlatState,
         actions: Tensor,
-        hooks: Sequence[FrameHook] = (),
+        on_frame: FrameCallback | None = None,
         may_wait: bool = True,
     ) -> tuple[FlatState, Outcome]:
         """Predict, apply the rules, judge the reward and the ending, and then guard."""
@@ -120,8 +146,8 @@ class LearnedFlatEngine(FlatEngine):
             state = trees.where_rows(plays, state, replace(before, penalty=0 * before.penalty))
         if may_wait:
             self.refuse_nan(outcome)
-        for hook in hooks:
-            hook(state, actions, outcome.reward, plays)
+        if on_frame:
+            on_frame(state, actions, outcome.reward, plays)
         return state, outcome
 
     @property
@@ -205,8 +231,6 @@ class LearnedFlatEngine(FlatEngine):
         return state
 
     def with_own_facts(self, state: Any, renewed: str | None = None) -> FlatState:
-        """``state`` with just this engine's facts. Those that it lacks begin afresh, as do those
-        of the rule ``renewed``."""
         facts: dict[str, Tensor] = {}
         for rule in self.chain.rules:
             fresh = self.chain.initial_facts(state, [rule])

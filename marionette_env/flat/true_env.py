@@ -1,20 +1,21 @@
 """The engine of ``dynamics="game"`` in a flat world: one copy of the source env for each row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from marionette_env.engine import inputs
 from marionette_env.engine.graphs import Graphs
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import Settings
-from marionette_env.engine.step import FrameHook, Outcome
+from marionette_env.engine.step import FrameCallback, Outcome
 from marionette_env.flat.base import FlatEngine
 from marionette_env.flat.real_env import RealEnv
 from marionette_env.flat.rules import resolve_flat_rules
@@ -25,6 +26,8 @@ MAX_COPIES = 4096
 
 class TrueFlatEngine(FlatEngine):
     """Unlike other engines it holds the episodes, so it can go on only from its latest state."""
+
+    working_bytes = 0
 
     def __init__(self, settings: Settings, rows: int, max_episode_steps: int | None) -> None:
         super().__init__(settings, rows, max_episode_steps)
@@ -37,7 +40,7 @@ class TrueFlatEngine(FlatEngine):
         with ExitStack() as opened:
             make = partial(RealEnv.of, self.world.source, max_episode_steps)
             self.envs = [opened.enter_context(make()) for _ in range(rows)]
-            self.close = opened.pop_all().close
+            self._opened = opened.pop_all()
         self.max_episode_steps = self.envs[0].time_limit
         # What each env's last call returned, and for its last step, whatever came after that.
         self.latest: list[tuple] = [()] * rows
@@ -48,25 +51,33 @@ class TrueFlatEngine(FlatEngine):
         self.example = FlatState.first(torch.zeros(1, size, dtype=torch.float64), zero, zero)
         self._is_discrete = isinstance(self.action_space, spaces.Discrete)
 
-    def start_options(self, rows: int, look: Any = None, **own: Any) -> dict[str, Tensor]:
-        """The env's own options wait here for ``start``."""
-        self._options = own.get("options")
-        return {"rows": torch.arange(rows)}
+    def checked_actions(self, actions: Any, shape: tuple[int, ...]) -> Tensor:
+        return inputs.own_actions(actions, shape)
 
-    def start(self, seed: Tensor, episode: Tensor, rows: Any = None) -> FlatState:
+    def action_masks(self, state: FlatState) -> Tensor:
+        own = np.stack([env.action_masks() for env in self.envs])
+        return super().action_masks(state) & torch.from_numpy(own)
+
+    def start_options(self, options: Mapping[str, Any]) -> dict[str, Tensor]:
+        """They are the env's own, and no tensors, so they wait here for ``start``."""
+        self._options = dict(options) or None
+        return {"rows": torch.arange(self.rows)}
+
+    def start(self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = {}) -> FlatState:
         """A later episode gets no seed, so that it is the one that the env alone would give."""
-        counters = zip(rows.tolist(), seed.tolist(), episode.tolist(), strict=True)
+        rows = options["rows"].tolist()
+        counters = zip(rows, seed.tolist(), episode.tolist(), strict=True)
         for row, own, later in counters:
             given = None if later else own % 2**64
             self.latest[row] = self.envs[row].reset(seed=given, options=self._options)
-        seen = [self.latest[row][0] for row in rows.tolist()]
+        seen = [self.latest[row][0] for row in rows]
         return FlatState.first(torch.from_numpy(np.array(seen, np.float64)), seed, episode)
 
     def step(
         self,
         before: FlatState,
         actions: Tensor,
-        hooks: Sequence[FrameHook] = (),
+        on_frame: FrameCallback | None = None,
         may_wait: bool = True,
     ) -> tuple[FlatState, Outcome]:
         given, plays = actions.numpy(), ~before.ended
@@ -88,8 +99,8 @@ class TrueFlatEngine(FlatEngine):
             ended=before.ended | terminated | truncated,
         )
         outcome = Outcome(torch.from_numpy(rewards), terminated, truncated, success, diverged, {})
-        for hook in hooks:
-            hook(state, actions, outcome.reward, plays)
+        if on_frame:
+            on_frame(state, actions, outcome.reward, plays)
         return state, outcome
 
     def refuse_nan(self, totals: Outcome) -> None:
@@ -99,17 +110,26 @@ class TrueFlatEngine(FlatEngine):
         """The env's own is no tensors, so the interfaces take it from ``latest``."""
         return {}
 
-    def adopt(self, state: FlatState) -> FlatState:
-        raise self.cannot_be_saved()
-
-    def changed(self, **changes: Any) -> "TrueFlatEngine":
-        raise ValueError("The real env has no rules or temperature. Use dynamics='learned'.")
-
-    def cannot_be_saved(self) -> ValueError:
-        return ValueError(
+    def check_savable(self) -> NoReturn:
+        raise ValueError(
             f"The true {self.world.source.env_id} cannot be saved, copied or restored, since "
             "Gymnasium has no interface for an env's state. Use dynamics='learned'."
         )
+
+    def adopt(self, state: FlatState) -> FlatState:
+        self.check_savable()
+
+    def check_rollout(self, starts: FlatState) -> FlatState:
+        self.check_savable()
+
+    def changed(self, **changes: Any) -> NoReturn:
+        raise ValueError("The real env has no rules or temperature. Use dynamics='learned'.")
+
+    def with_own_facts(self, state: FlatState, renewed: str | None = None) -> FlatState:
+        return state
+
+    def close(self) -> None:
+        self._opened.close()
 
     def execution_plan(self) -> list[PlanEntry]:
         reason = "each env is stepped in turn"

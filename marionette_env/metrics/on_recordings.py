@@ -70,13 +70,13 @@ def measure(
             figures["vitals"] = vitals.measure_vitals(
                 simulation.engine, recording, sizes["windows"], rng
             )
-        if "painted" in simulation.vision.views and any(
+        if "painted" in simulation.skeleton_engine.vision.views and any(
             map(recording.has_footage, range(len(recording)))
         ):
             from marionette_env.metrics.imported_pictures import measure_pictures
 
             figures["pictures"] = measure_pictures(
-                simulation.vision, recording, sizes["pictures"], rng
+                simulation.skeleton_engine.vision, recording, sizes["pictures"], rng
             )
     figures["free_play"] = free_play.measure_free_play(
         settings, recording, sizes["rollouts"], sizes["frames"], seed

@@ -148,11 +148,11 @@ def measure_long_run(
     generator = torch.Generator().manual_seed(first_seed)
     # Played unpainted, so that both ends of the film are from the thick of the fight.
     for _ in range(OPENING_FRAMES):
-        simulation.step(torch.zeros_like(looks))
+        simulation.advance(torch.zeros_like(looks))
     for frame in progress_bar(range(frames + WINDOW), "painting long runs", unit="frame"):
         if frame % STEP_FRAMES == 0:
-            commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
-        simulation.step(commands.to(simulation.device))
+            commands = torch.randint(len(simulation.world.commands), (rows,), generator=generator)
+        simulation.advance(commands.to(simulation.device))
         state, span = replace(simulation.state, look=looks), "first" if frame < WINDOW else "last"
         scored = frame < WINDOW or frame >= frames
         shot = vision.renderer.draw_with_mask(state, (vision.painter.size,) * 2) if scored else None

@@ -106,8 +106,8 @@ def measure_persistence(
             simulation.reset(None if before else range(first_seed, first_seed + rows))
             _wear_down(simulation)
             while not simulation.state.ended.all():
-                commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
-                simulation.step(commands.to(simulation.device))
+                commands = torch.randint(len(simulation.world.commands), (rows,), generator=generator)
+                simulation.advance(commands.to(simulation.device))
                 bar.update(min(auditor.frames, frames) - bar.n)
             if auditor.frames - before < rows * EPISODE_FRAMES / 2:  # most rows diverged
                 break

@@ -91,7 +91,7 @@ def measure_painter(
     settings: Settings, held_out: Recording, sizes: Sizes, seed: int
 ) -> dict[str, Any]:
     simulation, rng = Simulation(1, settings), np.random.default_rng(seed)
-    vision = simulation.vision
+    vision = simulation.skeleton_engine.vision
     figures: dict[str, Any] = {
         "speed": speed.measure_drawing(settings, sizes.timed_rows, sizes.timings),
         "fidelity": painting.measure_fidelity(vision, held_out, sizes.painted_clips, rng),

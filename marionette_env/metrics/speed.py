@@ -30,11 +30,11 @@ def drawing_seconds(
     """The median time to draw a batch, by default at the painter's usual size."""
     simulation, times = Simulation(rows, replace(settings, dynamics="game")), []
     simulation.reset(range(rows))
-    vision, generator = simulation.vision, torch.Generator().manual_seed(0)
+    vision, generator = simulation.skeleton_engine.vision, torch.Generator().manual_seed(0)
     canvas, size = simulation.state.canvas, size or vision.painter.size
     for step in range(CLOSING_STEPS + repeats + 1):
-        commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
-        simulation.step(commands.to(simulation.device))
+        commands = torch.randint(len(simulation.world.commands), (rows,), generator=generator)
+        simulation.advance(commands.to(simulation.device))
         simulation.reset(mask=simulation.state.ended)
         if step >= CLOSING_STEPS:
             started = time.perf_counter()

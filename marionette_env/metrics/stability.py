@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marionette_env.envs.watcher import FrameWatcher
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.progress import progress_bar
@@ -88,12 +89,12 @@ def endless_play(settings: Settings, rows: int, first_seed: int) -> Simulation:
 def roll_out(settings: Settings, rows: int, frames: int, first_seed: int) -> Statistics:
     simulation = endless_play(settings, rows, first_seed)
     tally = _Tally(simulation.world, simulation.state)
-    simulation.frame_hooks.append(tally)
+    simulation.watch(FrameWatcher(tally))
     generator = torch.Generator().manual_seed(first_seed)
     steps = range(-(-frames // settings.frame_skip))
     for _ in progress_bar(steps, f"rollouts, {simulation.engine.identity[1]}", unit="step"):
-        commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
-        simulation.step(commands.to(simulation.device))
+        commands = torch.randint(len(simulation.world.commands), (rows,), generator=generator)
+        simulation.advance(commands.to(simulation.device))
     diverged = int(simulation.state.ended.sum())
     return Statistics(
         diverged, tally.bone_error / tally.frames, tally.joint_speed / tally.frames, tally.started

@@ -15,8 +15,8 @@ from marionette_env.agents.evaluation import Episodes, play_episodes
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.configs import load_preset
 from marionette_env.engine.settings import Settings
-from marionette_env.envs import inputs
-from marionette_env.envs.flat_simulation import FlatSimulation
+from marionette_env.engine import inputs
+from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.sb3 import make_sb3_env
 from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.metrics import flat
@@ -59,7 +59,7 @@ def measure_obedience(model: Settings, sizes: Sizes, rng: np.random.Generator) -
     tried = np.unique(RandomActions(engine.action_space, SEED).sample(TRIED_ACTIONS), axis=0)
     actions = inputs.actions_in(engine.action_space, tried, (len(tried),)).to(engine.device)
     ours, true = [], []
-    with closing(FlatSimulation(1, replace(model, dynamics="game"))) as game:
+    with closing(Simulation(1, replace(model, dynamics="game"))) as game:
         for seed in range(SEED, SEED + starts):
             firsts, lasts = zip(*(_held(game, seed, action) for action in tried), strict=True)
             state = flat.state_at(engine, torch.cat(firsts))
@@ -70,12 +70,12 @@ def measure_obedience(model: Settings, sizes: Sizes, rng: np.random.Generator) -
     return share_obeyed(torch.stack(ours), torch.stack(true), rng)
 
 
-def _held(game: FlatSimulation, seed: int, action: np.ndarray) -> tuple[Tensor, Tensor]:
+def _held(game: Simulation, seed: int, action: np.ndarray) -> tuple[Tensor, Tensor]:
     """The real env's observation ``(1, size)`` at a reset, and after holding ``action``."""
     game.reset([seed])
     first = game.state.observation.float()
     for _ in range(HELD_STEPS):
-        game.step(game.checked_actions(action[None], (1,)))
+        game.advance(game.engine.checked_actions(action[None], (1,)))
     return first, game.state.observation.float()
 
 
@@ -83,14 +83,14 @@ def measure_conduct(model: Settings, sizes: Sizes, rng: np.random.Generator) -> 
     """Under random actions with no rules: the share of steps that the world's rules would have to
     repair by over 1% of an entry's deviation, and the share of episodes that diverge."""
     ruled = LearnedFlatEngine(model)
-    free = FlatSimulation(sizes.rollouts, replace(model, rules=(), device=ruled.device))
+    free = Simulation(sizes.rollouts, replace(model, rules=(), device=ruled.device))
     player, broken, diverged = RandomActions(ruled.action_space, SEED), [], []
     free.reset(range(SEED, SEED + free.rows))
     for _ in range(sizes.rollout_frames):
         if not (plays := ~free.state.ended).any():
             break
-        actions = free.checked_actions(player.sample(free.rows), (free.rows,))
-        diverged.append(free.step(actions.to(free.device)).diverged)
+        actions = free.engine.checked_actions(player.sample(free.rows), (free.rows,))
+        diverged.append(free.advance(actions.to(free.device)).diverged)
         repaired: Any = free.state
         for rule in ruled.chain.rules:
             repaired = rule.apply(repaired, repaired, ruled.chain.world)

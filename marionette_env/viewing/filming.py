@@ -12,7 +12,7 @@ from torch import Tensor
 
 from marionette_env import writing
 from marionette_env.checks import one_of
-from marionette_env.envs import inputs
+from marionette_env.engine import inputs
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome, Watcher
 from marionette_env.state.bodies import FRAMES_PER_SECOND
@@ -44,7 +44,7 @@ class VideoWriter(Watcher):
         file_format: str,
         episode_trigger: Callable[[int], bool] | None,
     ) -> None:
-        known = simulation.vision.views
+        known = simulation.skeleton_engine.vision.views
         if views is None:
             views = [simulation.settings.view if simulation.settings.view in known else known[0]]
         views = [views] if isinstance(views, str) else list(views) or known

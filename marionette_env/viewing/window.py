@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from marionette_env.envs.watcher import FrameWatcher
+from marionette_env.envs import bodies
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
 from marionette_env.envs.simulation import Simulation
@@ -40,11 +42,11 @@ class Window:
         self.simulation, self.size, self.first_seed = simulation, size, first_seed
         self.recording = recording
         self.recorder: Recorder | None = None
-        views = simulation.vision.views
+        views = simulation.skeleton_engine.vision.views
         own = simulation.settings.view if simulation.settings.view in views else views[0]
         self.layouts = [[own], views, *([view] for view in views if view != own)]
         has_game = simulation.world.manifest.game
-        self.keyboard = Keyboard() if has_game else TokenPicker(simulation.commands)
+        self.keyboard = Keyboard() if has_game else TokenPicker(simulation.world.commands)
         self.tally, self.won = Tally(), False
 
     def run(self, max_frames: int | None = None) -> Tally:
@@ -89,7 +91,7 @@ class Window:
         return True
 
     def _step(self) -> None:
-        simulation, names = self.simulation, self.simulation.commands
+        simulation, names = self.simulation, self.simulation.world.commands
         obeyed = [
             name
             for name, allowed in zip(names, simulation.action_masks()[0], strict=True)
@@ -97,7 +99,7 @@ class Window:
         ]
         command = self.keyboard.command(obeyed)
         index = names.index(command) if command in names else 0
-        outcome = simulation.step(torch.tensor([index], device=simulation.device))
+        outcome = simulation.advance(torch.tensor([index], device=simulation.device))
         self.tally.frames += 1
         if outcome.terminated:
             self.won = bool(outcome.success)
@@ -111,7 +113,7 @@ class Window:
         self.tally.episodes, self.won = self.tally.episodes + 1, False
         if self.recording is not None:
             self.recorder = Recorder(self.simulation.state, self.simulation.world)
-            self.simulation.frame_hooks[:] = [self.recorder]
+            self.simulation.watchers[:] = [FrameWatcher(self.recorder)]
 
     def _save(self) -> None:
         if (
@@ -119,7 +121,7 @@ class Window:
             and self.recorder is not None
             and self.recorder.lengths[0] > 1
         ):
-            info = self.simulation.describe() | {"player": "keyboard", "success": self.won}
+            info = bodies.describe(self.simulation) | {"player": "keyboard", "success": self.won}
             self.recording.append(self.recorder.episode(0, info))
         self.recorder = None
 

@@ -130,13 +130,20 @@ def seeds(seed: Any, rows: int) -> list[int | None] | None:
     return [None if each is None else whole_number("seed", each, 0, MAX_SEED) for each in seed]
 
 
-def check_options(options: Any, known: Sequence[str]) -> Mapping[str, Any]:
+def as_options(options: Any) -> dict[str, Any]:
+    """A copy, since a caller's wrappers may still read theirs."""
     if options is not None and not isinstance(options, Mapping):
         raise ValueError(f"Reset options must be a dict, got {options!r:.80}.")
-    for name in options or ():
-        if name not in OTHERS_OPTIONS:
-            one_of("reset option", name, known)
-    return options or {}
+    return dict(options or {})
+
+
+def look_option(options: Mapping[str, Any]) -> Any:
+    """The only reset option of a model. A vector env has taken its own before."""
+    if "reset_mask" in options:
+        raise ValueError("The reset option 'reset_mask' is for the batch of gym.make_vec.")
+    for name in options.keys() - OTHERS_OPTIONS:
+        one_of("reset option", name, ("look", "reset_mask"))
+    return options.get("look")
 
 
 def reset_mask(mask: Any, rows: int) -> Tensor:
