@@ -54,7 +54,7 @@ def _train(
     learner_device: str,
 ) -> Run:
     first_seed = first_row_seed(Use.TRAINING, seed)
-    env_config = runs.with_stored_painter(env_config, [folder]).with_named_fields()
+    env_config = env_config.with_named_fields()
     env = make_sb3_env(config.num_envs, device=device, **env_config.model_dump())
     made_in: dict[str, Any] = {
         "world_hash": env.world.hash,

@@ -1,6 +1,6 @@
 """Run folders: a policy, and all that is needed to resume and score it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +12,6 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     field_validator,
-    model_serializer,
     model_validator,
 )
 from stable_baselines3 import PPO
@@ -23,21 +22,16 @@ from marionette_env.checks import LearningRate, Record
 from marionette_env.configs import load_preset, preset_names
 from marionette_env.engine.settings import MAX_ROWS
 from marionette_env.flat import Guard, is_flat, load_any_world
+from marionette_env.migrations import FIRST_PAINTER
 from marionette_env.plugins import names_code
 from marionette_env.rules import DEFAULT_RULES
 from marionette_env.rules.registry import imports_code
-from marionette_env.worlds.folder import (
-    FIRST_PAINTER,
-    has_bundled_painter,
-    lasting_name,
-    load_world,
-)
+from marionette_env.worlds.folder import has_bundled_painter, lasting_name, load_world
 
 RUN_FILE = "run.json"
 POLICY_FILE = "policy.zip"
 TEACHER_FOLDER = "teacher"
 MAX_ROLLOUT_SAMPLES = 2**22
-FIRST_PAINTER_HASH = "d1542d6d16545bf098a3d64ff1d10f6c4c19a84267abea5e1e0d1b9a8408301d"
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=8192)]
@@ -112,10 +106,6 @@ class EnvConfig(Record):
     @classmethod
     def _spell_out_guard(cls, given: object) -> object:
         return Guard.of(given) if isinstance(given, bool) else given
-
-    @model_serializer(mode="wrap")
-    def _omit_own_painter(self, serialise: Any) -> dict[str, Any]:
-        return {name: v for name, v in serialise(self).items() if (name, v) != ("painter", None)}
 
     @property
     def imports(self) -> set[str]:
@@ -218,19 +208,7 @@ def read_run(folder: Path) -> Run:
         raise ValueError(
             f"No run at {folder}: it has no {RUN_FILE}. Make one with `marionette train`."
         )
-    run = Run.parse(storage.read_json(folder / RUN_FILE, "run"), f"{folder / RUN_FILE} is damaged")
-    run = run.model_copy(update={"env": run.env.changed(fields=run.env.fields or "all")})
-    is_bundled = run.env.painter is None and has_bundled_painter(run.env.world)
-    if is_bundled and run.painter_hash == FIRST_PAINTER_HASH:
-        return run.model_copy(update={"env": run.env.changed(painter=FIRST_PAINTER)})
-    return run
-
-
-def with_stored_painter(env: EnvConfig, folders: Iterable[Path]) -> EnvConfig:
-    """``env``, with the arena's first painter if it names none and a run in ``folders`` has it."""
-    stored = {read_run(folder).env.painter for folder in folders if is_run(folder)}
-    is_kept = env.painter is None and FIRST_PAINTER in stored
-    return env.changed(painter=FIRST_PAINTER) if is_kept else env
+    return Run.parse(storage.read_json(folder / RUN_FILE, "run"), f"{folder / RUN_FILE} is damaged")
 
 
 def write_run(folder: Path, run: Run) -> None:

@@ -12,6 +12,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from marionette_env import migrations
 from marionette_env.writing import atomic_path
 
 FORMAT_VERSIONS = {
@@ -138,4 +139,4 @@ def _unstamp(path: Path, kind: str, text: str) -> dict[str, Any]:
             f"{path} has {kind} format version {version!r}, and this release reads up to version "
             f"{FORMAT_VERSIONS[kind]}. Upgrade marionette-env."
         )
-    return content
+    return migrations.upgraded(kind, content)

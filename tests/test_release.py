@@ -11,7 +11,7 @@ import pytest
 from release import episodes, surface
 from release.episodes import assert_as_released
 
-from marionette_env import Snapshot
+from marionette_env import Snapshot, migrations
 from marionette_env.agents import runs
 from marionette_env.data import Recording
 from marionette_env.worlds.folder import find_painter
@@ -117,7 +117,7 @@ def test_a_stored_run_keeps_the_painter_that_it_was_made_with(cli, tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(stored))
     assert runs.read_run(tmp_path).env.painter == "arena-v1"
     assert runs.read_run(tmp_path).env.changed(world="elsewhere").painter is None
-    assert runs.with_stored_painter(runs.EnvConfig(), [tmp_path]).painter == "arena-v1"
+    assert migrations.painter_of_arm(None, [None, "arena-v1"]) == "arena-v1"
     assert cli("train", *flags, "--steps", 8)["steps"] == 8
     assert runs.read_run(tmp_path).painter_hash == stored["painter_hash"]
 

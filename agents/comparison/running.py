@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from marionette_env import storage, writing
+from marionette_env import migrations, storage, writing
 from marionette_env.agents import learner, ppo, runs
 from marionette_env.agents.comparison.config import ComparisonConfig, read_config, write_config
 from marionette_env.agents.comparison.page import write_page
@@ -46,8 +46,9 @@ def _compare(
         scoring = config.episodes, device, config.score_split
         first = Trial(folder.absolute(), arm, 0, config.preset(arm), *scoring)
         own = [replace(first, seed=seed) for seed in range(config.seeds)]
-        env = runs.with_stored_painter(first.preset.env, (each.folder for each in own))
-        env = env.with_named_fields()
+        begun = [runs.read_run(each.folder).env for each in own if runs.is_run(each.folder)]
+        painter = migrations.painter_of_arm(first.preset.env.painter, (e.painter for e in begun))
+        env = first.preset.env.changed(painter=painter).with_named_fields()
         own = [replace(each, preset=first.preset.model_copy(update={"env": env})) for each in own]
         _check(own)
         trials += own

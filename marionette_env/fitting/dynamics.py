@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_serializer
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
@@ -66,11 +66,6 @@ class FitConfig(ModelChoices):
     # Share of clips in which ActionGPT sees no ground.
     action_ground_dropout: Annotated[float, Field(ge=0, le=1)]
     sparing: Sparing | None = None  # the table ``[sparing]``: regularisation for a little data
-
-    @model_serializer(mode="wrap")
-    def _omit_unused(self, serialise: Any) -> dict[str, Any]:
-        """So that a fit which an earlier release began can be resumed."""
-        return {name: value for name, value in serialise(self).items() if value is not None}
 
 
 @isolated
@@ -135,7 +130,7 @@ def usual_preset(recordings: Sequence[Recording], out: Path) -> str | None:
     if any(each.world.codebooks for each in recordings):
         return "mocap"
     if preset := loop.stored_identity(out / FIT_FOLDER).get("preset"):
-        return "scarce" if "sparing" in preset else None
+        return "scarce" if preset.get("sparing") else None
     is_scarce = sum(sum(each.frame_counts()) for each in recordings) < SCARCE_FRAMES
     return "scarce" if is_scarce and all(each.world.manifest.game for each in recordings) else None
 

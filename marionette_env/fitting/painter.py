@@ -72,7 +72,7 @@ def fit_painter(
 def goes_on_without_textures(out: Path, start_from: str | Path | None) -> bool:
     """Whether the fit in ``out``, or else the painter to start from, is of a control painter."""
     if preset := loop.stored_identity(out / FIT_FOLDER).get("preset"):
-        return "textures" not in preset
+        return preset["textures"] is None
     if start_from is None:
         return False
     return isinstance(load_painter(find_painter(start_from)).network, PainterNetwork)

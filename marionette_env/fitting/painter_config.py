@@ -1,8 +1,8 @@
 """The settings of a painter's fit: a file in ``configs/painter``."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_serializer, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from marionette_env.checks import LearningRate, Record
 from marionette_env.painter.layers import PATCH
@@ -47,8 +47,3 @@ class PainterConfig(Record):
     previous_noise: Annotated[float, Field(ge=0, lt=1)]  # the most noise on the previous frame
     anchor_dropout: Share  # share of clips in which a control painter sees no reference frame
     pose_jitter: NonNegativeFloat  # the most noise on a joint, per metre from the root
-
-    @model_serializer(mode="wrap")
-    def _omit_no_textures(self, serialise: Any) -> dict[str, Any]:
-        """So that the checkpoint of a control painter from any release names the same preset."""
-        return {name: value for name, value in serialise(self).items() if value is not None}

@@ -11,6 +11,7 @@ from torch import Tensor
 from marionette_env import storage, writing
 from marionette_env.checks import Record, one_of
 from marionette_env.isolation import isolated
+from marionette_env.migrations import FIRST_PAINTER
 from marionette_env.state.rows import named_tensors, pop_branch
 from marionette_env.worlds.world import CODEBOOKS, Manifest, Starts, World
 
@@ -21,8 +22,6 @@ STAGE_FILE = "stage.safetensors"
 WEIGHTS_FILE = "dynamics.safetensors"
 PAINTER_FOLDER = "painter"
 WRITTEN_ORDER = ("sha256", "model", "manifest")  # of the keys in the manifest's file
-# What was stored while this was the arena's own painter goes on using it.
-FIRST_PAINTER = "arena-v1"
 BUNDLED_PAINTERS = BUNDLED | {FIRST_PAINTER: Path(__file__).parent / "painters" / FIRST_PAINTER}
 
 

@@ -1,0 +1,46 @@
+"""Brings what an earlier release stored up to date, so that no other module knows its forms.
+
+``storage`` applies ``upgraded`` to all that it reads. A migration changes plain data in place. It
+leaves alone what is current already, and what is damaged, which the reader then refuses.
+"""
+
+from collections.abc import Callable, Iterable
+
+FIRST_PAINTER = "arena-v1"  # the arena's own in release 0.1.0
+FIRST_PAINTER_HASH = "d1542d6d16545bf098a3d64ff1d10f6c4c19a84267abea5e1e0d1b9a8408301d"
+
+Content = dict[str, object]  # of a JSON file, or of the header of a file of tensors
+
+
+def _run(run: Content) -> None:
+    """0.1.0 named no fields, since it observed all, and no painter, since a world had one."""
+    if not isinstance(env := run.get("env"), dict):
+        return
+    if env.get("fields") is None:
+        env["fields"] = "all"
+    if env.get("painter") is None and run.get("painter_hash") == FIRST_PAINTER_HASH:
+        env["painter"] = FIRST_PAINTER
+
+
+def _fit(checkpoint: Content) -> None:
+    """Up to 0.2.0, a checkpoint's preset left out the tables that it did not use."""
+    match checkpoint:
+        case {"identity": {"preset": {"noise_scale": _} as dynamics}}:
+            dynamics.setdefault("sparing", None)
+        case {"identity": {"preset": {"network": _} as painter}}:
+            painter.setdefault("textures", None)
+
+
+MIGRATIONS: dict[str, Callable[[Content], None]] = {"run": _run, "fit": _fit}
+
+
+def upgraded(kind: str, content: Content) -> Content:
+    """``content``, as this release would have written it. ``kind`` is its format's name."""
+    if kind in MIGRATIONS:
+        MIGRATIONS[kind](content)
+    return content
+
+
+def painter_of_arm(named: str | None, of_its_runs: Iterable[str | None]) -> str | None:
+    """A comparison of 0.1.0 names no painter, so only its runs show that they saw the first."""
+    return FIRST_PAINTER if named is None and FIRST_PAINTER in of_its_runs else named
