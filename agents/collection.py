@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from marionette_env.envs.watcher import FrameWatcher
-from marionette_env.envs import bodies
 from marionette_env import writing
 from marionette_env.agents.players import absolute_name, make_player, own_observations, play_out
 from marionette_env.agents.seeds import Use, first_row_seed
@@ -19,7 +17,9 @@ from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
 from marionette_env.engine.parts import find_world
 from marionette_env.engine.settings import Settings
+from marionette_env.envs import bodies
 from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.watcher import FrameWatcher
 from marionette_env.isolation import isolated
 from marionette_env.progress import progress_bar
 from marionette_env.state import noise
@@ -27,6 +27,7 @@ from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.world_state import NO_MOVE, WorldState
 from marionette_env.tasks import Hunt, Verdict, resolve_task
 from marionette_env.workers import Workers
+from marionette_env.worlds.folder import load_world
 from marionette_env.worlds.world import OPPONENT, World
 
 DEFAULT_PLAYERS = {"noisy": 0.5, "random": 0.25, "scripted": 0.15, "attack_only": 0.1}
@@ -66,7 +67,7 @@ class _Batch:
 @isolated
 def record(
     folder: str | os.PathLike[str],
-    settings: Settings,
+    settings: Settings | None = None,
     players: Mapping[str, float] | None = None,
     episodes: int | None = None,
     hours: float | None = None,
@@ -74,15 +75,20 @@ def record(
     append: bool = False,
     use: Use = Use.RECORDING,
     workers: Workers | None = None,
+    terrain_seed: int | None = None,
+    **arguments: Any,
 ) -> Recording:
     """Record ``episodes``, or just under ``hours`` of play, whichever comes first.
 
-    To record the game rather than the model, give ``Settings(dynamics="game")``.
+    The env is made with ``arguments``, which are those of ``gym.make``. It is the game if the
+    world has one, unless they or ``settings`` name the dynamics. ``terrain_seed`` gives it
+    newly generated terrain.
 
     ``players`` gives each one's share of the episodes. In a quarter of the bundled game's, the
     monster starts wounded, so that poor players meet its rage too. An imported world is played in
     its own task, by default at random. The result does not depend on ``workers``.
     """
+    settings = _settings_to_record(settings, arguments, terrain_seed)
     folder, world = Path(folder), find_world(settings)
     if players is None:
         players = DEFAULT_PLAYERS if world.manifest.game else {"random": 1.0}
@@ -131,6 +137,22 @@ def record(
     return Recording(folder)
 
 
+def _settings_to_record(
+    settings: Settings | None, arguments: dict[str, Any], terrain_seed: int | None
+) -> Settings:
+    if settings is None:
+        has_game = load_world(arguments.get("world", Settings.world)).manifest.game
+        settings = Settings(dynamics="game" if has_game else "learned")
+    settings = Settings.from_arguments(vars(settings) | arguments)
+    if terrain_seed is None:
+        return settings
+    if settings.split == "test":
+        raise ValueError("The test split has its own terrain. Leave out --terrain-seed.")
+    from marionette_env.game.arena import on_new_terrain
+
+    return replace(settings, world=on_new_terrain(load_world(settings.world), terrain_seed))
+
+
 def _play(batch: _Batch) -> list[int]:
     """Write each episode as it ends. Returns their lengths."""
     if not batch.folder.is_dir():
@@ -145,7 +167,7 @@ def _play(batch: _Batch) -> list[int]:
         _wound_some(simulation.state)
         described["task"] = Hunt.__name__
     player = make_player(batch.player_from_anywhere, simulation, seeds[0])
-    recorder, lengths = Recorder(simulation.state, simulation.world), []
+    recorder, lengths = Recorder(simulation.state, simulation.skeleton_engine.world), []
     simulation.watch(FrameWatcher(recorder))
     for outcome in play_out(simulation, player):
         for row in outcome.terminated.nonzero()[:, 0].tolist():

@@ -18,13 +18,13 @@ from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
-from marionette_env.flat import is_flat, load_flat_world
 from marionette_env.flat.real_env import RealEnv, has_time_limit
-from marionette_env.flat.true_env import MAX_COPIES
+from marionette_env.flat.true_env import MAX_COPIES, real_source
 from marionette_env.isolation import isolated
 from marionette_env.progress import progress_bar
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import separation
+from marionette_env.state.world_state import WorldState
 
 ROWS_AT_ONCE = 1024
 # A real env with no time limit gets so many times the model's to end an episode by itself.
@@ -54,7 +54,7 @@ class Episodes:
     wins: np.ndarray  # bool (episodes,)
     diverged: int = 0
     frames: int = 0
-    separation: float = 0.0  # metres, summed over all steps but each episode's last
+    separation: float | None = None  # of any bodies: metres, summed over all but the last steps
     steps: int = 0
     cut_at: int | None = None
 
@@ -81,22 +81,25 @@ def evaluate(
     before = RealEnv.steps_taken
     played = play_episodes(player, given, episodes, seed, vec_normalize, real_envs)
     interval = mean_estimate(played.returns, np.random.default_rng(0))["interval"]
-    of_bodies: dict[str, Any] = {
-        "success_rate": float(played.wins.mean()),
-        "success_interval": wilson_interval(int(played.wins.sum()), episodes),
-        "mean_seconds": played.frames / FRAMES_PER_SECOND / episodes,
-        "mean_separation": played.separation / max(played.steps - episodes, 1),
-    }
-    return Score(
+    score = Score(
         episodes=episodes,
+        success_rate=None,
+        success_interval=None,
+        mean_seconds=None,
+        mean_separation=None,
         mean_return=float(played.returns.mean()),
         diverged_rate=played.diverged / episodes,
         return_interval=interval if episodes > 1 else None,
         mean_steps=played.steps / episodes,
         real_steps=RealEnv.steps_taken - before,
         cut_at=played.cut_at,
-        **(dict.fromkeys(of_bodies) if is_flat(given.world) else of_bodies),
     )
+    if played.separation is not None:
+        score.success_rate = float(played.wins.mean())
+        score.success_interval = wilson_interval(int(played.wins.sum()), episodes)
+        score.mean_seconds = played.frames / FRAMES_PER_SECOND / episodes
+        score.mean_separation = played.separation / max(played.steps - episodes, 1)
+    return score
 
 
 def play_episodes(
@@ -111,8 +114,8 @@ def play_episodes(
     whole_number("episodes", episodes, 1, MAX_EPISODES)
     whole_number("real_envs", real_envs, 1, MAX_COPIES)
     settings = replace(with_own_fields(settings, player), guard=None)
-    is_real = is_flat(settings.world) and settings.dynamics == "game"
-    rows = min(episodes, real_envs if is_real else ROWS_AT_ONCE)
+    source = real_source(settings)
+    rows = min(episodes, real_envs if source else ROWS_AT_ONCE)
 
     def play(limit: int | None = None, gives_up: bool = False) -> Episodes | None:
         with closing(Simulation(rows, settings, limit)) as simulation:
@@ -122,7 +125,6 @@ def play_episodes(
                 simulation, seat, range(first, first + episodes), limit if gives_up else None
             )
 
-    source = load_flat_world(settings.world).source if is_real else None
     if source is None or has_time_limit(source):
         played = play()
     elif not (played := play(PATIENCE * source.max_episode_steps, gives_up=True)):
@@ -136,7 +138,7 @@ def _play(
     simulation: Simulation, seat: Callable[[int], Policy], seeds: range, too_long: int | None
 ) -> Episodes | None:
     """None, as soon as an episode has lasted ``too_long``. ``seat`` makes a seed's player."""
-    flat, count = is_flat(simulation.world), len(seeds)
+    count = len(seeds)
     played = Episodes(np.zeros(count), np.zeros(count, bool))
     shown = {"desc": f"{simulation.settings.dynamics!s:.40}", "unit": "episode"}
     with progress_bar(total=count, **shown) as bar:
@@ -145,7 +147,7 @@ def _play(
             used = torch.arange(simulation.rows, device=simulation.device) < count - start
             own = range(seeds[start], seeds[start] + simulation.rows)
             simulation.reset(own, used if start else None)
-            if not (start and flat):  # the bodies' baselines each play one batch
+            if not (start and simulation.real):  # so that no file is loaded for each episode
                 player = seat(own[0])
             for outcome in play_out(simulation, player):
                 state = simulation.state
@@ -154,8 +156,9 @@ def _play(
                 played.diverged += int(outcome.diverged.sum())
                 ended = int((outcome.terminated | outcome.truncated).sum())
                 played.steps += ended + int((~state.ended).sum())
-                if not flat:
-                    played.separation += float(separation(state.roots)[~state.ended].sum())
+                if isinstance(state, WorldState):
+                    apart = float(separation(state.roots)[~state.ended].sum())
+                    played.separation = (played.separation or 0) + apart
                 bar.update(ended)
             played.frames += int(simulation.state.frame[used].sum())
             if too_long and simulation.state.frame.max() >= too_long:

@@ -91,7 +91,7 @@ def policy_device(env: MarionetteVecEnv, wanted: str = "auto") -> str:
     if wanted == "meta":
         raise ValueError("Tensors on the meta device hold no data. Use auto, cpu or cuda.")
     if wanted == "auto":
-        wanted = env.simulation.settings.device if env.simulation.engine.has_pixels else "cpu"
+        wanted = str(env.simulation.settings.device) if env.simulation.engine.has_pixels else "cpu"
     return str(resolve_device(wanted))
 
 
@@ -196,9 +196,8 @@ def _image_network(config: PPOConfig) -> dict[str, Any]:
 
 def _state_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
     fields = env.observation_fields
-    known = fields if is_flat(env.world) else env.simulation.skeleton_engine.observer.every_field
     for name in config.ignored_fields:
-        one_of("observation field", name, known)
+        one_of("observation field", name, env.simulation.engine.field_names)
     kept = [field for name, field in fields.items() if name not in config.ignored_fields]
     if not kept:
         raise ValueError(

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from marionette_env.agents.random_actions import RandomActions
+from marionette_env.agents.seeds import Stream, generator
 from marionette_env.checks import real_number, whole_number
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import capacity
-from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Watcher
-from marionette_env.flat import Guard, is_flat
+from marionette_env.flat import FlatWorld, Guard
 from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.isolation import isolated
 from marionette_env.state.noise import MAX_SEED
@@ -100,12 +100,11 @@ class Planner:
         self.horizon = whole_number("horizon", horizon, 1, 1000)
         self.rounds = whole_number("rounds", rounds, 1, 100)
         self.loss_penalty = real_number("loss_penalty", loss_penalty, 0, 1e9)
-        if guide is not None and is_flat(live.world):
-            raise ValueError("In a flat world the planner takes no guide. Leave it out.")
         if guide is not None and not hasattr(guide, "policy"):
             raise ValueError(f"guide must be an SB3 PPO model, got {guide!r:.80}. Load it first.")
         self.discount = real_number("discount", discount, 0, 1) if guide is None else guide.gamma
-        if guide is not None and guide.observation_space.shape != live.engine.observer.space.shape:
+        size = max(field.stop for field in live.observation_fields.values())
+        if guide is not None and guide.observation_space.shape != (size,):
             raise ValueError("The guide must read this task's state observation. Train one on it.")
         if dynamics is None:
             dynamics = "learned" if live.settings.dynamics == "game" else live.settings.dynamics
@@ -116,7 +115,10 @@ class Planner:
         self._single_space = env.observation_space if isinstance(env, gym.Env) else None
         settings = replace(live.settings, dynamics=dynamics, obs_mode="state", device=live.device)
         self.model: Any
-        if is_flat(live.world):
+        if isinstance(live.world, FlatWorld):
+            if guide is not None:
+                raise ValueError("In a flat world the planner takes no guide. Leave it out.")
+            self.rng = generator(seed, Stream.PLANNER)  # its real env may have the same seed
             # Its rewards say all that a termination is worth. A search exploits as a learner does.
             self.loss_penalty, guard = 0, (Guard.of(settings.guard) or Guard()).endless()
             self.model = LearnedFlatEngine(replace(settings, guard=guard), live.rows, -1)
@@ -129,8 +131,6 @@ class Planner:
             isinstance(space, gym.spaces.Discrete),
             RandomActions(space, seed),
         )
-        if is_flat(live.world):  # whose real env may have been given the same seed
-            self.rng = self._uniform.rng
         self._rest = space.start if self._is_discrete else np.clip(0, space.low, space.high)
         kind = np.int64 if self._is_discrete else np.float32
         plan = np.full((horizon, *space.shape), self._rest, kind)

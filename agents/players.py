@@ -1,8 +1,9 @@
 """Players by name or path, and the loop that plays their episodes."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from marionette_env.agents.random_actions import RandomActions
 from marionette_env.checks import unknown_name
 from marionette_env.engine.fields import choose_fields
 from marionette_env.engine.settings import Settings
+from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.face import map_observation
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome
@@ -28,29 +30,46 @@ from marionette_env.tasks import TASKS
 if TYPE_CHECKING:
     from marionette_env.agents.runs import Run
 
-NAMES = (*BASELINES, "pose_reader", "planner", "pretrained")
-FLAT_NAMES = ("random", "planner")
-FLAT_PLANNER: dict[str, Any] = {"horizon": 25, "rounds": 3, "discount": 0.99}
+
+def _scripted(simulation: Simulation, seed: int) -> Policy:
+    runs_for_crests = "crest_offsets" in simulation.observation_fields
+    return (CrestRunner if runs_for_crests else BASELINES["scripted"])(simulation, seed)
+
+
+def _pretrained(simulation: Simulation, seed: int) -> Policy:
+    return _playing(_loaded("pretrained", simulation), simulation, seed)
+
+
+# By the world's kind and then by name, what makes a built-in policy for a simulation and a seed.
+BUILT_IN: dict[str, dict[str, Callable[[Simulation, int], Policy]]] = {
+    "bodies": {
+        **BASELINES,
+        "scripted": _scripted,
+        "pose_reader": PoseReader,
+        "planner": Planner,
+        "pretrained": _pretrained,
+    },
+    "flat": {
+        "random": lambda simulation, seed: RandomActions(simulation.engine.action_space, seed),
+        "planner": partial(Planner, horizon=25, rounds=3, discount=0.99),
+    },
+}
+NAMES = tuple(BUILT_IN["bodies"])
 
 
 def make_player(given: Any, simulation: Simulation, seed: int, vec_normalize: Any = None) -> Policy:
-    """From one of ``NAMES``, "planner:GUIDE", or whatever ``policies.load`` takes."""
-    name, flat = given if isinstance(given, str) else "", is_flat(simulation.world)
-    names = FLAT_NAMES if flat else NAMES
-    if name in names or is_planner(name):
+    """From a name in ``BUILT_IN``, "planner:GUIDE", or whatever ``policies.load`` takes."""
+    name, built_in = given if isinstance(given, str) else "", BUILT_IN[simulation.world.kind]
+    if name in built_in or is_planner(name):
         _require_states(name, simulation)
+    if name in built_in:
+        return built_in[name](simulation, seed)
     if is_planner(name):
-        guide = name.partition(":")[2] or None
-        if flat:
-            return Planner(simulation, seed, guide=guide, **FLAT_PLANNER)
-        return Planner(simulation, seed, guide=guide and _loaded(guide, simulation, names).model)
-    if name == "random" and flat:
-        return RandomActions(simulation.engine.action_space, seed)
-    if name == "scripted" and "crest_offsets" in simulation.observation_fields:
-        return CrestRunner(simulation, seed)
-    if name in names and name != "pretrained":
-        return (PoseReader if name == "pose_reader" else BASELINES[name])(simulation, seed)
-    loaded = _loaded(given, simulation, names, vec_normalize)
+        return Planner(simulation, seed, guide=_loaded(name.partition(":")[2], simulation).model)
+    return _playing(_loaded(given, simulation, vec_normalize), simulation, seed)
+
+
+def _playing(loaded: policies.Loaded, simulation: Simulation, seed: int) -> Policy:
     spaces = simulation.engine.observation_space, simulation.engine.action_space
     return policies.Player(loaded, *spaces, lambda: simulation.action_masks().cpu().numpy(), seed)
 
@@ -61,16 +80,14 @@ def own_observations(name: str) -> dict[str, Any]:
         return own_observations(name.partition(":")[2] or "scripted")
     if name in NAMES:
         return {"fields": "pose" if name == "pose_reader" else "all"}
-    if not Path(name).is_dir():
+    if not (run := run_of(name)):
         return {}
-    from marionette_env.agents.runs import read_run
-
-    return read_run(Path(name)).env.model_dump(include={"obs_mode", "image_size", "fields"})
+    return {key: getattr(run.env, key) for key in ("obs_mode", "image_size", "fields")}
 
 
 def with_own_fields(settings: Settings, player: Any) -> Settings:
     """Unless they name fields themselves, with those that a named player reads."""
-    if settings.fields is not None or not isinstance(player, str) or is_flat(settings.world):
+    if settings.fields is not None or not isinstance(player, str):
         return settings
     return replace(settings, fields=own_observations(player).get("fields"))
 
@@ -97,65 +114,59 @@ def check_known(name: str, names: Sequence[str]) -> None:
         )
 
 
-def _loaded(
-    given: Any, simulation: Simulation, names: Sequence[str], vec_normalize: Any = None
-) -> policies.Loaded:
-    run = None
+def _loaded(given: Any, simulation: Simulation, vec_normalize: Any = None) -> policies.Loaded:
+    names, run = list(BUILT_IN[simulation.world.kind]), None
     if isinstance(given, str) and given == "pretrained" and given in names:
         from marionette_env.agents.pretrained import load_pretrained  # baselines do without SB3
 
-        require_arena(simulation.world)
+        require_arena(simulation.skeleton_engine.world)
         loaded = replace(policies.load(load_pretrained()), name=given)
     else:
         if isinstance(given, str):
             check_known(given, names)
-            run = _run_of(given)
+            run = run_of(given)
         loaded = policies.load(given, vec_normalize)
-    if not is_flat(simulation.world):
+    if isinstance(engine := simulation.engine, SkeletonEngine):
         if run:
-            _warn_of_another_task(loaded.name, run.env.task, simulation)
-        _check_fields(loaded, run, simulation)
+            _warn_of_another_task(loaded.name, run.env.task, engine)
+        _check_fields(loaded, run, engine)
     return loaded
 
 
-def _run_of(name: str) -> "Run | None":
+def run_of(name: str) -> "Run | None":
     """The run that ``name`` is, or holds the policy of."""
-    if not (path := Path(name)).exists():
+    if name in NAMES or not (path := Path(name)).exists():
         return None
     from marionette_env.agents import runs
 
     folder = path.parent if path.name == runs.POLICY_FILE else path
-    return runs.read_run(folder) if runs.is_run(folder) else None
+    return runs.read_run(folder) if path.is_dir() or runs.is_run(folder) else None
 
 
-def _check_fields(loaded: policies.Loaded, run: "Run | None", simulation: Simulation) -> None:
+def _check_fields(loaded: policies.Loaded, run: "Run | None", engine: SkeletonEngine) -> None:
     """A policy reads its numbers by place, so the same fields in another order would fool it."""
     shape = getattr(getattr(loaded.model, "observation_space", None), "shape", None)
-    if simulation.engine.has_pixels or len(shape or ()) != 1:
+    if engine.has_pixels or len(shape or ()) != 1:
         return
-    shown, env = list(simulation.observation_fields), getattr(loaded.model, "env", None)
+    shown, env = list(engine.observation_fields), getattr(loaded.model, "env", None)
     read = getattr(loaded.model, policies.FIELD_NAMES, getattr(env, "observation_fields", None))
-    if read is None and run:
-        known, bodies = simulation.skeleton_engine.observer.every_field, simulation.world.bodies
-        read = run.env.fields
-        if isinstance(read, str):
-            read = choose_fields(read, list(known), [body.name for body in bodies])
+    if read is None and run and isinstance(read := run.env.fields, str):
+        read = choose_fields(read, engine.field_names, [each.name for each in engine.world.bodies])
     # Fields that this env lacks belong to another task or world, which is said elsewhere.
-    known_here = read is not None and set(read) <= set(simulation.skeleton_engine.observer.every_field)
-    if read is not None and known_here and list(read) != shown:
+    if read is not None and set(read) <= set(engine.field_names) and list(read) != shown:
         raise ValueError(
             f"The policy {loaded.name} reads the fields {' '.join(read)}, in that order, but this "
             f"env gives {' '.join(shown)}. Use the task and the fields that it was trained with."
         )
 
 
-def _warn_of_another_task(name: str, trained_in: str | None, simulation: Simulation) -> None:
+def _warn_of_another_task(name: str, trained_in: object, engine: SkeletonEngine) -> None:
     """Two tasks can add the same number of fields to the observation, with other meanings."""
-    kind = TASKS.get(trained_in or simulation.world.manifest.task)
+    kind = TASKS.get(str(trained_in or engine.world.manifest.task))
     if isinstance(kind, type):
-        differs = not isinstance(simulation.skeleton_engine.task, kind)
+        differs = not isinstance(engine.task, kind)
     else:  # a user's, which is not imported just to look at it
-        differs = type(simulation.skeleton_engine.task).__module__.startswith("marionette_env.")
+        differs = type(engine.task).__module__.startswith("marionette_env.")
     if differs:
         warnings.warn(f"{name} was trained in another task than this one.", stacklevel=2)
 

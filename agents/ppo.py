@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from stable_baselines3.common.logger import configure
 from tqdm import tqdm
 
 from marionette_env import writing
-from marionette_env.agents import learner, runs
-from marionette_env.agents.runs import CurvePoint, EnvConfig, PPOConfig, Run
+from marionette_env.agents import learner, run_settings, runs
+from marionette_env.agents.runs import CurvePoint, PPOConfig, Run
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.sb3 import make_sb3_env
 from marionette_env.isolation import isolated
 from marionette_env.plugins import names_code
@@ -30,7 +32,7 @@ CURVE_POINTS = 50
 def train(
     folder: Path,
     config: PPOConfig,
-    env_config: EnvConfig,
+    settings: Settings,
     seed: int = 0,
     device: str = "auto",
     should_stop: Callable[[], bool] = lambda: False,
@@ -41,29 +43,29 @@ def train(
     ``device`` is the env's, and ``learner_device`` the policy's.
     """
     with writing.locked(folder):
-        return _train(folder, config, env_config, seed, device, should_stop, learner_device)
+        return _train(folder, config, settings, seed, device, should_stop, learner_device)
 
 
 def _train(
     folder: Path,
     config: PPOConfig,
-    env_config: EnvConfig,
+    settings: Settings,
     seed: int,
     device: str,
     should_stop: Callable[[], bool],
     learner_device: str,
 ) -> Run:
     first_seed = first_row_seed(Use.TRAINING, seed)
-    env_config = env_config.with_named_fields()
-    env = make_sb3_env(config.num_envs, device=device, **env_config.model_dump())
+    settings = run_settings.lasting(settings)
+    env = make_sb3_env(config.num_envs, **vars(replace(settings, device=device)))
     made_in: dict[str, Any] = {
         "world_hash": env.world.hash,
         "precision": env.simulation.engine.precision,
     }
     is_painted = env.simulation.engine.has_pixels and env.simulation.settings.view == "painted"
-    if is_painted and not names_code(env_config.painter):
+    if is_painted and not names_code(settings.painter):
         made_in["painter_hash"] = env.world.painter_hash
-    run = resumed(folder, Run(seed=seed, ppo=config, env=env_config, **made_in))
+    run = resumed(folder, Run(seed=seed, ppo=config, env=settings, **made_in))
     if run.finished:
         return run
     learner_device = learner.policy_device(env, learner_device)
@@ -113,9 +115,9 @@ def _train(
 
 def _train_teacher(folder: Path, pupil: Run, device: str, should_stop: Callable[[], bool]) -> Run:
     """In the pupil's env, but on its state observations, one at a time."""
-    env = pupil.env.changed(obs_mode="state")
+    env = replace(pupil.env, obs_mode="state")
     sizes = {"steps": pupil.ppo.teacher_steps, "state_stack": 1}
-    preset = runs.choose_preset(None, [], dict(env), **sizes)
+    preset = runs.choose_preset(None, [], vars(env), **sizes)
     if not (runs.is_run(folder) and runs.read_run(folder).finished):
         print(f"Training the teacher first, in {folder}.", file=sys.stderr)
     return train(folder, preset.ppo, env, pupil.seed, device, should_stop)
@@ -129,7 +131,7 @@ def resumed(folder: Path, wanted: Run) -> Run:
         return wanted
     stored = runs.read_run(folder)
     before, now = (
-        {"seed": run.seed, **dict(run.env), "world": run.world_hash, **dict(run.ppo), "steps": None}
+        {"seed": run.seed, **vars(run.env), "world": run.world_hash, **dict(run.ppo), "steps": None}
         for run in (stored, wanted)
     )
     for name, value in before.items():

@@ -16,11 +16,11 @@ from pydantic import (
 )
 from stable_baselines3 import PPO
 
-from marionette_env import storage, writing
-from marionette_env.agents import sb3_files
+from marionette_env import plugins, storage, writing
+from marionette_env.agents import run_settings, sb3_files
 from marionette_env.checks import LearningRate, Record
 from marionette_env.configs import load_preset, preset_names
-from marionette_env.engine.settings import MAX_ROWS
+from marionette_env.engine.settings import MAX_ROWS, Settings
 from marionette_env.flat import Guard, is_flat, load_any_world
 from marionette_env.migrations import FIRST_PAINTER
 from marionette_env.plugins import names_code
@@ -83,63 +83,17 @@ class PPOConfig(Record):
         return self
 
 
-class EnvConfig(Record):
-    """The arguments that the run's env is made with."""
-
-    world: str = "arena"
-    dynamics: str = "learned"
-    obs_mode: Literal["state", "rgb", "control"] = "state"
-    task: str | None = None  # None is the world's own
-    rules: tuple[str | dict[str, JsonValue], ...] = DEFAULT_RULES
-    frame_skip: int = 4
-    image_size: int = 64
-    look: str | None = None
-    denoising_steps: int = 1
-    temperature: float = 1.0
-    precision: str = "auto"
-    painter: str | None = None  # None is the world's own
-    fields: str | tuple[str, ...] | None = None  # None is the world's own; a run stores which
-    split: Literal["train", "test"] = "train"
-    guard: Guard | None = None  # in a flat world; scores are always taken without it
-
-    @field_validator("guard", mode="before")
-    @classmethod
-    def _spell_out_guard(cls, given: object) -> object:
-        return Guard.of(given) if isinstance(given, bool) else given
-
-    @property
-    def imports(self) -> set[str]:
-        """Each "module:name" that making the env could import."""
-        return import_names(dict(self))
-
-    def changed(self, **changes: Any) -> Self:
-        """The arena's first painter stands for that world's own, so it stays behind in another."""
-        if self.painter == FIRST_PAINTER and not has_bundled_painter(changes.get("world", "arena")):
-            changes = {"painter": None} | changes
-        return self.model_copy(update=changes)
-
-    def places(self) -> dict[str, str]:
-        """The ``dynamics=`` to score in: the model as "learned", then the game if there is one."""
-        own = {"learned": self.dynamics} if names_code(self.dynamics) else {}
-        return own | {name: name for name in load_any_world(self.world).dynamics_names} | own
-
-    def lasting(self) -> Self:
-        """With folders named so that they are found from any working directory."""
-        is_folder = self.painter is not None and not names_code(self.painter)
-        painter = lasting_name(str(self.painter)) if is_folder else self.painter
-        return self.model_copy(update={"world": lasting_name(self.world), "painter": painter})
-
-    def with_named_fields(self) -> Self:
-        """So that a policy reads the same fields in a world whose own are others."""
-        own = "all" if is_flat(self.world) else load_world(self.world).manifest.fields
-        return self.changed(fields=self.fields or own)
-
-
 class Preset(PPOConfig):
     """A file in ``configs/ppo``."""
 
     learning_rate: LearningRate  # at the start; it falls linearly to zero
-    env: EnvConfig = EnvConfig()  # the table ``[env]``: arguments of the env
+    env: dict[str, Any] = {}  # the table ``[env]``: arguments of the env
+
+    @field_validator("env")
+    @classmethod
+    def _check_env(cls, env: dict[str, Any]) -> dict[str, Any]:
+        settings = run_settings.from_stored(env)
+        return {name: getattr(settings, name) for name in env}
 
     @property
     def ppo(self) -> PPOConfig:
@@ -159,7 +113,7 @@ class CurvePoint(Record):
 class Run(Record):
     seed: int
     ppo: PPOConfig
-    env: EnvConfig
+    env: run_settings.StoredSettings
     world_hash: str
     painter_hash: str | None = None  # if it saw painted frames
     precision: str = "float32"  # that the networks last ran in
@@ -172,9 +126,14 @@ class Run(Record):
         return self.steps_done >= self.ppo.steps
 
 
-def import_names(settings: Mapping[str, Any]) -> set[str]:
-    parts = (settings.get(name) for name in ("dynamics", "painter", "task"))
-    return {*map(str, filter(names_code, parts)), *filter(imports_code, settings.get("rules", ()))}
+def settings_for(
+    run: Run | None, source: object, changes: Mapping[str, Any], allow_import: bool
+) -> Settings:
+    """Those of the ``run`` in ``source``, or the defaults, with what a user has changed."""
+    settings = run_settings.changed(run.env if run else Settings(), changes)
+    unasked = run_settings.code_names(vars(settings)) - run_settings.code_names(changes)
+    plugins.refuse_unasked(source, unasked, allow_import)
+    return settings
 
 
 def choose_preset(
@@ -184,19 +143,12 @@ def choose_preset(
 
     Those are the ones in ``env``, or else the ones that the preset or the changes ask for.
     """
-    asked = dict(load_preset("ppo", preset, Preset, changes, **overrides).env) | dict(env)
-    bases = [] if preset in preset_names("ppo") else _suited_presets(asked)
+    asked = load_preset("ppo", preset, Preset, changes, **overrides).env | dict(env)
+    bases = []
+    if preset not in preset_names("ppo"):
+        given = Settings.from_arguments(asked)
+        bases = load_any_world(given.world).ppo_presets(given.obs_mode, given.fields, given.task)
     return load_preset("ppo", preset, Preset, changes, base=bases, **overrides)
-
-
-def _suited_presets(env: Mapping[str, Any]) -> list[str]:
-    if is_flat(env["world"]):
-        return ["flat"]
-    if env["obs_mode"] != "state":
-        return ["pixels"]
-    fields = env["fields"] or load_world(env["world"]).manifest.fields
-    reads_pose = fields == "pose" or (not isinstance(fields, str) and "state" in fields)
-    return [env["task"]] * (env["task"] in preset_names("ppo")) + ["pose"] * reads_pose
 
 
 def is_run(folder: Path) -> bool:

@@ -26,6 +26,7 @@ class Stream(IntEnum):
     POLICY = 1
     ENV = 2
     TORCH = 3
+    PLANNER = 4
 
 
 def generator(seed: int, stream: Stream, *more: int) -> np.random.Generator:

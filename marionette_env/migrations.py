@@ -4,7 +4,13 @@
 leaves alone what is current already, and what is damaged, which the reader then refuses.
 """
 
+import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
 
 FIRST_PAINTER = "arena-v1"  # the arena's own in release 0.1.0
 FIRST_PAINTER_HASH = "d1542d6d16545bf098a3d64ff1d10f6c4c19a84267abea5e1e0d1b9a8408301d"
@@ -41,6 +47,44 @@ def upgraded(kind: str, content: Content) -> Content:
     return content
 
 
-def painter_of_arm(named: str | None, of_its_runs: Iterable[str | None]) -> str | None:
+def painter_of_arm(named: Any, of_its_runs: Iterable[object]) -> Any:
     """A comparison of 0.1.0 names no painter, so only its runs show that they saw the first."""
     return FIRST_PAINTER if named is None and FIRST_PAINTER in of_its_runs else named
+
+
+def pickled_simulation(saved: dict[str, Any], has_first_painter: bool) -> dict[str, Any]:
+    """``has_first_painter`` says whether its world's own painter was the first one in 0.1.0."""
+    settings = saved["settings"]
+    if "version" not in saved and settings.painter is None and has_first_painter:
+        settings = replace(settings, painter=FIRST_PAINTER)
+    gives_tensors = saved.get("gives_tensors") or not saved.get("may_wait", True)
+    return saved | {"settings": settings, "gives_tensors": gives_tensors}
+
+
+# The classes that pickled envs name, in modules of marionette_env.envs that are gone.
+MOVED = {
+    "settings": {"Settings": "marionette_env.engine.settings:Settings"},
+    "flat_simulation": {"FlatSimulation": "marionette_env.envs.simulation:Simulation"},
+    "cuda_graph": {"GraphedStep": "marionette_env.migrations:_GraphedStep"},
+}
+
+
+def register_moved_modules(package: str) -> None:
+    for name, classes in MOVED.items():
+        module = sys.modules[f"{package}.{name}"] = ModuleType(f"{package}.{name}")
+        vars(module)["__getattr__"] = partial(_moved_class, classes)
+
+
+def _moved_class(classes: dict[str, str], name: str) -> object:
+    if name not in classes:
+        raise AttributeError(name)
+    if name == "GraphedStep":  # which was pickled with this method of its env
+        resolve_name("marionette_env.envs.vector:MarionetteEnv")._step_on_device = None
+    return resolve_name(classes[name])
+
+
+class _GraphedStep:
+    """Of an env with ``cuda_graph=True`` in 0.1.0. Graphs now belong to the engine."""
+
+    def __init__(self, simulation: object, step: object) -> None:
+        pass

@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import sys
+from collections.abc import Collection
 from importlib import import_module
 from operator import attrgetter
 from traceback import walk_tb
@@ -22,6 +23,15 @@ def search_working_directory() -> None:
     """For modules. Python does that for a script, and not for the `marionette` command."""
     if not {"", os.getcwd()} & set(sys.path):
         sys.path.append(os.getcwd())
+
+
+def refuse_unasked(source: object, names: Collection[str], allow_import: bool) -> None:
+    """``names`` is the code that the stored ``source`` names, and the user has not."""
+    if names and not allow_import:
+        raise ValueError(
+            f"{source} names code to import: {', '.join(sorted(names))}. Importing runs that code. "
+            "If you trust it, add --allow-import, or in Python allow_import=True."
+        )
 
 
 def find(kind: str, text: str) -> Any:

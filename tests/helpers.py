@@ -12,12 +12,12 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from marionette_env.envs.watcher import FrameWatcher
 from marionette_env import ENV_ID
 from marionette_env.agents.flat_collection import record_env
 from marionette_env.configs import load_preset
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
+from marionette_env.envs.watcher import FrameWatcher
 from marionette_env.fitting.flat import FlatFitConfig, fit_flat_world
 from marionette_env.fitting.loop import Budget
 from marionette_env.rules import DEFAULT_RULES

@@ -74,7 +74,10 @@ def test_a_given_task_works_out_the_rewards_anew(recording):
     gain = minari.load_dataset("a-v0")[0].rewards.sum() - float(recording[won].rewards.sum())
     assert gain == pytest.approx(100, abs=1e-3)
     recovered = minari.load_dataset("a-v0").recover_environment()
-    assert (recovered.unwrapped.simulation.skeleton_engine.task.win_reward, report.warnings) == (105, [])
+    assert (recovered.unwrapped.simulation.skeleton_engine.task.win_reward, report.warnings) == (
+        105,
+        [],
+    )
     report = export_minari(recording, episodes=[won], dataset_id="b-v0", task=Staggered())
     assert "cannot recover its env" in report.warnings[0]
 

@@ -36,7 +36,9 @@ def test_the_bundled_painters_are_in_diffusers_format(world):
 @pytest.mark.parametrize("size", [64, 128])
 def test_the_bundled_painter_follows_the_game(simulation, recording, size):
     rng, chosen = np.random.default_rng(0), ("painter", "mean_image")
-    figures = painting.measure_fidelity(simulation.skeleton_engine.vision, recording, 3, rng, size, chosen)
+    figures = painting.measure_fidelity(
+        simulation.skeleton_engine.vision, recording, 3, rng, size, chosen
+    )
     assert figures["painter"]["psnr"] > 34 > 25 > figures["mean_image"]["psnr"]
     assert figures["painter"]["body_psnr"] > 26
     assert figures["mean_image"]["ground_detail"] < 0.7 < figures["painter"]["ground_detail"] < 1.2
@@ -71,7 +73,9 @@ def test_a_painter_is_refused_for_other_bodies(world):
 def test_it_paints_once_per_step_at_any_skip_and_with_more_steps(settings):
     env, calls = make_vec(4, obs_mode="rgb", **settings), []
     env.reset(seed=0)
-    env.simulation.skeleton_engine.vision.painter.network.register_forward_hook(lambda *_: calls.append(1))
+    env.simulation.skeleton_engine.vision.painter.network.register_forward_hook(
+        lambda *_: calls.append(1)
+    )
     painted = play(env, random_actions(6, 4))[-1]
     assert len(calls) == 6 * settings.get("denoising_steps", 1)
     assert np.mean((painted / 255 - env.render_rows(view="game") / 255) ** 2) < 10**-2.4

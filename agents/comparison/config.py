@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from marionette_env import storage
+from marionette_env.agents.run_settings import code_names
 from marionette_env.agents.runs import Preset
 from marionette_env.checks import Record, one_of
 from marionette_env.configs import load_preset, merged
@@ -43,12 +44,11 @@ class ComparisonConfig(Record):
     def preset(self, arm: str) -> Preset:
         """The settings of every run of ``arm``."""
         values = load_preset("ppo", self.learner, Preset, steps=self.steps).model_dump()
-        preset = Preset.parse(merged(merged(values, self.shared), self.arm[arm]), f"Arm {arm!r}")
-        return preset.model_copy(update={"env": preset.env.lasting()})
+        return Preset.parse(merged(merged(values, self.shared), self.arm[arm]), f"Arm {arm!r}")
 
     @property
     def imports(self) -> set[str]:
-        return {name for arm in self.arms for name in self.preset(arm).env.imports}
+        return {name for arm in self.arms for name in code_names(self.preset(arm).env)}
 
 
 def read_config(folder: Path) -> ComparisonConfig | None:

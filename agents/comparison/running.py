@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env import migrations, storage, writing
-from marionette_env.agents import learner, ppo, runs
+from marionette_env.agents import learner, ppo, run_settings, runs
 from marionette_env.agents.comparison.config import ComparisonConfig, read_config, write_config
 from marionette_env.agents.comparison.page import write_page
 from marionette_env.agents.comparison.summary import summarise
 from marionette_env.agents.comparison.trial import Trial, complete
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.sb3 import make_sb3_env
 from marionette_env.isolation import isolated
 from marionette_env.progress import progress_bar
@@ -44,12 +45,13 @@ def _compare(
     trials = []
     for arm in config.arms:
         scoring = config.episodes, device, config.score_split
-        first = Trial(folder.absolute(), arm, 0, config.preset(arm), *scoring)
+        preset = config.preset(arm)
+        first = Trial(folder.absolute(), arm, 0, preset.ppo, Settings(**preset.env), *scoring)
         own = [replace(first, seed=seed) for seed in range(config.seeds)]
         begun = [runs.read_run(each.folder).env for each in own if runs.is_run(each.folder)]
-        painter = migrations.painter_of_arm(first.preset.env.painter, (e.painter for e in begun))
-        env = first.preset.env.changed(painter=painter).with_named_fields()
-        own = [replace(each, preset=first.preset.model_copy(update={"env": env})) for each in own]
+        painter = migrations.painter_of_arm(first.env.painter, (each.painter for each in begun))
+        env = run_settings.lasting(replace(first.env, painter=painter))
+        own = [replace(each, env=env) for each in own]
         _check(own)
         trials += own
     write_config(folder, config)
@@ -72,15 +74,15 @@ def _compare(
 
 def _check(trials: list[Trial]) -> None:
     """Raise now what one arm's runs would raise later, perhaps after hours of other arms."""
-    preset = trials[0].preset
+    preset, settings = trials[0].ppo, trials[0].env
     try:
-        env = make_sb3_env(preset.num_envs, device="cpu", **preset.env.model_dump())
-        learner.untrained_model(env, preset.ppo, seed=None)
+        env = make_sb3_env(preset.num_envs, **vars(replace(settings, device="cpu")))
+        learner.untrained_model(env, preset, seed=None)
     except ValueError as error:
         raise ValueError(f"Arm {trials[0].arm!r}: {error}") from None
     for trial in trials:
         wanted = runs.Run(
-            seed=trial.seed, ppo=preset.ppo, env=preset.env, world_hash=env.world.hash
+            seed=trial.seed, ppo=preset, env=settings, world_hash=env.world.hash
         )
         ppo.resumed(trial.folder, wanted)
         if runs.is_run(trial.folder):

@@ -1,19 +1,20 @@
 """One arm on one seed: trained, scored and filmed in a run folder of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from marionette_env.envs.watcher import FrameWatcher
 from marionette_env import storage
 from marionette_env.agents import ppo, runs
 from marionette_env.agents.comparison.config import SETTINGS_FILE
 from marionette_env.agents.evaluation import play_episodes
 from marionette_env.agents.players import make_player, play_out
+from marionette_env.agents.run_settings import places
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.checks import Record
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.watcher import FrameWatcher
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.viewing.panels import Panels
 from marionette_env.viewing.video import open_video
@@ -44,7 +45,8 @@ class Trial:
     root: Path
     arm: str
     seed: int
-    preset: runs.Preset
+    ppo: runs.PPOConfig
+    env: Settings
     episodes: int
     device: str
     score_split: str = "train"
@@ -55,15 +57,12 @@ class Trial:
 
     def settings(self, **changes: Any) -> Settings:
         """For scoring. A world that has no game has no test split either."""
-        env = self.preset.env
-        split = self.score_split if "game" in env.places() else env.split
-        return Settings.from_arguments(
-            dict(env) | {"device": self.device, "split": split} | changes
-        )
+        split = self.score_split if "game" in places(self.env) else self.env.split
+        return replace(self.env, **{"device": self.device, "split": split} | changes)
 
     def steps_done(self) -> int:
         done = runs.read_run(self.folder).steps_done if runs.is_run(self.folder) else 0
-        return min(done, self.preset.steps)
+        return min(done, self.ppo.steps)
 
     def scores(self) -> Scores | None:
         """Those on disk, unless they are of another policy or of other episodes."""
@@ -75,7 +74,7 @@ class Trial:
 
     def play(self, player: str, place: str, **changes: Any) -> Played:
         """Arms share their episodes, and each seed has its own."""
-        settings = self.settings(dynamics=self.preset.env.places()[place], **changes)
+        settings = self.settings(dynamics=places(self.env)[place], **changes)
         played = play_episodes(player, settings, self.episodes, self.seed)
         return Played(
             returns=played.returns.round(3).tolist(),
@@ -88,15 +87,15 @@ def complete(trial: Trial) -> None:
     """Do whatever of ``trial`` is not on disk yet."""
     if not (trial.root / SETTINGS_FILE).is_file():
         raise ValueError(f"A worker cannot see {trial.root}. Choose an --out that all nodes share.")
-    folder, env = trial.folder, trial.preset.env
-    run = ppo.train(folder, trial.preset.ppo, env, trial.seed, trial.device)
+    folder, env = trial.folder, trial.env
+    run = ppo.train(folder, trial.ppo, env, trial.seed, trial.device)
     if trial.scores() is None:
-        worlds = {name: trial.play(str(folder), name) for name in env.places()}
+        worlds = {name: trial.play(str(folder), name) for name in places(env)}
         split = trial.settings().split
         scores = Scores(steps=run.steps_done, episodes=trial.episodes, worlds=worlds, split=split)
         storage.write_json(folder / SCORES_FILE, "scores", scores.model_dump(mode="json"))
     if trial.seed == 0 and not (folder / CLIP_FILE).exists():
-        _film(trial, [*env.places().values()][-1])
+        _film(trial, [*places(env).values()][-1])
 
 
 def _film(trial: Trial, dynamics: str) -> None:

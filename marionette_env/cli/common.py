@@ -56,50 +56,12 @@ def add_group(commands: Any, name: str, summary: str, example: str, choice: str)
     ).add_subparsers(required=True, metavar=choice)
 
 
-def add_world(parser: argparse.ArgumentParser, default: str | None = "arena") -> None:
-    parser.add_argument(
-        "--world", default=default, help="arena (the default), lair or a world folder"
-    )
-
-
-def add_dynamics(parser: argparse.ArgumentParser, usual: str, default: str | None = None) -> None:
-    parser.add_argument(
-        "--dynamics", default=default, help=f"learned, game or module:name (default: {usual})"
-    )
-
-
-def add_painter(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--painter",
-        help="arena, arena-v1, a folder or module:name (default: the world's, or a given run's)",
-    )
-
-
 def add_allow_import(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-import",
         action="store_true",
         help="import, and so run, any module:name that a stored run, world or dataset names",
     )
-
-
-def refuse_imports(arguments: argparse.Namespace, source: object, unasked: set[str]) -> None:
-    """``unasked`` is the code that the stored ``source`` names, and the command line does not."""
-    if unasked and not arguments.allow_import:
-        raise ValueError(
-            f"{source} names code to import: {', '.join(sorted(unasked))}. Importing runs that "
-            "code. If you trust it, add --allow-import."
-        )
-
-
-def import_true_env(arguments: argparse.Namespace, world: str) -> None:
-    """Import the code of a user's that a flat world's env needs, if they allow it."""
-    from marionette_env.flat import is_flat, load_flat_world
-    from marionette_env.flat.real_env import import_modules
-
-    if is_flat(world):
-        refuse_imports(arguments, world, names := load_flat_world(world).source.imports)
-        import_modules(names)
 
 
 def add_real_envs(parser: argparse.ArgumentParser) -> None:
@@ -120,74 +82,6 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
         default=[],
         metavar="KEY=VALUE",
         help=f"change any of the preset's values, written as in TOML: {example}",
-    )
-
-
-def add_obs_mode(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--obs-mode",
-        choices=("state", "rgb", "control"),
-        help="what the policy sees (default: a run's own, or state)",
-    )
-
-
-def add_split(parser: argparse.ArgumentParser, usual: str = "train") -> None:
-    parser.add_argument(
-        "--split",
-        choices=("train", "test"),
-        help=f"which terrain and starting states to use (default: {usual})",
-    )
-
-
-def add_fields(
-    parser: argparse.ArgumentParser, usual: str = "the policy's own, or the world's"
-) -> None:
-    parser.add_argument(
-        "--fields",
-        nargs="+",
-        metavar="FIELD",
-        help="what the state observation holds: all, pose, extras, or field names "
-        f"(default: {usual})",
-    )
-
-
-def field_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The env's settings among the flags of ``add_fields`` and ``add_split``."""
-    from marionette_env.engine.fields import FIELD_SETS
-
-    names = arguments.fields and tuple(arguments.fields)
-    is_set = names and len(names) == 1 and names[0] in FIELD_SETS
-    return given(fields=names[0] if is_set else names, split=getattr(arguments, "split", None))
-
-
-def add_precision(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
-    parser.add_argument(
-        "--precision",
-        default=default,
-        help="the networks' precision: auto (the default), float32, bfloat16 or int8",
-    )
-
-
-def add_task_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--task",
-        help="hunt, crests, reach, keep_near or module:name; in a flat world, a known reward as "
-        "module:name (default: the world's, or a given run's)",
-    )
-    parser.add_argument(
-        "--rules",
-        nargs="*",
-        metavar="RULE[:KEY=VALUE,...]",
-        help="the full list of rules, such as terrain_collider separation_cap:max_distance=5 "
-        "module:name; none if left empty (default: a run's own, or body_collision "
-        "terrain_collider)",
-    )
-
-
-def task_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The env's settings among the flags of ``add_task_flags``."""
-    return given(
-        task=arguments.task, rules=None if arguments.rules is None else tuple(arguments.rules)
     )
 
 
@@ -225,31 +119,6 @@ def add_seed(parser: argparse.ArgumentParser, default: int | None = 0, usual: st
     parser.add_argument(
         "--seed", type=whole_from(0), default=default, metavar="N", help=f"default: {usual}"
     )
-
-
-def add_picture_flags(parser: argparse.ArgumentParser, size: int) -> None:
-    add_dynamics(parser, "learned", "learned")
-    add_painter(parser)
-    add_world(parser, default=None)
-    add_split(parser)
-    parser.add_argument("--look", help="meadow, dunes, tundra or embers (default: by the seed)")
-    parser.add_argument(
-        "--size",
-        type=whole_from(32),
-        default=size,
-        metavar="PIXELS",
-        help=f"the size of each panel (default: {size})",
-    )
-    parser.add_argument(
-        "--denoising-steps", type=whole_from(1), default=1, metavar="N", help="default: 1"
-    )
-    add_seed(parser)
-
-
-def picture_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The env's settings among the flags of ``add_picture_flags``."""
-    names = ("dynamics", "painter", "world", "look", "denoising_steps", "device", "split")
-    return given(**{name: getattr(arguments, name) for name in names})
 
 
 def unused_path(stem: str, suffix: str = "") -> Path:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.cli.settings import add_picture_flags, given_settings
 from marionette_env.wording import counted, significant
 
 
@@ -13,7 +14,8 @@ def register(commands: Any) -> None:
     parser = common.add_command(
         commands, "play", run, summary, "play --look dunes --record recordings/me"
     )
-    common.add_picture_flags(parser, size=576)
+    add_picture_flags(parser, size=576)
+    common.add_seed(parser)
     parser.add_argument(
         "--record", type=Path, metavar="RECORDINGS", help="add every episode to this recording"
     )
@@ -29,9 +31,9 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.envs.simulation import Simulation
     from marionette_env.viewing.window import Window
 
-    simulation = Simulation(1, Settings(frame_skip=1, **common.picture_settings(arguments)))
+    simulation = Simulation(1, Settings(frame_skip=1, device=arguments.device, **given_settings(arguments)))
     recording = arguments.record and Recording.create(
-        arguments.record, simulation.world, append=True
+        arguments.record, simulation.skeleton_engine.world, append=True
     )
     first_seed = first_row_seed(Use.RECORDING, arguments.seed)
     tally = Window(simulation, arguments.size, first_seed, recording).run(arguments.frames)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.cli.settings import add_settings, given_settings
 from marionette_env.wording import counted, significant
 
 DEFAULT_EPISODES = 100
 DEFAULT_STEPS = 100_000
-OF_BODIES = ("episodes", "hours", "dynamics", "split", "terrain_seed", "jobs", "ray")
+OF_BODIES = ("episodes", "hours", "world", "dynamics", "split", "terrain_seed", "jobs", "ray")
 
 
 def register(commands: Any) -> None:
@@ -48,9 +49,7 @@ def register(commands: Any) -> None:
         metavar="N",
         help=f"steps to record of --env (default: {DEFAULT_STEPS:,})",
     )
-    common.add_dynamics(parser, "the game, if there is one")
-    common.add_world(parser)
-    common.add_split(parser)
+    add_settings(parser, "world", "split", dynamics="the game, if there is one")
     parser.add_argument(
         "--terrain-seed",
         type=common.whole_from(0),
@@ -80,8 +79,7 @@ def _record_env(arguments: argparse.Namespace) -> None:
     from marionette_env.flat.real_env import RealEnv
     from marionette_env.flat.recording import FlatRecording, is_flat_recording
 
-    given = [name for name in OF_BODIES if getattr(arguments, name) is not None]
-    if given := given + ["world"] * (arguments.world != "arena"):
+    if given := [name for name in OF_BODIES if getattr(arguments, name) is not None]:
         raise ValueError(
             f"--{given[0].replace('_', '-')} does not go with --env. Leave it out; --steps says "
             "how much to record."
@@ -127,34 +125,23 @@ def show_transitions(arguments: argparse.Namespace, recording: Any, **more: Any)
 
 def _record_world(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import collection
-    from marionette_env.engine.settings import Settings
     from marionette_env.workers import usable_cores
-    from marionette_env.worlds.folder import load_world
 
-    world = load_world(arguments.world)
-    if arguments.terrain_seed is not None:
-        if arguments.split == "test":
-            raise ValueError("The test split has its own terrain. Leave out --terrain-seed.")
-        from marionette_env.game.arena import on_new_terrain
-
-        world = on_new_terrain(world, arguments.terrain_seed)
-    dynamics = arguments.dynamics or ("game" if world.manifest.game else "learned")
     device = arguments.device if arguments.ray else common.device_name(arguments)
-    settings = Settings(
-        dynamics=dynamics, world=world, device=device, split=arguments.split or "train"
-    )
     players = _shares(arguments.players) if arguments.players else None
     episodes = arguments.episodes or (None if arguments.hours else DEFAULT_EPISODES)
     threads = max(usable_cores() // arguments.jobs, 1) if arguments.jobs else None
     recording = collection.record(
         arguments.out,
-        settings,
-        players,
-        episodes,
-        arguments.hours,
-        arguments.seed or 0,
-        arguments.append,
+        players=players,
+        episodes=episodes,
+        hours=arguments.hours,
+        seed=arguments.seed or 0,
+        append=arguments.append,
         workers=common.workers(arguments, 1, threads),
+        terrain_seed=arguments.terrain_seed,
+        device=device,
+        **given_settings(arguments),
     )
     frames = sum(recording.frame_counts())
     hours = frames / collection.FRAMES_PER_HOUR

@@ -1,10 +1,12 @@
 """``marionette rollout``"""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common, control, photoreal
+from marionette_env.cli.settings import add_picture_flags, add_settings, given_settings
 from marionette_env.wording import counted
 
 
@@ -45,10 +47,9 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--record", type=Path, metavar="RECORDINGS", help="also add the episode to this recording"
     )
-    common.add_picture_flags(parser, size=256)
-    common.add_fields(parser)
-    common.add_task_flags(parser)
-    common.add_precision(parser, default=None)
+    add_picture_flags(parser, size=256)
+    add_settings(parser, "fields", "task", "rules", "precision")
+    common.add_seed(parser)
     common.add_allow_import(parser)
     control.add_flags(parser)
     photoreal.add_flags(parser)
@@ -78,7 +79,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     simulation.reset([seed])
     if not (photographic := photoreal.prepare(arguments, simulation)):
-        panels = Panels(simulation, arguments.panels or simulation.skeleton_engine.vision.views, arguments.size)
+        panels = Panels(
+            simulation, arguments.panels or simulation.skeleton_engine.vision.views, arguments.size
+        )
     shape = photographic[0] if photographic else panels.draw(simulation.state).shape
     recorder = EpisodeWriter(simulation, arguments.record) if arguments.record else Watcher()
     with (
@@ -114,7 +117,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
     """The simulation, and the name of its player."""
     from marionette_env.agents import runs
-    from marionette_env.agents.players import with_own_fields
+    from marionette_env.agents.players import run_of, with_own_fields
     from marionette_env.engine.settings import Settings
     from marionette_env.envs.simulation import Simulation
     from marionette_env.worlds.folder import load_world
@@ -124,19 +127,16 @@ def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
         raise ValueError("Give a policy or --commands, not both.")
     if arguments.autopilot and is_steered:
         raise ValueError("With --autopilot, ActionGPT plays. Leave out the policy and --commands.")
-    stored = runs.read_run(Path(name)).env if name and runs.is_run(Path(name)) else None
-    settings = dict(stored.changed(**common.given(world=arguments.world))) if stored else {}
-    typed = common.picture_settings(arguments) | common.task_settings(arguments)
-    settings |= typed | common.field_settings(arguments)
-    common.refuse_imports(arguments, name, runs.import_names(settings) - runs.import_names(typed))
-    settings |= common.given(temperature=arguments.temperature, precision=arguments.precision)
-    world = load_world(settings.get("world", Settings.world))
+    run = run_of(name) if name and Path(name).is_dir() else None
+    typed = given_settings(arguments) | {"device": arguments.device}
+    settings = runs.settings_for(run, name, typed, arguments.allow_import)
+    world = load_world(settings.world)
     own_body, usual = world.bodies[-1].name, "idle"
     if world.manifest.game and not arguments.autopilot:
         is_its_own = arguments.task in (None, "hunt") and not world.manifest.temperaments
         usual = "pretrained" if is_its_own else "scripted"
     elif not is_steered and all(body != own_body for body, *_ in arguments.force):
         arguments.autopilot = True
-    rules = (*settings.get("rules", Settings.rules), *control.rules(arguments, own_body))
-    chosen, name = Settings.from_arguments(settings | {"rules": rules}), name or usual
+    rules = (*settings.rules, *control.rules(arguments, own_body))
+    chosen, name = replace(settings, rules=rules), name or usual
     return Simulation(1, with_own_fields(chosen, name)), name

@@ -22,7 +22,7 @@ class Engine(Protocol[State]):
     """Functions from one state to the next. It leaves the states that it is given as they are.
 
     A state is a dataclass of tensors ``(rows, ...)``, and of dicts and dataclasses of those. It has
-    the counters ``seed``, ``episode`` and ``frame``, the flag ``ended``, and the model's ``memory``.
+    the counters ``seed``, ``episode`` and ``frame``, the flag ``ended``, and ``memory``.
     """
 
     settings: Settings
@@ -47,6 +47,10 @@ class Engine(Protocol[State]):
     @property
     def observation_fields(self) -> dict[str, slice]:
         """Where each named part lies in the state observation."""
+
+    @property
+    def field_names(self) -> list[str]:
+        """All that ``fields=`` could name."""
 
     @property
     def action_space(self) -> spaces.Space:

@@ -25,8 +25,8 @@ from marionette_env.rules.chain import RuleChain
 from marionette_env.rules.checked import initial_facts
 from marionette_env.rules.gate import Gate
 from marionette_env.rules.registry import make_rule
-from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state import rows as trees
+from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.stage import Frame
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.tasks import resolve_task
@@ -122,6 +122,10 @@ class SkeletonEngine:
         return dict(self.observer.fields)
 
     @property
+    def field_names(self) -> list[str]:
+        return [*self.observer.every_field]
+
+    @property
     def steps_per_second(self) -> float:
         rate = FRAMES_PER_SECOND / self.settings.frame_skip
         return int(rate) if rate.is_integer() else rate
@@ -147,7 +151,9 @@ class SkeletonEngine:
         return {} if looks is None else {"looks": looks.expand(self.rows)}
 
     @torch.no_grad()
-    def start(self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = {}) -> WorldState:
+    def start(
+        self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = {}
+    ) -> WorldState:
         state = starting.first_frame(self.world, seed, episode)
         state = self.chain.start(replace(state, memory=self.dynamics.initial_memory(len(seed))))
         facts = initial_facts(type(self.task).__name__, self.task, state, self.world)
@@ -167,7 +173,10 @@ class SkeletonEngine:
         on_frame: FrameCallback | None = None,
         may_wait: bool = True,
     ) -> tuple[WorldState, Outcome]:
-        frames, show = self.settings.frame_skip, on_frame and partial(self._show, on_frame, may_wait)
+        frames, show = (
+            self.settings.frame_skip,
+            on_frame and partial(self._show, on_frame, may_wait),
+        )
         frame = self._runner("step", self.example).run(before, actions, frames, show)
         if may_wait:
             self.refuse_nan(frame)

@@ -25,7 +25,9 @@ def render(
     """Pictures of ``rows``, uint8 ``(K, size, size, 3)``. Nothing in the env changes."""
     vision, settings = simulation.skeleton_engine.vision, simulation.settings
     if view is None:
-        view = settings.render_view or (settings.view if settings.view in vision.views else "control")
+        view = settings.render_view or (
+            settings.view if settings.view in vision.views else "control"
+        )
     one_of("view", view, VIEWS)
     if size is None and view == "painted":
         wanted = settings.image_size

@@ -6,8 +6,6 @@ from gymnasium import spaces
 
 from marionette_env.engine.memory import check_total
 from marionette_env.engine.protocol import Engine
-from marionette_env.flat.learned import LearnedFlatEngine
-from marionette_env.flat.world import FlatWorld
 from marionette_env.state.rows import named_tensors
 from marionette_env.wording import counted
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marionette_env.envs import bodies
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
 from marionette_env.engine import inputs
+from marionette_env.envs import bodies
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome, Watcher
 from marionette_env.state.world_state import WorldState
@@ -21,12 +21,12 @@ class EpisodeWriter(Watcher):
     def __init__(self, simulation: Simulation, folder: Path, rows: Any = None) -> None:
         self.simulation = simulation
         self.rows = inputs.some_rows(rows, simulation.rows, simulation.device, MAX_RECORDED_ROWS)
-        self.recording = Recording.create(folder.absolute(), simulation.world, append=True)
+        self.recording = Recording.create(folder.absolute(), simulation.skeleton_engine.world, append=True)
         self.recorder: Recorder | None = None
 
     def start(self, state: WorldState, mask: Tensor) -> None:
         if self.recorder is None:
-            self.recorder = Recorder(state, self.simulation.world, self.rows)
+            self.recorder = Recorder(state, self.simulation.skeleton_engine.world, self.rows)
         else:
             self._write(mask[self.rows])
             self.recorder.restart(state, mask)
@@ -48,6 +48,10 @@ class EpisodeWriter(Watcher):
             row, endings = int(self.rows[kept]), ("diverged", "terminated", "truncated")
             ending = next((e for e in endings if outcome and getattr(outcome, e)[row]), "cut")
             success = bool(outcome and outcome.success[row])
-            info = bodies.describe(self.simulation) | {"row": row, "ending": ending, "success": success}
+            info = bodies.describe(self.simulation) | {
+                "row": row,
+                "ending": ending,
+                "success": success,
+            }
             self.recording.append(self.recorder.episode(kept, info))
             self.recorder.lengths[kept] = 0

@@ -9,19 +9,17 @@ from gymnasium.envs.registration import EnvSpec
 from torch import Tensor
 
 from marionette_env.checks import one_of
-from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine import inputs
+from marionette_env.engine.runner import PlanEntry
 from marionette_env.envs import bodies
 from marionette_env.envs.arguments import plain_arguments
 from marionette_env.envs.rollouts import Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.snapshot import Snapshot, adopt
-from marionette_env.flat import is_flat
 from marionette_env.flat.world import NeedsSkeletons
 from marionette_env.isolation import isolated
 from marionette_env.rules import ForceMovesRule, ScriptPathRule
 from marionette_env.state.rows import map_tensors, to_host
-from marionette_env.worlds.world import World
 
 RENDER_MODES = ["rgb_array"]
 
@@ -127,9 +125,7 @@ class Face:
         plans = inputs.plans(commands, starts.rows, own, engine.checked_actions).to(self.device)
         if seeds is not None:
             seeds = inputs.seed_table(seeds, plans.shape[:2]).to(self.device)
-        futures = roll_out(
-            engine, starts, plans, seeds, None, self.simulation.may_wait
-        )
+        futures = roll_out(engine, starts, plans, seeds, None, self.simulation.may_wait)
         return map_tensors(self._output, self._fetched(futures))
 
     def edit(self, *edits: str, rows: Any = None) -> Any:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from marionette_env.engine.protocol import Engine
 from marionette_env.envs import capacity
-from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.state.rows import map_tensors, take_rows, to_host
 
 ROWS_AT_ONCE = {"cpu": 2048, "other": 65536}

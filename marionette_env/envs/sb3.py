@@ -15,7 +15,7 @@ from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from marionette_env.engine import memory
+from marionette_env.engine import inputs, memory
 from marionette_env.envs import capacity, per_env
 from marionette_env.envs.face import Face, row_of
 from marionette_env.envs.vector import MarionetteEnv

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from marionette_env import migrations
@@ -24,12 +23,13 @@ from marionette_env.envs.engines import make_engine
 from marionette_env.envs.snapshot import Snapshot, adopt
 from marionette_env.envs.stepping import Info, Mode, StepResult
 from marionette_env.envs.watcher import Watcher
-from marionette_env.flat import load_any_world
 from marionette_env.flat.true_env import TrueFlatEngine
-from marionette_env.flat.world import NeedsSkeletons
+from marionette_env.flat.world import FlatWorld, NeedsSkeletons
 from marionette_env.isolation import isolated
 from marionette_env.rules import Rule, RuleSpec
 from marionette_env.state import rows as trees
+from marionette_env.worlds.folder import has_bundled_painter
+from marionette_env.worlds.world import World
 
 
 class Simulation:
@@ -46,7 +46,8 @@ class Simulation:
         self._arguments = {"max_episode_steps": max_episode_steps, "gives_tensors": gives_tensors}
         engine = make_engine(settings, rows, max_episode_steps, gives_tensors)
         self.engine: Engine = engine
-        self.world, self.rows, self.device = engine.world, engine.rows, engine.device
+        self.world: World | FlatWorld = engine.world
+        self.rows, self.device = engine.rows, engine.device
         self.row_bytes = capacity.bytes_per_row(engine)
         memory.check_fits(rows, self.row_bytes, self.device)
         self.may_wait = not gives_tensors or self.device.type == "cpu"  # for the device
@@ -129,15 +130,20 @@ class Simulation:
         return result if self.works_unseen else self._fetched(result)
 
     def restart_as_graph(self, mask: Tensor, most: int | None) -> tuple[Observation, Info]:
-        """``reset(mask=mask)`` and ``first_sight``, where at ``most`` so many rows need a picture."""
+        """Restart the rows in ``mask``, and observe. At ``most`` so many need a new picture."""
 
         def restart(state: Any, mask: Tensor) -> tuple[Any, Any]:
             state = stepping.restart(engine, state, mask)
             state, seen = engine.observe(state, False, most)
-            return state, {"seen": seen, "info": stepping.masked(stepping.first_info(engine, state), mask)}
+            return state, {
+                "seen": seen,
+                "info": stepping.masked(stepping.first_info(engine, state), mask),
+            }
 
         engine = self.engine
-        self._state, first = engine.graphs.run(("restart", most), restart, self.state, mask, compiles=False)
+        self._state, first = engine.graphs.run(
+            ("restart", most), restart, self.state, mask, compiles=False
+        )
         first = self._fetched(first)
         if self.may_wait:
             engine.refuse_nan_observed(first["seen"])
@@ -246,7 +252,9 @@ class Simulation:
     def _tell_of_starts(self, mask: Tensor | None) -> None:
         if self.watchers and (mask is None or trees.may_be_set(mask)):
             for watcher in self.watchers:
-                watcher.start(self.state, torch.ones_like(self.state.ended) if mask is None else mask)
+                watcher.start(
+                    self.state, torch.ones_like(self.state.ended) if mask is None else mask
+                )
 
     def _tell_of_step(self, frames: list[tuple], outcome: Outcome) -> None:
         """Only after the step, so that watchers see nothing of one that raised."""
@@ -267,8 +275,10 @@ class Simulation:
 
     @isolated
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        saved = migrations.pickled_simulation(saved)
-        arguments = (saved[name] for name in ("rows", "settings", "max_episode_steps", "gives_tensors"))
+        saved = migrations.pickled_simulation(saved, has_bundled_painter(saved["settings"].world))
+        arguments = (
+            saved[name] for name in ("rows", "settings", "max_episode_steps", "gives_tensors")
+        )
         Simulation.__init__(self, *arguments)
         if saved["snapshot"] is not None:
             self.set_state(saved["snapshot"])

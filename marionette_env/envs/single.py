@@ -7,11 +7,11 @@ import numpy as np
 from torch import Tensor
 
 from marionette_env.checks import whole_number
-from marionette_env.engine.settings import Settings
 from marionette_env.engine import inputs
-from marionette_env.envs.stepping import Mode
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.face import RENDER_MODES, Face, map_observation, row_of
 from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.stepping import Mode
 from marionette_env.isolation import isolated
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 

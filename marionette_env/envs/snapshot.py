@@ -53,9 +53,7 @@ class Snapshot:
 def adopt(snapshot: Snapshot, engine: Engine[State], rows: int | None = None) -> State:
     """The state of ``snapshot``, checked and fitted to ``engine``, to fill ``rows`` rows."""
     if not isinstance(snapshot, Snapshot):
-        raise ValueError(
-            f"Expected a Snapshot from get_state(), got {type(snapshot).__name__}."
-        )
+        raise ValueError(f"Expected a Snapshot from get_state(), got {type(snapshot).__name__}.")
     world_hash, dynamics, split = engine.identity
     if (snapshot.world_hash, snapshot.dynamics) != (world_hash, dynamics):
         raise ValueError(

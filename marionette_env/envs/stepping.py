@@ -52,7 +52,7 @@ def step(
         actions, invalid = inputs.flagged(actions, engine.action_space)
     state, outcome = engine.step(state, actions, on_frame, mode.may_wait)
 
-    restarted, final = torch.zeros_like(had_ended), {}
+    restarted, final = torch.zeros_like(had_ended), dict[str, Any]()
     if mode.autoreset is AutoresetMode.NEXT_STEP:
         restarted = had_ended
     elif mode.autoreset is AutoresetMode.SAME_STEP:

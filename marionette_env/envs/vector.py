@@ -11,8 +11,8 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from marionette_env.checks import one_of
-from marionette_env.engine.settings import Settings
 from marionette_env.engine import inputs
+from marionette_env.engine.settings import Settings
 from marionette_env.envs import bodies, per_env
 from marionette_env.envs.face import Face, map_observation, row_of
 from marionette_env.envs.simulation import Simulation
@@ -80,10 +80,14 @@ class MarionetteEnv(Face, VectorEnv):
         is_shown = self._shown is not None and self._shown() is simulation.state
         if mask is not None and on_host is not None and is_shown and not (seeds or options):
             most = _rounded_up(int(on_host.sum()), self.num_envs)
-            seen, info = simulation.restart_as_graph(mask, most if simulation.engine.has_pixels else None)
+            seen, info = simulation.restart_as_graph(
+                mask, most if simulation.engine.has_pixels else None
+            )
         else:
             simulation.reset(seeds, mask, options)
-            info = masked(simulation.first_info(), ~simulation.state.ended if mask is None else mask)
+            info = masked(
+                simulation.first_info(), ~simulation.state.ended if mask is None else mask
+            )
             first = self._fetched({"seen": simulation.observe(), "info": info})
             seen, info = first["seen"], first["info"]
         if seeds is not None:

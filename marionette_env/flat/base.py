@@ -1,22 +1,20 @@
 """What the two engines of a flat world share: that of the model, and that of the real env."""
 
-from collections.abc import Mapping
 from dataclasses import fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marionette_env.engine import inputs, parts
+from marionette_env.engine import parts
 from marionette_env.engine.graphs import Graphs
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import DYNAMICS, Settings
 from marionette_env.flat.rules import resolve_flat_rules
 from marionette_env.flat.state import FlatState
-from marionette_env.flat.world import FlatWorld, NeedsSkeletons, load_flat_world
+from marionette_env.flat.world import FlatWorld, load_flat_world
 from marionette_env.rules import Rule, RuleSpec
 
 APPLY = (
@@ -64,6 +62,10 @@ class FlatEngine:
     @property
     def observation_fields(self) -> dict[str, slice]:
         return {"state": slice(0, self.world.source.observation_size)}
+
+    @property
+    def field_names(self) -> list[str]:
+        return [*self.observation_fields]
 
     def make_rule(self, spec: RuleSpec) -> Rule:
         return resolve_flat_rules([spec], self.world)[0]

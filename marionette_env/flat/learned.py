@@ -12,9 +12,9 @@ from torch import Tensor
 
 from marionette_env import plugins
 from marionette_env.engine import parts, restoring
-from marionette_env.engine.inputs import actions_in, look_option
 from marionette_env.engine.capture import run_stage
 from marionette_env.engine.devices import choose_device
+from marionette_env.engine.inputs import actions_in, look_option
 from marionette_env.engine.runner import PlanEntry, plan_entry
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameCallback, Outcome

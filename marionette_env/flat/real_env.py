@@ -14,6 +14,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from marionette_env import plugins
 from marionette_env.flat.source import USUAL_TIME_LIMIT, Source, code_named_in
+from marionette_env.flat.world import load_any_world
 
 SMALL_SEEDS = 2**31  # every simulator takes a seed below this
 OLD_API = (
@@ -140,6 +141,12 @@ class RealEnv(gym.Wrapper):
                     "update_running_mean = False."
                 )
             layer = layer.env
+
+
+def import_needed(world: Any, allow_import: bool) -> None:
+    """Import the code of a user's that the true world of ``world`` needs, if they allow it."""
+    plugins.refuse_unasked(world, names := load_any_world(world).imports, allow_import)
+    import_modules(names)
 
 
 def import_modules(names: Iterable[str]) -> None:

@@ -20,8 +20,16 @@ from marionette_env.flat.base import FlatEngine
 from marionette_env.flat.real_env import RealEnv
 from marionette_env.flat.rules import resolve_flat_rules
 from marionette_env.flat.state import FlatState
+from marionette_env.flat.source import Source
+from marionette_env.flat.world import is_flat, load_flat_world
 
 MAX_COPIES = 4096
+
+
+def real_source(settings: Settings) -> Source | None:
+    """The user's env that an engine with these settings would step, if any."""
+    is_real = settings.dynamics == "game" and is_flat(settings.world)
+    return load_flat_world(settings.world).source if is_real else None
 
 
 class TrueFlatEngine(FlatEngine):

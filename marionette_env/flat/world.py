@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from marionette_env.flat.transitions import Transitions
 from marionette_env.isolation import isolated
 from marionette_env.state.rows import named_tensors, pop_branch
 from marionette_env.worlds.folder import BUNDLED, FLAT_WORLD_FILE, WEIGHTS_FILE, load_world
+from marionette_env.worlds.world import World
 
 SAMPLES_FILE = "samples.safetensors"
 OF_SKELETONS = ("manifest", "bodies", "body_index", "skeleton", "terrain", "moves", "commands")
@@ -54,6 +55,18 @@ class FlatWorld:
     samples: Samples
     circles: tuple[tuple[int, int], ...] = ()  # entries that the data shows to be a cosine and sine
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (it is immutable)
+
+    kind: ClassVar[str] = "flat"
+    default_fields: ClassVar[str] = "all"
+
+    @property
+    def imports(self) -> set[str]:
+        """Each "module:name" of a user's that making the real env would import."""
+        return self.source.imports
+
+    def ppo_presets(self, *_: object) -> list[str]:
+        """One suits every env."""
+        return ["flat"]
 
     @property
     def dynamics_names(self) -> list[str]:
@@ -99,7 +112,7 @@ def is_flat(world: object) -> bool:
     return (Path(world).expanduser() / FLAT_WORLD_FILE).is_file()
 
 
-def load_any_world(world: Any) -> Any:
+def load_any_world(world: Any) -> World | FlatWorld:
     """A ``FlatWorld`` or a ``World``."""
     return load_flat_world(world) if is_flat(world) else load_world(world)
 

@@ -106,7 +106,9 @@ def measure_persistence(
             simulation.reset(None if before else range(first_seed, first_seed + rows))
             _wear_down(simulation)
             while not simulation.state.ended.all():
-                commands = torch.randint(len(simulation.world.commands), (rows,), generator=generator)
+                commands = torch.randint(
+                    len(simulation.world.commands), (rows,), generator=generator
+                )
                 simulation.advance(commands.to(simulation.device))
                 bar.update(min(auditor.frames, frames) - bar.n)
             if auditor.frames - before < rows * EPISODE_FRAMES / 2:  # most rows diverged

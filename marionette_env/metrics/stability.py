@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marionette_env.envs.watcher import FrameWatcher
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.watcher import FrameWatcher
 from marionette_env.progress import progress_bar
 from marionette_env.rules import DEFAULT_RULES, Rule
 from marionette_env.state.geometry import separation

@@ -30,7 +30,9 @@ def measure_conduct(settings: Settings, sizes: Sizes, rng: np.random.Generator) 
         lambda state, _, __, plays: counts.append((_events(state, simulation.world) & plays).cpu())
     )
     shape = (sizes.rollout_frames // settings.frame_skip, sizes.rollouts)
-    for commands in np.random.default_rng(SEED).integers(len(simulation.world.commands), size=shape):
+    for commands in np.random.default_rng(SEED).integers(
+        len(simulation.world.commands), size=shape
+    ):
         simulation.advance(torch.from_numpy(commands).to(simulation.device))
     played = simulation.state.frame.cpu().clamp_min(1)
     stretched, buried, attacks = torch.stack(counts).sum(0) / played

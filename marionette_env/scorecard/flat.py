@@ -14,10 +14,10 @@ from marionette_env.agents.bootstrap import estimate, mean_estimate, resampled
 from marionette_env.agents.evaluation import Episodes, play_episodes
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.configs import load_preset
-from marionette_env.engine.settings import Settings
 from marionette_env.engine import inputs
-from marionette_env.envs.simulation import Simulation
+from marionette_env.engine.settings import Settings
 from marionette_env.envs.sb3 import make_sb3_env
+from marionette_env.envs.simulation import Simulation
 from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.metrics import flat
 from marionette_env.scorecard import policies

@@ -19,7 +19,10 @@ class Panels:
     """Keeps a canvas of its own, so that watching an episode never changes it."""
 
     def __init__(self, simulation: Simulation, views: Sequence[str], size: int) -> None:
-        self.vision, self.size = simulation.skeleton_engine.vision, whole_number("size", size, 32, MAX_PANEL_SIZE)
+        self.vision, self.size = (
+            simulation.skeleton_engine.vision,
+            whole_number("size", size, 32, MAX_PANEL_SIZE),
+        )
         self.sizes = {one_of("panel", view, VIEWS): size for view in views}
         if "painted" in self.sizes:  # as an agent that observes pixels sees it
             wanted = simulation.settings.image_size if simulation.engine.has_pixels else size

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from marionette_env.envs.watcher import FrameWatcher
-from marionette_env.envs import bodies
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
+from marionette_env.envs import bodies
 from marionette_env.envs.simulation import Simulation
+from marionette_env.envs.watcher import FrameWatcher
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.viewing.keyboard import Keyboard, TokenPicker
 from marionette_env.viewing.panels import Panels
@@ -112,7 +112,7 @@ class Window:
         self.simulation.reset([self.first_seed + number])
         self.tally.episodes, self.won = self.tally.episodes + 1, False
         if self.recording is not None:
-            self.recorder = Recorder(self.simulation.state, self.simulation.world)
+            self.recorder = Recorder(self.simulation.state, self.simulation.skeleton_engine.world)
             self.simulation.watchers[:] = [FrameWatcher(self.recorder)]
 
     def _save(self) -> None:

@@ -1,6 +1,7 @@
 """A world: its bodies, terrain and starts, and the weights fitted to it."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -92,6 +93,29 @@ class World:
     def commands(self) -> tuple[str, ...]:
         """The name of each action."""
         return tuple(self.manifest.commands)
+
+    @property
+    def kind(self) -> str:
+        """It is "bodies", and that of a flat world is "flat"."""
+        return "bodies"
+
+    @property
+    def default_fields(self) -> str:
+        """What the state observation holds unless ``fields=`` says otherwise."""
+        return self.manifest.fields
+
+    @property
+    def imports(self) -> set[str]:
+        """Each "module:name" of a user's that playing the true world would import."""
+        return set()
+
+    def ppo_presets(self, obs_mode: str, fields: Sequence[str] | None, task: object) -> list[str]:
+        """The names of those that suit such an env. Later ones change earlier ones."""
+        if obs_mode != "state":
+            return ["pixels"]
+        fields = fields or self.default_fields
+        reads_pose = fields == "pose" or (not isinstance(fields, str) and "state" in fields)
+        return ["crests"] * (task == "crests") + ["pose"] * reads_pose
 
     @property
     def dynamics_names(self) -> list[str]:

@@ -1,5 +1,0 @@
-"""Pickled envs look for their settings here."""
-
-from marionette_env.engine.settings import Settings
-
-__all__ = ["Settings"]
