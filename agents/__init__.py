@@ -13,7 +13,16 @@ if TYPE_CHECKING:
     from marionette_env.agents.scoring import Scores, score_policy
     from marionette_env.agents.training import Trained, train
 
-__all__ = ["Score", "Scores", "Trained", "evaluate", "record", "record_env", "score_policy", "train"]
+__all__ = [
+    "Score",
+    "Scores",
+    "Trained",
+    "evaluate",
+    "record",
+    "record_env",
+    "score_policy",
+    "train",
+]
 
 _MODULES = {
     "collection": ("record",),

@@ -125,6 +125,7 @@ class _Taped(gym.Wrapper):
     def __init__(self, env: RealEnv, lengths: _Lengths, steps: int, bar: tqdm) -> None:
         super().__init__(env)
         self.recording, self.lengths, self.left, self.bar = lengths.recording, lengths, steps, bar
+        self.real = env
         self.journal: Journal | None = None
         self.part_steps = self.recording.part_steps
         self.rounding = Rounding(self.recording.source.observation_size)
@@ -135,9 +136,10 @@ class _Taped(gym.Wrapper):
         return seen, info
 
     def step(self, action: Any) -> Any:
-        taken = np.array(action)
+        action = policies.in_type_of(self.action_space, action)
+        taken = np.array(action)  # a copy, since the env may change it
         seen, reward, terminated, truncated, info = self.env.step(action)
-        reward = np.asarray(reward, float).item()
+        reward = self.real.as_number(reward)
         before, self.seen = self.seen, self._checked(seen, reward)
         self.left, self.length = self.left - 1, self.length + 1
         self.journal = self.journal or self.recording.new_journal()

@@ -19,7 +19,7 @@ from marionette_env.checks import one_of
 from marionette_env.engine import memory
 from marionette_env.engine.devices import resolve_device
 from marionette_env.envs.sb3 import MarionetteVecEnv
-from marionette_env.flat import FlatWorld, is_flat
+from marionette_env.flat import FlatWorld
 
 CALIBRATION_STEPS = 24
 CALIBRATION_IMAGES = 512

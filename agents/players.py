@@ -23,7 +23,6 @@ from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.face import map_observation
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome
-from marionette_env.flat import is_flat
 from marionette_env.plugins import names_code
 from marionette_env.tasks import TASKS
 

@@ -18,6 +18,7 @@ from gymnasium import spaces
 from marionette_env import plugins
 from marionette_env.agents.seeds import Stream, generator
 from marionette_env.agents.stacking import Stack
+from marionette_env.engine.inputs import as_array
 from marionette_env.envs.face import row_of
 from marionette_env.flat.source import same_layout
 
@@ -151,13 +152,16 @@ class Player:
         return self.statistics.normalize_obs(observation) if fits else observation
 
     def _shaped(self, given: Any, rows: int) -> np.ndarray:
-        shape, actions = (rows, *self.space.shape), np.asarray(given)
+        shape, actions = (rows, *self.space.shape), as_array(given)
         if actions.dtype.kind not in "biuf" or actions.size != math.prod(shape):
             raise ValueError(
                 f"The policy {self.name!r} gave a bad action: {given!r:.80}. It must give one of "
-                f"{self.space!s:.120} for each observation."
+                f"{self.space!s:.120} for each observation, and a function nothing else."
             )
-        return (actions.astype(int) if actions.dtype == bool else actions).reshape(shape)
+        if isinstance(given, list) and isinstance(given[0], list) and self.space.dtype.kind == "f":
+            actions = actions.astype(self.space.dtype)  # Python's numbers have no type to keep
+        actions = actions.astype(int) if actions.dtype == bool else actions
+        return in_type_of(self.space, actions.reshape(shape))
 
     def _varied(self, actions: np.ndarray) -> np.ndarray:
         """TD3, DQN and their like have no distribution to sample."""
@@ -205,6 +209,12 @@ class Player:
             f"The policy in {self.name} reads observations of shape {seen}, but this env gives "
             f"{given}. {_remedy(seen or (), given or ())}"
         )
+
+
+def in_type_of(space: spaces.Space, actions: Any) -> Any:
+    """SB3 gives fractions even for a Box of integers, so they are rounded."""
+    is_whole = isinstance(space, spaces.Box) and space.dtype.kind in "iu"
+    return np.round(actions).astype(space.dtype) if is_whole else actions
 
 
 def _keywords_of(predict: Callable) -> dict[str, str]:

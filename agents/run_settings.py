@@ -40,7 +40,9 @@ def _as_stored(name: str, value: Any) -> Any:
         isinstance(value, list | tuple) and all(isinstance(each, str | dict) for each in value)
     ):
         raise ValueError(f"A run stores rules as a list of names or tables, got {value!r:.80}.")
-    return Guard.of(value) if name == "guard" else tuple(value) if isinstance(value, list) else value
+    return (
+        Guard.of(value) if name == "guard" else tuple(value) if isinstance(value, list) else value
+    )
 
 
 def to_stored(settings: Settings) -> dict[str, Any]:

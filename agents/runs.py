@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
-    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -21,12 +20,7 @@ from marionette_env.agents import run_settings, sb3_files
 from marionette_env.checks import LearningRate, Record
 from marionette_env.configs import load_preset, preset_names
 from marionette_env.engine.settings import MAX_ROWS, Settings
-from marionette_env.flat import Guard, is_flat, load_any_world
-from marionette_env.migrations import FIRST_PAINTER
-from marionette_env.plugins import names_code
-from marionette_env.rules import DEFAULT_RULES
-from marionette_env.rules.registry import imports_code
-from marionette_env.worlds.folder import has_bundled_painter, lasting_name, load_world
+from marionette_env.flat import load_any_world
 
 RUN_FILE = "run.json"
 POLICY_FILE = "policy.zip"

@@ -44,7 +44,9 @@ class Scores:
                 f"{'more' if gap > 0 else 'less'} often in the model. Record it in the game with "
                 "`marionette record --players`, and refit."
             )
-        if abs(gap := model.mean_return - game.mean_return) <= RETURN_TOLERANCE * abs(game.mean_return):
+        if abs(gap := model.mean_return - game.mean_return) <= RETURN_TOLERANCE * abs(
+            game.mean_return
+        ):
             return None
         return (
             f"The worlds disagree: the return is {significant(abs(gap))} "
@@ -82,7 +84,12 @@ def score_policy(
 
 
 def scores_in(
-    places: dict[str, Any], policy: Any, settings: Settings, episodes: int, seed: int, real_envs: int
+    places: dict[str, Any],
+    policy: Any,
+    settings: Settings,
+    episodes: int,
+    seed: int,
+    real_envs: int,
 ) -> Scores:
     scores = {
         place: evaluate(policy, replace(settings, dynamics=name), episodes, seed, None, real_envs)

@@ -85,7 +85,11 @@ def _recipe(
     """A run's own unless a ``preset`` is named, and for a new run the one that suits its env."""
     if stored and preset is None:
         return runs.Preset.parse(with_changes(dict(stored.ppo) | sizes, changes), folder)
-    kept = {name: getattr(stored.env, name) for name in ("world", "obs_mode", "fields")} if stored else {}
+    kept = (
+        {name: getattr(stored.env, name) for name in ("world", "obs_mode", "fields")}
+        if stored
+        else {}
+    )
     return runs.choose_preset(preset, changes, kept | dict(settings), **sizes)
 
 

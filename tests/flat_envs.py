@@ -36,6 +36,7 @@ class Slider(gym.Env):
 for name, arguments in {
     "Slider": {},
     "Stepper": {"action_space": spaces.Discrete(3, start=-1)},
+    "Notched": {"action_space": spaces.Box(-2, 2, (1,), np.int64)},
     "Broken": {"nan_at": 3},
     "Picture": {"observation_space": spaces.Box(0, 255, (8, 8, 3), np.uint8)},
     "Buttons": {"action_space": spaces.MultiBinary(3)},
@@ -107,7 +108,7 @@ class Talkative(Slider):
         return super().reset(seed=seed)[0], {"is_seeded": seed is not None, **(options or {})}
 
     def step(self, action):
-        info = {"action": np.array(action, float), "type": str(np.asarray(action).dtype)}
+        info = {"action": np.array(action, float), "type": str(getattr(action, "dtype", "list"))}
         return *super().step(action)[:4], info | {"sensors": {"heat": float(self.seen[1])}}
 
 

@@ -192,6 +192,33 @@ def test_a_buffer_that_begins_midway_gives_no_false_start(read, cartpole):
     assert_holds(read(log).transitions, cartpole[1:])
 
 
+def test_a_ring_buffer_is_put_in_order(read, pendulum):
+    log = {key: np.roll(values[50:-70], 700, 0) for key, values in clean(pendulum).items()}
+    last = pendulum[-1]
+    cut = logs.Episode(last.seen[:131], last.actions[:130], last.rewards[:130], False)
+    assert_holds(read(log).transitions, [*pendulum[1:-1], cut])
+    buffer = renamed(without(logs.side_by_side([log, log]), NEXT), terminals="dones")
+    with pytest.raises(ValueError, match="where it wrapped around"):
+        read(buffer)
+
+
+@pytest.mark.parametrize("write", [next_step_without_next, same_step])
+def test_flags_that_came_with_their_observation_are_moved(read, pendulum, write):
+    log = write(pendulum)
+    log = without(log, NEXT, "terminals", "timeouts") | {"dones": np.roll(log["timeouts"], 1)}
+    log["dones"][0] = False
+    assert_holds(read(log, "Pendulum-v1").transitions, pendulum, write is not same_step)
+
+
+def test_those_are_asked_about_where_they_might_be_ends_that_pay_nothing(read, cartpole):
+    episodes = [each for each in cartpole if len(each) < 25]
+    log = without(next_step_without_next(episodes), "timeouts")
+    log["terminals"] = np.roll(log["terminals"], 1)
+    with pytest.raises(ValueError, match="no flagged row has a reward"):
+        read(log, "CartPole-v1")
+    assert_holds(read(log, "CartPole-v1", autoreset="next_step").transitions, episodes)
+
+
 def test_done_at_the_time_limit_is_no_termination_unless_the_log_can_tell(read, pendulum):
     done = clean(pendulum)["timeouts"]
     for log in (clean(pendulum), without(clean(pendulum), "timeouts")):

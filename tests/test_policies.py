@@ -211,3 +211,12 @@ def test_one_episode_gives_no_interval_and_no_verdict(cli, slider):
     assert (figures["worlds_disagree"], figures["game"]["return_interval"]) == (False, None)
     scores = {"learned": figures["learned"], "game": figures["game"] | {"mean_return": -0.00412}}
     assert "real env: -0.00412 over 1 episode, length" in describe_scores(scores)
+
+
+def test_a_box_of_integers_gets_whole_actions(tmp_path):
+    path = saved(PPO("MlpPolicy", gym.make("Notched-v0"), **SEEDED), tmp_path)
+    actions = record_env(
+        tmp_path / "steps", "Notched-v0", 60, {path: 1, "ppo": 1}
+    ).transitions.actions
+    assert actions.equal(actions.round())
+    assert len(actions.unique()) > 1

@@ -81,9 +81,7 @@ def _check(trials: list[Trial]) -> None:
     except ValueError as error:
         raise ValueError(f"Arm {trials[0].arm!r}: {error}") from None
     for trial in trials:
-        wanted = runs.Run(
-            seed=trial.seed, ppo=preset, env=settings, world_hash=env.world.hash
-        )
+        wanted = runs.Run(seed=trial.seed, ppo=preset, env=settings, world_hash=env.world.hash)
         ppo.resumed(trial.folder, wanted)
         if runs.is_run(trial.folder):
             steps = runs.read_run(trial.folder).ppo.steps

@@ -4,7 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from marionette_env import plugins
 from marionette_env.cli import common
+from marionette_env.cli.settings import add_settings
 
 MAX_DEFAULT_JOBS = 8  # each takes about 1 GB
 
@@ -34,8 +36,9 @@ def register(commands: Any) -> None:
     parser.add_argument("--seeds", **count, help="how many runs of each arm")
     parser.add_argument("--steps", **count, help="env steps in each run")
     parser.add_argument("--episodes", **count, help="episodes to score each run on")
-    common.add_world(parser, default=None)
-    common.add_split(parser, "test; only for scoring, since all arms train in the train split")
+    add_settings(
+        parser, "world", split="test; only for scoring, since all arms train in the train split"
+    )
     common.add_allow_import(parser)
     common.add_workers(parser, f"one per core, up to {MAX_DEFAULT_JOBS}; on a GPU, 1", "1")
 
@@ -58,7 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
         values = with_changes(merged(stored.model_dump(), changes), arguments.set)
         config = ComparisonConfig.parse(values, folder)
         typed = {name for name in config.imports if any(name in each for each in arguments.set)}
-        common.refuse_imports(arguments, folder, config.imports - typed)
+        plugins.refuse_unasked(folder, config.imports - typed, arguments.allow_import)
     else:
         config = load_preset(
             "compare", arguments.preset, ComparisonConfig, arguments.set, **changes

@@ -1,9 +1,7 @@
 """``marionette evaluate``"""
 
 import argparse
-import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marionette_env.cli import common
@@ -12,7 +10,6 @@ from marionette_env.wording import counted, percent, significant
 
 if TYPE_CHECKING:
     from marionette_env.agents import Scores
-
 
 
 def register(commands: Any) -> None:

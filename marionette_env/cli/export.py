@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.cli.settings import add_settings, given_settings
 from marionette_env.wording import counted, significant
 
 FORMATS = {
@@ -59,7 +60,7 @@ def _add_minari_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--obs-mode", choices=("state", "rgb", "control"), default="state", help="default: state"
     )
-    common.add_fields(parser, "the world's")
+    add_settings(parser, fields="the world's")
     parser.add_argument("--task", help="work out rewards and endings anew (default: as recorded)")
     parser.add_argument("--world", help="the fitted world that the dataset's env plays in")
 
@@ -70,7 +71,9 @@ def run(arguments: argparse.Namespace) -> None:
     job = (arguments.recordings, arguments.out, arguments.episodes)
     if arguments.format == "minari":
         choices = (arguments.id, arguments.obs_mode, arguments.task, arguments.world)
-        report = exporters.export_minari(*job, *choices, **common.field_settings(arguments))
+        report = exporters.export_minari(
+            *job, *choices, fields=given_settings(arguments).get("fields")
+        )
     elif arguments.format == "bvh":
         report = exporters.export_bvh(*job, arguments.rotations_only)
     else:

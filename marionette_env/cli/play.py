@@ -31,7 +31,9 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.envs.simulation import Simulation
     from marionette_env.viewing.window import Window
 
-    simulation = Simulation(1, Settings(frame_skip=1, device=arguments.device, **given_settings(arguments)))
+    simulation = Simulation(
+        1, Settings(frame_skip=1, device=arguments.device, **given_settings(arguments))
+    )
     recording = arguments.record and Recording.create(
         arguments.record, simulation.skeleton_engine.world, append=True
     )

@@ -118,7 +118,6 @@ def _set_up(arguments: argparse.Namespace) -> tuple[Any, str]:
     """The simulation, and the name of its player."""
     from marionette_env.agents import runs
     from marionette_env.agents.players import run_of, with_own_fields
-    from marionette_env.engine.settings import Settings
     from marionette_env.envs.simulation import Simulation
     from marionette_env.worlds.folder import load_world
 

@@ -55,7 +55,9 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
     names = [each.name for each in fields(Settings) if each.name != "device"]
     typed = {name: getattr(arguments, name, None) for name in names}
-    given = {name: tuple(v) if isinstance(v, list) else v for name, v in typed.items() if v is not None}
+    given = {
+        name: tuple(v) if isinstance(v, list) else v for name, v in typed.items() if v is not None
+    }
     if len(listed := given.get("fields", ())) == 1 and listed[0] in FIELD_SETS:
         given["fields"] = listed[0]
     return given

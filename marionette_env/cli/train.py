@@ -1,14 +1,12 @@
 """``marionette train``"""
 
 import argparse
-import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
-from marionette_env.cli.settings import add_settings, given_settings
 from marionette_env.cli.evaluate import describe_scores, figures_of
+from marionette_env.cli.settings import add_settings, given_settings
 from marionette_env.wording import counted, significant
 
 

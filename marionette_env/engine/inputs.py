@@ -31,7 +31,7 @@ def actions_in(space: spaces.Space, actions: Any, shape: tuple[int, ...]) -> Ten
     """On the CPU: int64 ``(rows,)`` for a Discrete, and float32 ``(rows, ...)`` for a Box."""
     if isinstance(space, spaces.Discrete):
         return _whole_actions(actions, shape, int(space.start), int(space.n))
-    array, own = _array(actions), space.shape or ()
+    array, own = as_array(actions), space.shape or ()
     if array.dtype.kind not in "biuf":
         raise ValueError(f"An action must be numbers of shape {own}, got {actions!r:.80}.")
     if array.shape != (*shape, *own):
@@ -43,7 +43,7 @@ def actions_in(space: spaces.Space, actions: Any, shape: tuple[int, ...]) -> Ten
 
 def own_actions(actions: Any, shape: tuple[int, ...]) -> Tensor:
     """For a real env, which is the judge of what it takes: the caller's numbers, in their type."""
-    array = _array(actions)
+    array = as_array(actions)
     if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         raise ValueError(f"An action must be numbers, with no NaN or infinity: {actions!r:.80}.")
     if array.shape[: len(shape)] != shape:
@@ -54,7 +54,7 @@ def own_actions(actions: Any, shape: tuple[int, ...]) -> Tensor:
 def _whole_actions(
     actions: Any, shape: tuple[int, ...], first: int, count: int, meaning: str = ""
 ) -> Tensor:
-    array, wanted = _array(actions), f"an integer from {first} to {first + count - 1}{meaning}"
+    array, wanted = as_array(actions), f"an integer from {first} to {first + count - 1}{meaning}"
     if array.dtype.kind not in "iuf":
         raise ValueError(f"An action must be {wanted}, got {actions!r:.80}.")
     check_action_shape(array.shape, shape)
@@ -70,7 +70,7 @@ def plans(
     actions: Any, starts: int, own: tuple[int, ...], check: Callable[[Any, tuple], Tensor]
 ) -> Tensor:
     """``(starts, candidates, horizon, *own)``. Without the first axis, all starts get the same."""
-    array = _array(actions)
+    array = as_array(actions)
     shape = array.shape[: array.ndim - len(own)]
     fits = len(shape) in (2, 3) and shape[:-2] in ((), (1,), (starts,))
     if not (fits and array.size and array.shape[len(shape) :] == own):
@@ -86,7 +86,7 @@ def plans(
 
 def seed_table(seeds: Any, shape: Sequence[int]) -> Tensor:
     """int64 of ``shape``, from seeds that broadcast to it."""
-    array = _array(seeds)
+    array = as_array(seeds)
     try:
         if array.dtype.kind in "iu" and (array >= 0).all():
             return torch.tensor(np.broadcast_to(array, shape).astype(np.int64))
@@ -147,7 +147,7 @@ def look_option(options: Mapping[str, Any]) -> Any:
 
 
 def reset_mask(mask: Any, rows: int) -> Tensor:
-    array = _array(mask)
+    array = as_array(mask)
     if array.dtype != bool or array.shape != (rows,):
         raise ValueError(
             f"reset_mask must be a bool array of shape ({rows},), "
@@ -158,7 +158,7 @@ def reset_mask(mask: Any, rows: int) -> Tensor:
 
 def row_indices(rows: Any, count: int, device: torch.device) -> Tensor:
     """int64 ``(K,)`` from None (all), an index, a slice, indices or a mask."""
-    index = slice(None) if rows is None else rows if isinstance(rows, slice) else _array(rows)
+    index = slice(None) if rows is None else rows if isinstance(rows, slice) else as_array(rows)
     try:
         return torch.tensor(np.arange(count)[index].reshape(-1).copy(), device=device)
     except IndexError:
@@ -182,7 +182,7 @@ def points(xz: Any, rows: int, device: torch.device) -> Tensor:
     return tensor.to(device, torch.float32)
 
 
-def _array(value: Any) -> np.ndarray:
+def as_array(value: Any) -> np.ndarray:
     if isinstance(value, Tensor):
         value = value.detach().cpu()
         return (value.float() if value.is_floating_point() else value).numpy()

@@ -21,7 +21,9 @@ class EpisodeWriter(Watcher):
     def __init__(self, simulation: Simulation, folder: Path, rows: Any = None) -> None:
         self.simulation = simulation
         self.rows = inputs.some_rows(rows, simulation.rows, simulation.device, MAX_RECORDED_ROWS)
-        self.recording = Recording.create(folder.absolute(), simulation.skeleton_engine.world, append=True)
+        self.recording = Recording.create(
+            folder.absolute(), simulation.skeleton_engine.world, append=True
+        )
         self.recorder: Recorder | None = None
 
     def start(self, state: WorldState, mask: Tensor) -> None:

@@ -46,8 +46,11 @@ def import_transitions(
     with _named(path):
         with open_arrays(path) as file:
             log = layouts.read_log(file)
-            if known and layouts.is_sb3_buffer(file):
-                log = values.unscaled(log, known.source)
+            is_buffer = layouts.is_sb3_buffer(file)
+        if is_buffer and autoreset is None:
+            order.refuse_hidden_seam(log)
+        if is_buffer and known:
+            log = values.unscaled(log, known.source)
         log, source = _episodes(log, known, None, autoreset)
     return _write(out, log, source)
 

@@ -107,6 +107,14 @@ class RealEnv(gym.Wrapper):
             raise self._old("step()")
         return result
 
+    def as_number(self, reward: Any) -> float:
+        if (array := np.asarray(reward)).size != 1 or array.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{self.env_id} gave the reward {reward!r:.80}, and a reward must be one number. "
+                "Register the env with a wrapper that gives one."
+            )
+        return float(array.item())
+
     def action_masks(self) -> np.ndarray:
         """Bool ``(actions,)``: the env's own, as MaskablePPO asks for them, or else all set."""
         if self.env.has_wrapper_attr("action_masks"):

@@ -19,8 +19,8 @@ from marionette_env.engine.step import FrameCallback, Outcome
 from marionette_env.flat.base import FlatEngine
 from marionette_env.flat.real_env import RealEnv
 from marionette_env.flat.rules import resolve_flat_rules
-from marionette_env.flat.state import FlatState
 from marionette_env.flat.source import Source
+from marionette_env.flat.state import FlatState
 from marionette_env.flat.world import is_flat, load_flat_world
 
 MAX_COPIES = 4096
@@ -53,6 +53,7 @@ class TrueFlatEngine(FlatEngine):
         # What each env's last call returned, and for its last step, whatever came after that.
         self.latest: list[tuple] = [()] * rows
         self.stepped: list[tuple] = [()] * rows
+        self._actions: list[Any] | None = None
         self._options: dict[str, Any] | None = None
         self.graphs = Graphs(self.device, self._device_reason)
         zero, size = torch.zeros(1, dtype=torch.long), self.world.source.observation_size
@@ -60,7 +61,13 @@ class TrueFlatEngine(FlatEngine):
         self._is_discrete = isinstance(self.action_space, spaces.Discrete)
 
     def checked_actions(self, actions: Any, shape: tuple[int, ...]) -> Tensor:
-        return inputs.own_actions(actions, shape)
+        """Lists and other things that are no arrays wait here for ``step``, as they are."""
+        checked, is_array = (
+            inputs.own_actions(actions, shape),
+            isinstance(actions, np.ndarray | Tensor),
+        )
+        self._actions = None if is_array else list(actions) if shape else [actions]
+        return checked
 
     def action_masks(self, state: FlatState) -> Tensor:
         own = np.stack([env.action_masks() for env in self.envs])
@@ -88,16 +95,14 @@ class TrueFlatEngine(FlatEngine):
         on_frame: FrameCallback | None = None,
         may_wait: bool = True,
     ) -> tuple[FlatState, Outcome]:
-        given, plays = actions.numpy(), ~before.ended
+        given, plays = self._actions or self._split(actions.numpy()), ~before.ended
+        self._actions = None
         seen, rewards = before.observation.numpy().copy(), np.zeros(before.rows)
         flags = np.zeros((4, before.rows), bool)
         for row in plays.nonzero()[:, 0].tolist():
-            action: Any = given[row, ...]
-            if self._is_discrete and action.shape == () and action % 1 == 0:
-                action = int(action)
-            self.latest[row] = self.stepped[row] = self.envs[row].step(action)
+            self.latest[row] = self.stepped[row] = self.envs[row].step(given[row])
             seen[row], reward, *flags[:2, row], _ = self.stepped[row]
-            rewards[row] = np.asarray(reward).item()
+            rewards[row] = self.envs[row].as_number(reward)
         terminated, truncated, success, diverged = torch.from_numpy(flags)
         state = replace(
             before,
@@ -110,6 +115,10 @@ class TrueFlatEngine(FlatEngine):
         if on_frame:
             on_frame(state, actions, outcome.reward, plays)
         return state, outcome
+
+    def _split(self, actions: np.ndarray) -> list[Any]:
+        is_index = self._is_discrete and actions.ndim == 1 and not (actions % 1).any()
+        return [int(each) if is_index else np.asarray(each) for each in actions]
 
     def refuse_nan(self, totals: Outcome) -> None:
         """What the env gives is passed on as it is."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import binom
 
 from marionette_env.flat.logs.log import Log, after, before, is_same, numbered, positions, spread
-from marionette_env.flat.logs.moves import JUMP, Moves, look_like_starts, usual_distance
+from marionette_env.flat.logs.moves import CHANCE, JUMP, Moves, look_like_starts, usual_distance
 from marionette_env.wording import counted
 
 AUTORESET_MODES = ("next_step", "same_step", "disabled")
@@ -32,7 +32,10 @@ def with_true_ends(log: Log, time_limit: int | None, autoreset: str | None) -> L
     ``time_limit`` is the env's, if it is known. ``autoreset`` settles what the data would.
     """
     reading = _Reading(log)
-    if autoreset == "next_step" or (autoreset is None and reading.has_reset_rows()):
+    if autoreset in (None, "next_step") and reading.flags_reset_rows(time_limit, autoreset):
+        reading.move_all_flags_back()
+        reading.drop_reset_rows(reading.flagged & ~log.cuts)
+    elif autoreset == "next_step" or (autoreset is None and reading.has_reset_rows()):
         reading.drop_reset_rows(reading.flagged & ~log.cuts)
     elif autoreset == "same_step":
         reading.forget_resets(reading.flagged & ~reading.broken)
@@ -41,6 +44,7 @@ def with_true_ends(log: Log, time_limit: int | None, autoreset: str | None) -> L
     if autoreset != "disabled":
         reading.find_time_limits(time_limit)
         reading.find_other_resets()
+        reading.refuse_overlong(time_limit)
     return reading.result()
 
 
@@ -83,16 +87,11 @@ class _Reading:
             return False
         if log.rewards[rows + 1].any() or self.flagged[rows + 1].any():
             return False
-        same, later = moves.usual_size(rows), moves.usual_size(rows + 1)
-        if max(same, later) > 2 * min(same, later) and moves.are_resets(rows + (later > same)):
-            return later > same
         others = log.rewards[~after(self.flagged)]
-        if log.rewards[0] != 0 and np.mean(others == 0) ** len(rows) < 0.01:
+        if log.rewards[0] != 0 and np.mean(others == 0) ** len(rows) < CHANCE:
             return True
-        rows = spread(rows[rows + 2 < len(log)], 256)
-        first, second = (is_same(log.observations[rows + n], log.observations[:1]) for n in (1, 2))
-        if first.all() != second.all():  # every episode has the same start
-            return bool(second.all())
+        if (offset := moves.offset_of_resets(rows)) is not None:
+            return offset == 1
         if self.shows_next and not self.broken.any() and not moves.are_steps(rows):
             raise ValueError(
                 "every episode's last next_observations is the observation of the row after it, "
@@ -100,6 +99,35 @@ class _Reading:
                 "--autoreset next_step for Gymnasium's default, or --autoreset same_step for SB3's"
             )
         return False
+
+    def flags_reset_rows(self, time_limit: int | None, autoreset: str | None) -> bool:
+        """Whether the flags are on those rows themselves, as where a flag is logged with the
+        observation that it came with. An env that pays nothing at its end looks much the same."""
+        log, rows = self.log, np.flatnonzero(self.flagged & ~after(self.log.cuts, True))
+        if not len(rows) or self.broken[rows].any() or self.flagged[rows - 1].any():
+            return False
+        if log.rewards[rows].any() or not log.rewards[rows - 1].any():
+            return False
+        offset = self.moves.offset_of_resets(rows[~log.cuts[rows]])
+        if offset or (offset is None and not log.rewards[rows[~log.cuts[rows]] + 1].any()):
+            return False
+        lengths = positions(self.flagged | log.cuts)[rows] + 1
+        if (
+            autoreset
+            or (lengths - 1 == time_limit).any()
+            or log.rewards[rows - 1][log.timeouts[rows]].any()
+        ):
+            return True
+        if log.has_timeouts or (lengths == time_limit).any():
+            return False
+        raise ValueError(
+            "no flagged row has a reward, so those may be no steps, but the rows in which a vector "
+            f"env reset itself. If they are, add --autoreset next_step. {AS_FLAGGED}"
+        )
+
+    def move_all_flags_back(self) -> None:
+        for name, flags in (("timeouts", self.timeouts), ("terminals", self.terminals)):
+            self._shift(name, flags, flags.copy(), -1)
 
     def drop_reset_rows(self, ends: np.ndarray) -> None:
         self.has_next |= ends & self.linked
@@ -117,9 +145,7 @@ class _Reading:
         for name, flags in (("timeouts", self.timeouts), ("terminals", self.terminals)):
             own = flags & ~self.log.timeouts if name == "terminals" else flags.copy()
             rows = np.flatnonzero(own & ~after(own) & ~self.log.cuts)
-            sizes = {shift: self.moves.usual_size(rows + shift) for shift in (0, -1, 1)}
-            shift = max(sizes, key=sizes.__getitem__)
-            if sizes[shift] > 2 * sizes[0] and self.moves.are_resets(rows + shift):
+            if shift := self.moves.offset_of_resets(rows):
                 self._shift(name, flags, own, shift)
             else:
                 self._judge_linked(name, flags, own & self.linked)
@@ -134,6 +160,8 @@ class _Reading:
         if self.timeouts.any() or (self.broken & ~self.flagged).any():
             return
         steps, is_open = positions(self.ends) + 1, ~self.ends
+        if (steps[self.terminals] == time_limit).any():  # so its one flag is set at the limit too
+            return
         limit = self._period_of_jumps(steps[is_open], self.moves.could_be_resets()[is_open])
         rows = np.flatnonzero(is_open & (steps % (limit or 1) == 0))
         like_starts = look_like_starts(self.log.observations, self._sure_starts(), rows + 1)
@@ -160,7 +188,7 @@ class _Reading:
 
     def find_other_resets(self) -> None:
         """Without next observations: single jumps of most columns at once."""
-        if self.shows_next:
+        if self.shows_next or self.log.lists_episodes:
             return
         ends = self.ends
         rows = np.flatnonzero(~ends & self.moves.are_far)
@@ -176,6 +204,17 @@ class _Reading:
             raise self._unflagged(rows, f"in {counted(len(rows), 'place')}")
         self.broken[rows], self.has_next[rows] = True, False
         self._note(self.broken, "Found {} with no flag.", "reset")
+
+    def refuse_overlong(self, time_limit: int | None) -> None:
+        """Without next observations, nothing vouches for an episode that outlasts the env's."""
+        if time_limit and not (self.shows_next or self.log.lists_episodes):
+            steps = positions(self.ends | self.terminals) + 1
+            if (is_late := (steps > time_limit) & ~self.dropped).any():
+                raise ValueError(
+                    f"an episode goes on past the env's {time_limit:,} steps in "
+                    f"{self.log.row_name(is_late.argmax())}, so a reset has no flag, or a buffer "
+                    f"has wrapped around. Add next_observations. {AS_FLAGGED}"
+                )
 
     def result(self) -> Log:
         ends = self.ends
@@ -281,7 +320,7 @@ class _Reading:
         return ValueError(
             f"the observation jumps {where} with no flag, first after {self.log.row_name(rows[0])}"
             ", and the data does not show whether those are resets. Add timeouts that mark them, "
-            f"or next_observations, or give --env for its time limit. {AS_FLAGGED}"
+            f"or next_observations. An --env with a time limit helps too. {AS_FLAGGED}"
         )
 
     def _note(self, rows: np.ndarray, text: str, noun: str) -> None:

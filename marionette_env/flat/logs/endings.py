@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from marionette_env.flat.logs.log import Log, before, positions
+from marionette_env.flat.logs.log import Log, after, before, numbered, positions
 from marionette_env.flat.source import USUAL_TIME_LIMIT, Source, StoredDiscrete
 from marionette_env.flat.transitions import Transitions
 from marionette_env.wording import counted
@@ -35,6 +35,10 @@ def with_true_terminations(log: Log, time_limit: int | None, has_env: bool) -> t
         time_limit = longest
     at_limit = lengths == time_limit
     if at_limit.any() and terminals[at_limit].all() and not log.tells_endings:
+        # If nothing else ever terminates, nor does an episode that only lacks its first rows.
+        is_first = after(np.diff(numbered(log.cuts)[last], append=-1) != 0, True)
+        if at_limit.sum() > 1 and not terminals[~at_limit & ~is_first].any():
+            at_limit = terminals
         terminals = log.terminals.copy()
         terminals[last[at_limit]] = False
         log = replace(log, terminals=terminals, timeouts=log.flagged & ~terminals).noting(

@@ -39,7 +39,8 @@ def read_log(file: ArrayFile) -> Log:
 
 
 def is_sb3_buffer(file: ArrayFile) -> bool:
-    return {"observations", "next_observations", "dones", "timeouts"} <= set(file)
+    has_keys = {"observations", "actions", "rewards", "dones", "timeouts"} <= set(file)
+    return has_keys and file["rewards"].ndim == 2
 
 
 def _of_rows(file: ArrayFile) -> Log:
@@ -68,7 +69,8 @@ def _of_rows(file: ArrayFile) -> Log:
     if "episode_terminals" in arrays:
         log = _as_d3rlpy_reads(log, arrays["episode_terminals"])
     has_timeouts = not arrays.keys().isdisjoint({"timeouts", "episode_terminals"})
-    return replace(log, envs=envs, has_timeouts=has_timeouts)
+    lists_episodes = "episode_starts" in arrays and keys["observations"] == "obs"
+    return replace(log, envs=envs, has_timeouts=has_timeouts, lists_episodes=lists_episodes)
 
 
 def _one_stream(
@@ -209,6 +211,7 @@ def of_episodes(
     log = _one_stream(
         arrays | {"observations": seen.reshape(len(seen), -1)}, terminals, ends & ~terminals
     )
+    log = replace(log, lists_episodes=True)
     if not has_final:
         return log
     index = log.actions.index + np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)

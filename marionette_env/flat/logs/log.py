@@ -53,6 +53,7 @@ class Log:
     timeouts: np.ndarray  # bool
     cuts: np.ndarray  # bool: the last row of one env's stream, which no row goes on from
     envs: int = 1  # the size of the arrays' second axis, where they had two leading ones
+    lists_episodes: bool = False  # whether the format says where each episode ends
     has_timeouts: bool = True  # whether the writer had a place for truncations
     tells_endings: bool = False  # whether it is sure never to call a time limit a termination
     notes: tuple[str, ...] = ()  # for the user: how it was read

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.stats import binom
 
-from marionette_env.flat.logs.log import CHUNK_NUMBERS, Log, Rows, after, before, spread
+from marionette_env.flat.logs.log import CHUNK_NUMBERS, Log, Rows, after, before, is_same, spread
 
+OFFSETS = (0, -1, 1)
 LEAST_STEPS = 8  # to learn what a usual step is from
 LEAST_STARTS = 5  # to learn where episodes begin from
 SMOOTH = 0.7  # a column tells of resets if a usual step is under so many of its deviations
@@ -59,6 +60,17 @@ class Moves:
         is_rare = rarity < 0.1 and binom.sf(len(rows) // 2, len(rows), rarity) < CHANCE
         are_far = self.are_far[rows.clip(0, len(self.sizes) - 1)].all()
         return bool(is_rare or are_far or size > JUMP * max(steps[-1], 1))
+
+    def offset_of_resets(self, rows: np.ndarray) -> int | None:
+        """Whether resets follow ``rows`` (0), the rows before (-1) or those after (1), if it shows."""
+        inner = spread(rows[rows + 2 < len(self.seen)], 256)
+        like_first = [n for n in OFFSETS if is_same(self.seen[inner + n + 1], self.seen[:1]).all()]
+        if len(inner) > 1 and len(like_first) == 1 and self.usual_size(rows) < np.inf:
+            return like_first[0]  # every episode has the same start
+        sizes = {offset: self.usual_size(rows + offset) for offset in OFFSETS}
+        best, second, _ = sorted(OFFSETS, key=sizes.__getitem__, reverse=True)
+        is_clear = sizes[best] > 2 * sizes[0 if best else second] and self.are_resets(rows + best)
+        return best if is_clear else None
 
     def are_steps(self, rows: np.ndarray) -> bool:
         """Whether they are as small as steps, where a reset would have been far larger."""

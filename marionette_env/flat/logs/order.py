@@ -21,7 +21,7 @@ def in_order_of_play(log: Log) -> Log:
     # Zeros are easy to predict, so turns are sought before any padding, if that leaves enough.
     unpadded = int(blank.argmax()) if blank.argmax() > 2 * ROWS_FOR_EACH_LAG else end
     probe = replace(log, has_next=log.has_next & ~log.flagged & ~blank)  # the rows that go on
-    if log.envs > 1 and _goes_on_better(probe, end, 1, log.envs):
+    if log.envs > 1 and (_pads_rows(blank, log.envs) or _goes_on_better(probe, end, 1, log.envs)):
         log = replace(log, cuts=np.arange(len(log)) % log.envs == log.envs - 1)  # (envs, steps)
     elif (envs := log.envs if log.envs > 1 else _interleaved_envs(probe, unpadded)) > 1:
         owners = np.arange(len(log)) % envs
@@ -29,7 +29,44 @@ def in_order_of_play(log: Log) -> Log:
         log = replace(log.picked(order), cuts=np.append(np.diff(owners[order]) != 0, True))
         log = log.noting(f"The rows are those of {envs:,} envs in turn.")
     padding = _padding(log)
-    return log.counting(padding, "Dropped {} of zeros.").without(padding)
+    return _unwrapped(log.counting(padding, "Dropped {} of zeros.").without(padding))
+
+
+def refuse_hidden_seam(log: Log) -> None:
+    """For an SB3 buffer. With optimize_memory_usage, a full one does not show where it wrapped."""
+    if log.next_observations is None and not _is_blank(log.picked(slice(-1, None))).all():
+        raise ValueError(
+            "it is a full buffer without next_observations, so the place where it wrapped around "
+            "cannot be found. Save only the rows before buffer.pos, or roll each array so that "
+            "the row after buffer.pos comes first, and add --autoreset disabled"
+        )
+
+
+def _pads_rows(blank: np.ndarray, columns: int) -> bool:
+    """Whether zeros fill up the second axis, as they do for episodes, and not the first."""
+    table = blank.reshape(-1, columns).astype(np.int8)
+    return bool((np.diff(table, axis=1) >= 0).all() and (np.diff(table, axis=0) < 0).any())
+
+
+def _unwrapped(log: Log) -> Log:
+    """A ring buffer's last row leads to its first, and its oldest episode has lost its start."""
+    lasts, following = np.flatnonzero(log.cuts), log.next_observations
+    if following is None:
+        return log
+    firsts = np.append(0, lasts[:-1] + 1)
+    wraps = (
+        following.picked(lasts).each(is_same, log.observations.picked(firsts)) & ~log.flagged[lasts]
+    )
+    if not wraps.any():
+        return log
+    is_seam = ~following.each(is_same, log.next_rows) & ~log.flagged & ~log.cuts
+    order, is_lost = np.arange(len(log)), np.zeros(len(log), bool)
+    for own in map(slice, firsts[wraps], lasts[wraps] + 1):
+        if is_seam[own].sum() == 1 and log.flagged[own].any():
+            order[own] = np.roll(order[own], -1 - is_seam[own].argmax())
+            is_lost[own][: log.flagged[order[own]].argmax() + 1] = True
+    log = replace(log.picked(order), cuts=log.cuts)
+    return log.counting(is_lost, "Dropped {} whose start a ring buffer overwrote.").without(is_lost)
 
 
 def _is_blank(log: Log) -> np.ndarray:
@@ -41,17 +78,15 @@ def _is_blank(log: Log) -> np.ndarray:
 
 
 def _padding(log: Log) -> np.ndarray:
-    """Runs of blank rows that end their stream, or that are cut off from the rows around them.
-    Any other is an env at rest."""
+    """Runs of blank rows that end their stream, or that lie between two episodes. Any other is an
+    env at rest."""
     blank = _is_blank(log)
     lasts = blank & (log.cuts | ~before(blank))
     firsts = np.flatnonzero(blank & after(log.cuts | ~blank, True))
     is_padding = log.cuts[lasts]
     if log.next_observations is not None and len(firsts):
         following = np.minimum(np.flatnonzero(lasts) + 1, len(log) - 1)
-        is_padding |= log.observations[following].any(1)
-        is_reached = ~after(log.cuts | log.flagged, True)[firsts]
-        is_padding &= ~(is_reached & ~log.next_observations[firsts - 1].any(1))
+        is_padding |= log.observations[following].any(1) & after(log.flagged)[firsts]
     return blank & np.append(is_padding, False)[numbered(lasts)]
 
 

@@ -26,7 +26,7 @@ def with_finite_numbers(log: Log) -> Log:
     _refuse_unless(fits | log.flagged | following.each(_is_all_nan), "next_observations", log)
     final = following.picked(log.terminals)
     if len(final) > 1 and not final.each(lambda x: x.any(1)).any():  # d3rlpy's placeholder
-        fits &= ~log.terminals
+        fits &= ~(log.terminals & (log.next_rows.each(lambda x: x.any(1)) | log.cuts))
     return replace(log, has_next=log.has_next & fits)
 
 
