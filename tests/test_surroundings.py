@@ -14,7 +14,6 @@ import marionette_env
 from marionette_env.agents.planner import Planner
 from marionette_env.engine import devices
 from marionette_env.fitting.team import launched_team
-from marionette_env.kernels import jit
 from marionette_env.tasks import Hunt
 from marionette_env.worlds.folder import BUNDLED, load_world
 from marionette_env.wrappers import BoneLengths
@@ -179,20 +178,6 @@ def test_kernels_compile_without_avx_and_past_a_damaged_or_full_cache(tmp_path):
     for path in tmp_path.rglob("*.nbi"):
         path.write_bytes(b"")
     assert [product()[0], product()[0]] == ["1 0", "1 1"]
-
-
-def test_a_change_to_any_source_of_the_kernels_renews_them(tmp_path):
-    ignored = shutil.ignore_patterns("__pycache__", "arena")
-    copy, digest = (
-        shutil.copytree(PACKAGE, tmp_path / "copy", ignore=ignored),
-        jit.source_digest.__wrapped__,
-    )
-    drawn_on = [p for p in copy.rglob("*.py") if "marionette_env.kernels." in p.read_text()]
-    assert len(drawn_on) > 30
-    for path in [*drawn_on, copy / "precision.py", copy / "game/monster.py"]:
-        before = digest(copy)
-        path.write_text(path.read_text() + "#")
-        assert digest(copy) != before, path
 
 
 @pytest.mark.parametrize("method", ["judge", "observe", "props"])

@@ -1,8 +1,8 @@
 """How kernels are compiled and cached."""
 
 import logging
+import sys
 import warnings
-import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -13,25 +13,18 @@ import numba
 import numpy as np
 from numba import extending
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+from marionette_env.kernels.digests import digest, kernel_digest, signature_digest, source_digest
 
 # Kernels allocate nothing, so they do without reference counts, which would be most of their time.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-SOURCES = "kernels state terrain worlds rules tasks bridge dynamics painter game engine"
 
 helper = extending.register_jitable(**OPTIONS)
 inlined = extending.register_jitable(forceinline=True, **OPTIONS)
 variable: Any = np.intp  # around a constant argument, which would compile a helper of its own
 intrinsic: Any = extending.intrinsic
 _obstacles: list[str] = []
-
-
-@cache
-def source_digest(package: Path = Path(__file__).parent.parent) -> str:
-    """Of every file that a kernel can draw on."""
-    files = sorted(path for name in SOURCES.split() for path in package.glob(f"{name}/*.py"))
-    files.append(package / "precision.py")
-    return f"{zlib.crc32(b''.join(path.read_bytes() for path in files)):08x}"
 
 
 class CannotCompile(RuntimeError):
@@ -56,7 +49,27 @@ def runs_on(device: Any) -> bool:
 
 
 class _Cache(FunctionCache):
-    """A damaged file or a full disk costs only the time to compile."""
+    """Names each file after all that its machine code depends on, and after nothing else.
+
+    So checkouts can share a folder, and processes that compile at once cannot mix their files up.
+    A damaged file or a full disk costs only the time to compile.
+    """
+
+    def __init__(self, function: Callable, options: Mapping[str, Any]) -> None:
+        super().__init__(function)
+        self.function, self.options, self.sources = function, options, source_digest()
+        shared = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+        self.folder = Path(shared, "marionette") if shared else Path(self.cache_path)
+        self.folder.mkdir(exist_ok=True)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba calls this before each use of ``_cache_file``."""
+        code = self.sources, kernel_digest((self.function, self.options))
+        versions = sys.implementation.cache_tag, numba.__version__, np.__version__
+        key = digest(code, versions, signature_digest(signature), codegen.magic_tuple())
+        name = f"{self.function.__qualname__.rpartition('.')[2]}-{key}"
+        self._cache_file = IndexDataCacheFile(str(self.folder), name, key)
+        return signature
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
@@ -76,18 +89,16 @@ class _Cache(FunctionCache):
             )
 
 
-def cached(compiled: Any, function: Callable) -> Any:
+def cached(compiled: Any, function: Callable, options: Mapping[str, Any] = OPTIONS) -> Any:
     """Makes Numba's wrapper of ``function`` keep its machine code on disk."""
-    # Numba watches only the function's own file, but finds its cache by this name.
-    function.__qualname__ += f"_{source_digest()}"
     with suppress(RuntimeError, OSError):  # no folder can be written to
-        compiled._cache = _Cache(function)
+        compiled._cache = _Cache(function, options)
     return compiled
 
 
 def kernel(function: Callable, options: Mapping[str, Any] = OPTIONS) -> Any:
     every: Any = {"nogil": True, "no_cfunc_wrapper": True, **options}
-    return cached(numba.njit(function, **every), function)
+    return cached(numba.njit(function, **every), function, every)
 
 
 @cache
