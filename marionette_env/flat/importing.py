@@ -105,7 +105,7 @@ def _episodes(
 ) -> tuple[Log, Source]:
     """The steps to keep, and their env. ``own`` is the spaces that the log states."""
     time_limit = known.time_limit if known else None
-    log = order.in_order_of_play(values.with_finite_numbers(log))
+    log = values.without_placeholders(order.in_order_of_play(values.with_finite_numbers(log)))
     log = continuity.with_true_ends(log, time_limit, autoreset)
     log, limit = endings.with_true_terminations(log, time_limit, known is not None)
     log = endings.learnable(log)

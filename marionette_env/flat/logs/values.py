@@ -24,10 +24,22 @@ def with_finite_numbers(log: Log) -> Log:
         return log
     fits = following.each(_fits)
     _refuse_unless(fits | log.flagged | following.each(_is_all_nan), "next_observations", log)
-    final = following.picked(log.terminals)
-    if len(final) > 1 and not final.each(lambda x: x.any(1)).any():  # d3rlpy's placeholder
-        fits &= ~(log.terminals & (log.next_rows.each(lambda x: x.any(1)) | log.cuts))
     return replace(log, has_next=log.has_next & fits)
+
+
+def without_placeholders(log: Log) -> Log:
+    """Some programs write zeros for the observation after a termination. ``log`` is in order."""
+    if log.next_observations is None or log.terminals.sum() < 2:
+        return log
+    finals = log.next_observations.picked(log.terminals)
+    following = log.next_rows.picked(log.terminals & ~log.cuts)
+    if finals.each(_has_numbers).any() or not following.each(_has_numbers).all():
+        return log
+    return replace(log, has_next=log.has_next & ~log.terminals)
+
+
+def _has_numbers(values: np.ndarray) -> np.ndarray:
+    return values.any(1)
 
 
 def _fits(values: np.ndarray) -> np.ndarray:
