@@ -25,7 +25,7 @@ from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
 from marionette_env.fitting.loop import Budget
 from marionette_env.fitting.painter import fit_painter
 from marionette_env.fitting.painter_config import PainterConfig
-from marionette_env.fitting.team import Team
+from marionette_env.fitting.process_group import ProcessGroup
 
 STATE_ENVS, PAINTED_ENVS, PAPER_ENVS = 65536, 1024, 4096
 REHEARSAL_SHARE = 1 / 256  # of those, on a CPU
@@ -141,8 +141,8 @@ def fit_rate(fit, config, device, scratch, out):
             times.append(timing.clock())
         return False
 
-    team, recordings = Team(resolve_device(device)), [Recording(scratch / "recording")]
-    fit(recordings, scratch / out, config, Budget(steps=last), 0, team, should_stop)
+    group, recordings = ProcessGroup(resolve_device(device)), [Recording(scratch / "recording")]
+    fit(recordings, scratch / out, config, Budget(steps=last), 0, group, should_stop)
     return {"steps_per_second": (last - first) / (times[1] - times[0]), "clips": config.clips}
 
 

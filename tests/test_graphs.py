@@ -23,7 +23,7 @@ from marionette_env.fitting import painter
 from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
 from marionette_env.fitting.loop import CHECKPOINT_FILE, Budget
 from marionette_env.fitting.painter_config import PainterConfig
-from marionette_env.fitting.team import Team
+from marionette_env.fitting.process_group import ProcessGroup
 from marionette_env.rules import DEFAULT_RULES, Rule
 from marionette_env.tasks import Field, Hunt
 
@@ -508,7 +508,7 @@ def test_a_fit_gives_the_cpus_weights_and_does_not_wait_at_each_step(
 
     def weights(device, steps):
         out = tmp_path / f"{device}{steps}"
-        fit([recording], out, config, Budget(steps=steps), 0, Team(torch.device(device)))
+        fit([recording], out, config, Budget(steps=steps), 0, ProcessGroup(torch.device(device)))
         found = load_file(next(out.glob(f"fit*/{CHECKPOINT_FILE}")))
         return torch.cat([found[name].flatten() for name in sorted(found) if "model/" in name])
 

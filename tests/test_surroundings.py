@@ -13,7 +13,7 @@ from helpers import make, make_vec, play, random_actions, run_python
 import marionette_env
 from marionette_env.agents.planner import Planner
 from marionette_env.engine import devices
-from marionette_env.fitting.team import launched_team
+from marionette_env.fitting.process_group import launched_group
 from marionette_env.kernels import jit
 from marionette_env.tasks import Hunt
 from marionette_env.worlds.folder import BUNDLED, load_world
@@ -68,7 +68,10 @@ def test_more_processes_than_gpus_are_refused(cli, tmp_path, monkeypatch):
     for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "0"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    with pytest.raises(ValueError, match="--nproc-per-node 1"), launched_team(torch.device("cuda")):
+    with (
+        pytest.raises(ValueError, match="--nproc-per-node 1"),
+        launched_group(torch.device("cuda")),
+    ):
         pass
 
 

@@ -104,7 +104,7 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
     from marionette_env.data import Recording
     from marionette_env.engine.devices import resolve_device
     from marionette_env.fitting.loop import Budget
-    from marionette_env.fitting.team import launched_team
+    from marionette_env.fitting.process_group import launched_group
     from marionette_env.flat import FlatRecording
 
     kind, stage_name = (FlatRecording, "dynamics") if stage == "flat" else (Recording, stage)
@@ -113,15 +113,15 @@ def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base:
     minutes = arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES)
     budget = Budget(minutes, arguments.steps, arguments.save_every)
     with (
-        launched_team(resolve_device(common.device_name(arguments))) as team,
+        launched_group(resolve_device(common.device_name(arguments))) as group,
         common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped,
     ):
-        progress = fit(recordings, out, config, budget, arguments.seed, team, stopped)
+        progress = fit(recordings, out, config, budget, arguments.seed, group, stopped)
     text = f"Fitted {out} for {counted(progress.steps, 'step')} in "
     text += f"{significant(progress.seconds / 60)} minutes"
     if budget.spent(progress.steps, progress.seconds) < 1:
         text += ". The preset allows no more steps for this much data, and --steps overrides it"
-    if team.leads:
+    if group.leads:
         curves = out / f"fit-{stage_name}" / "tensorboard"
         figures = vars(progress) | ({"real_steps": 0} if stage == "flat" else {})
         common.show(arguments, figures, f"{text}. Curves are in {curves}.")

@@ -14,7 +14,7 @@ from marionette_env.data import Recording
 from marionette_env.dynamics import Encoder
 from marionette_env.fitting.dataset import ClipDataset, Clips
 from marionette_env.fitting.ordering import arranged
-from marionette_env.fitting.team import Team
+from marionette_env.fitting.process_group import ProcessGroup
 from marionette_env.isolation import isolated
 
 MAX_BATCH_FRAMES = 2**21
@@ -38,7 +38,9 @@ class TrainingClips:
         closing = ExitStack()
         weakref.finalize(self, _close_in, os.getpid(), closing)
         scratch = closing.enter_context(writing.scratch(Path(tempfile.gettempdir())))
-        self._dataset = ClipDataset(matched, scratch, sees_other=True, varied=False, team=Team())
+        self._dataset = ClipDataset(
+            matched, scratch, sees_other=True, varied=False, group=ProcessGroup()
+        )
         if "validation" not in self._dataset.weights:
             self._dataset.hold_out_frames()
         self.encoder = Encoder(self.world, self._dataset.reaches)

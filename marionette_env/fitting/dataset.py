@@ -14,7 +14,7 @@ from marionette_env.data import Recording
 from marionette_env.dynamics import vitals
 from marionette_env.dynamics.features import Encoder, Features, body_reaches
 from marionette_env.fitting.mirror import Mirror
-from marionette_env.fitting.team import Team
+from marionette_env.fitting.process_group import ProcessGroup
 from marionette_env.fitting.variants import AS_RECORDED, Variant, variants_of
 from marionette_env.progress import progress_bar
 from marionette_env.state.world_state import NO_MOVE
@@ -40,7 +40,7 @@ class Clips:
 class ClipDataset:
     """Encodes every episode once into memory-mapped files in ``scratch``.
 
-    Each process of the ``team`` encodes a shard of the episodes, and reads from all shards.
+    Each process of the ``group`` encodes a shard of the episodes, and reads from all shards.
     With ``varied``, it also holds the variants that suit the world, as the split "varied".
     With ``mirrored``, those are the episodes' mirror images.
     """
@@ -51,7 +51,7 @@ class ClipDataset:
         scratch: Path,
         sees_other: bool,
         varied: bool,
-        team: Team,
+        group: ProcessGroup,
         mirrored: bool = False,
     ) -> None:
         self.reaches, self.sees_other = body_reaches(recordings[0].world), sees_other
@@ -67,11 +67,11 @@ class ClipDataset:
             raise ValueError(
                 "The recordings hold no episodes. Record some with `marionette record`."
             )
-        self.owners = np.arange(len(self.lengths)) % team.size
+        self.owners = np.arange(len(self.lengths)) % group.size
         self.starts, sizes = np.zeros_like(self.lengths), []
-        for rank in range(min(team.size, len(self.lengths))):
-            lengths = self.lengths[rank :: team.size]
-            self.starts[rank :: team.size] = np.cumsum(lengths) - lengths
+        for rank in range(min(group.size, len(self.lengths))):
+            lengths = self.lengths[rank :: group.size]
+            self.starts[rank :: group.size] = np.cumsum(lengths) - lengths
             sizes.append(int(lengths.sum()))
         episodes = [
             (each, index, variant)
@@ -94,17 +94,17 @@ class ClipDataset:
 
         size = sum(sizes) * sum(each[0].nbytes for each in example.values())
         writing.check_room(scratch, size, "The encoded recordings")
-        team.agree()
+        group.agree()
         # Written as plain files: on a full disk, writing into a mapped one kills the process.
         with ExitStack() as closing:
             files = {
-                name: closing.enter_context((scratch / f"{name}-{team.rank}").open("wb"))
+                name: closing.enter_context((scratch / f"{name}-{group.rank}").open("wb"))
                 for name in example
             }
-            for episode in progress_bar(episodes[team.rows], "encode", unit="episode"):
+            for episode in progress_bar(episodes[group.rows], "encode", unit="episode"):
                 for name, column in self._encode(*episode).items():
                     files[name].write(column.tobytes())
-        team.agree()
+        group.agree()
         self.shards = [shard(rank) for rank in range(len(sizes))]
 
         numbers, transitions = np.arange(len(self.lengths)), (self.lengths - 1).clip(0)

@@ -25,6 +25,7 @@ from marionette_env.fitting.initialise import ModelChoices, new_model
 from marionette_env.fitting.optimisers import make_optimisers
 from marionette_env.fitting.ordering import arranged
 from marionette_env.fitting.prefetch import Prefetcher
+from marionette_env.fitting.process_group import ALONE, ProcessGroup
 from marionette_env.fitting.sparing import (
     Sparing,
     ease_aiming,
@@ -32,7 +33,6 @@ from marionette_env.fitting.sparing import (
     spread_of_heads,
     with_second_body_of,
 )
-from marionette_env.fitting.team import ALONE, Team
 from marionette_env.isolation import isolated
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
 from marionette_env.state.bodies import FRAMES_PER_SECOND
@@ -75,7 +75,7 @@ def fit_dynamics(
     config: FitConfig,
     budget: loop.Budget,
     seed: int = 0,
-    team: Team = ALONE,
+    group: ProcessGroup = ALONE,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> loop.Progress:
     """Write a world to ``out``, with the bodies, terrain and starts of one of the recordings.
@@ -86,18 +86,18 @@ def fit_dynamics(
     folder = out / FIT_FOLDER
     recordings = arranged(recordings, loop.stored_identity(folder).get("recordings", ()))
     world = recordings[0].world
-    _check_memory(config, world, team)
-    with team.writing(out):
+    _check_memory(config, world, group)
+    with group.writing(out):
         check_out(out)
-        team.check_batch(
-            config.clips, math.ceil(1 / min(config.action_share, 0.5)) if team.size > 1 else 1
+        group.check_batch(
+            config.clips, math.ceil(1 / min(config.action_share, 0.5)) if group.size > 1 else 1
         )
         identity = loop.identify(folder, config, seed, recordings)
         # One fixed place, so that a killed fit's scratch files are removed by the next.
         scratch = folder / "scratch"
-        if team.leads:
+        if group.leads:
             shutil.rmtree(scratch, ignore_errors=True)
-        team.agree()
+        group.agree()
         scratch.mkdir(parents=True, exist_ok=True)
         try:
             dataset = ClipDataset(
@@ -105,7 +105,7 @@ def fit_dynamics(
                 scratch,
                 config.sees_other,
                 config.variants_until > 0,
-                team,
+                group,
                 bool(config.sparing),
             )
             if budget.steps is None:
@@ -113,10 +113,10 @@ def fit_dynamics(
                 budget = replace(
                     budget, steps=math.ceil(frames / config.clips / config.clip_frames)
                 )
-            job = _DynamicsJob(dataset, world, out, config, seed, team)
+            job = _DynamicsJob(dataset, world, out, config, seed, group)
             return loop.run(job, folder, identity, budget, should_stop)
         finally:
-            if team.leads:
+            if group.leads:
                 shutil.rmtree(scratch, ignore_errors=True)
 
 
@@ -135,13 +135,13 @@ def usual_preset(recordings: Sequence[Recording], out: Path) -> str | None:
     return "scarce" if is_scarce and all(each.world.manifest.game for each in recordings) else None
 
 
-def _check_memory(config: FitConfig, world: World, team: Team) -> None:
+def _check_memory(config: FitConfig, world: World, group: ProcessGroup) -> None:
     """A lower bound: PoseGPT's weights with their optimiser, and what a backward pass keeps."""
-    shape, frames = config.pose, config.clips * config.clip_frames / team.size
+    shape, frames = config.pose, config.clips * config.clip_frames / group.size
     weights = shape.layers * shape.width * 2 * (shape.width + shape.mlp_width)
     kept = shape.layers * (6 * shape.width + shape.mlp_width) + 24 * world.skeleton.point_count
     remedy = "Lower clips, clip_frames or the networks' sizes with --set."
-    memory.check_total(4 * (3 * weights + frames * kept), team.device, "This fit", remedy)
+    memory.check_total(4 * (3 * weights + frames * kept), group.device, "This fit", remedy)
 
 
 class _DynamicsJob:
@@ -152,10 +152,10 @@ class _DynamicsJob:
         out: Path,
         config: FitConfig,
         seed: int,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
         self.dataset, self.world, self.out = dataset, world, out
-        self.config, self.seed, self.team, self.device = config, seed, team, team.device
+        self.config, self.seed, self.group, self.device = config, seed, group, group.device
         self.model = new_model(dataset, world, config, seed, bool(config.sparing)).to(self.device)
         self.mixed_channels: Features | None = None
         if config.sparing and config.sees_other and len(world.bodies) == 2:
@@ -170,7 +170,7 @@ class _DynamicsJob:
         self.batches = Prefetcher(self._read, self.device)
 
     def loss(self, step: int, spent: float) -> Tensor:
-        config, model, rows = self.config, self.model, self.team.rows
+        config, model, rows = self.config, self.model, self.group.rows
         split = "varied" if spent < config.variants_until else "train"
         clips, rng = self.batches.take((step, split))
         self.batches.expect((step + 1 + later, split) for later in range(BATCHES_AHEAD))
@@ -209,7 +209,7 @@ class _DynamicsJob:
                 action_inputs[..., :size] = inputs[: len(action_inputs), :, :size]
             return losses.total_loss(
                 losses.errors(
-                    model, self.skeleton, clips, inputs, action_inputs, self.team, *changes
+                    model, self.skeleton, clips, inputs, action_inputs, self.group, *changes
                 )
             )
 
@@ -247,7 +247,7 @@ class _DynamicsJob:
         """A step's batch from a split, and the generator for the rest of that step's draws."""
         (step, split), config = key, self.config
         rng, frames = np.random.default_rng([self.seed, step]), config.clip_frames + 1
-        draw = partial(self.dataset.sample, rng, config.clips, frames, split, self.team.rows)
+        draw = partial(self.dataset.sample, rng, config.clips, frames, split, self.group.rows)
         if self.mixed_channels:
             return with_second_body_of(draw(), draw(), self.mixed_channels), rng
         return draw(), rng

@@ -18,7 +18,7 @@ from marionette_env.engine import memory
 from marionette_env.fitting import loop, pooling
 from marionette_env.fitting.dynamics import FIT_FOLDER, check_out
 from marionette_env.fitting.optimisers import make_optimisers
-from marionette_env.fitting.team import ALONE, CPU, Team
+from marionette_env.fitting.process_group import ALONE, CPU, ProcessGroup
 from marionette_env.flat.network import LOG_DEVIATIONS, FlatModel, NetworkSizes
 from marionette_env.flat.recording import FlatRecording
 from marionette_env.flat.rules import find_circles
@@ -60,7 +60,7 @@ def fit_flat_world(
     config: FlatFitConfig,
     budget: loop.Budget,
     seed: int = 0,
-    team: Team = ALONE,
+    group: ProcessGroup = ALONE,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> loop.Progress:
     """Write a world to ``out``, with the recordings' env. Calling again resumes."""
@@ -71,7 +71,7 @@ def fit_flat_world(
     size = sum(path.stat().st_size for each in recordings for path in each.paths)
     memory.check_total(DATA_COPIES * size, CPU, "This fit", "Use fewer recordings.")
     weights = config.members * config.layers * config.width * (config.width + config.batch_size)
-    memory.check_total(12 * weights, team.device, "This fit", "Lower width or batch_size.")
+    memory.check_total(12 * weights, group.device, "This fit", "Lower width or batch_size.")
     data = pooling.pooled_steps(recordings)
     if len(data) < LEAST_TRANSITIONS:
         raise ValueError(
@@ -80,10 +80,10 @@ def fit_flat_world(
     if budget.steps is None:
         steps = math.ceil(config.max_passes * len(data) / config.batch_size)
         budget = replace(budget, steps=max(steps, config.least_steps))
-    with team.writing(out):
+    with group.writing(out):
         check_out(out)
         identity = loop.identify(out / FIT_FOLDER, config, seed, recordings)
-        job = _FlatJob(data, source, out, config, seed, team)
+        job = _FlatJob(data, source, out, config, seed, group)
         return loop.run(job, out / FIT_FOLDER, identity, budget, should_stop)
 
 
@@ -95,31 +95,33 @@ class _FlatJob:
         out: Path,
         config: FlatFitConfig,
         seed: int,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
-        self.source, self.out, self.config, self.seed, self.team = source, out, config, seed, team
+        self.source, self.out, self.config, self.seed, self.group = source, out, config, seed, group
         self.samples, self.fitted = _split(data, config.best_share, np.random.default_rng(0))
         self.sizes = NetworkSizes(**config.model_dump(include=set(NetworkSizes.model_fields)))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.model = _calibrated(FlatModel(self.sizes, source), data, self.fitted)
-        self.model.to(team.device)
+        self.model.to(group.device)
         self.endings = data.terminated[self.fitted].nonzero()[:, 0].numpy()
-        self.data = to_device(data, team.device)
+        self.data = to_device(data, group.device)
         self.optimisers = make_optimisers(
             self.model, lambda name: ".hidden" in name, config.learning_rate, config.weight_decay
         )
 
     def loss(self, step: int, spent: float) -> Tensor:
         rng, size = np.random.default_rng([self.seed, step]), self.config.batch_size
-        chosen = rng.integers(len(self.fitted), size=size)[self.team.rows]
+        chosen = rng.integers(len(self.fitted), size=size)[self.group.rows]
         # Terminations are rare, so their network gets more of them.
         added = rng.choice(self.endings, int(ENDING_SHARE * size) if len(self.endings) else 0)
-        rows = self.fitted[np.append(chosen, added[self.team.rows])]
-        batch = take_rows(self.data, rows.to(self.team.device, non_blocking=True))
+        rows = self.fitted[np.append(chosen, added[self.group.rows])]
+        batch = take_rows(self.data, rows.to(self.group.device, non_blocking=True))
         losses = self._losses(batch)
         ending = losses.pop("termination").sum()
-        return self.team.total(ending + sum(e[: len(chosen)].sum() for e in losses.values())) / size
+        return (
+            self.group.total(ending + sum(e[: len(chosen)].sum() for e in losses.values())) / size
+        )
 
     def _losses(self, batch: Transitions) -> dict[str, Tensor]:
         """Each ``(rows,)``."""
@@ -144,7 +146,7 @@ class _FlatJob:
 
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
-        held_out = to_device(self.samples.held_out, self.team.device)
+        held_out = to_device(self.samples.held_out, self.group.device)
         losses = [self._losses(take_rows(held_out, rows)) for rows in self._batches(len(held_out))]
         for name in losses[0]:
             mean = torch.cat([each[name] for each in losses]).mean()

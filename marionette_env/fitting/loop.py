@@ -14,7 +14,7 @@ from torch.utils.tensorboard import SummaryWriter
 from marionette_env import storage
 from marionette_env.checks import Record
 from marionette_env.data import Recording
-from marionette_env.fitting.team import Team
+from marionette_env.fitting.process_group import ProcessGroup
 from marionette_env.flat import FlatRecording
 from marionette_env.progress import progress_bar
 from marionette_env.state.rows import named_tensors, pop_branch
@@ -54,7 +54,7 @@ class Job(Protocol):
     """What is being fitted."""
 
     @property
-    def team(self) -> Team: ...
+    def group(self) -> ProcessGroup: ...
 
     @property
     def model(self) -> nn.Module: ...
@@ -63,11 +63,11 @@ class Job(Protocol):
     def optimisers(self) -> Sequence[torch.optim.Optimizer]: ...
 
     def loss(self, step: int, spent: float) -> Tensor:
-        """The loss of one batch, whose gradients add up over the team. Its randomness depends on
+        """The loss of one batch, whose gradients add up over the group. Its randomness depends on
         ``step`` and the seed alone."""
 
     def carried(self) -> dict[str, Tensor]:
-        """All else that later steps depend on. Every process of the team calls it."""
+        """All else that later steps depend on. Every process of the group calls it."""
 
     def take_up(self, carried: dict[str, Tensor]) -> None:
         """The reverse. A checkpoint from an earlier release carries nothing."""
@@ -115,8 +115,8 @@ def run(
     """Train ``job``, from the checkpoint in ``folder`` if there is one. Curves go there too."""
     path = folder / CHECKPOINT_FILE
     progress = _restore(job, path) if path.exists() else Progress()
-    groups = [group for optimiser in job.optimisers for group in optimiser.param_groups]
-    peak_rates = [group["lr"] for group in groups]
+    weight_groups = [each for optimiser in job.optimisers for each in optimiser.param_groups]
+    peak_rates = [each["lr"] for each in weight_groups]
     saved_at = progress.seconds
     bar_format = "fit {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     spent = budget.spent(progress.steps, progress.seconds)
@@ -134,20 +134,20 @@ def run(
 
     with ExitStack() as closing:
         writer, shown = None, {"bar_format": bar_format, "mininterval": 1}
-        if job.team.leads:
+        if job.group.leads:
             curves = SummaryWriter(str(folder / "tensorboard"), purge_step=progress.steps + 1)
             writer = closing.enter_context(curves)
         else:
             shown["disable"] = True
         bar = closing.enter_context(progress_bar(total=1000, initial=int(1000 * spent), **shown))
-        started, (stops,) = time.monotonic() - progress.seconds, job.team.agree(should_stop())
+        started, (stops,) = time.monotonic() - progress.seconds, job.group.agree(should_stop())
         while spent < 1 and not stops:
             share = min((progress.steps + 1) / WARM_UP_STEPS, (1 - spent) / DECAY_SHARE, 1.0)
-            for group, peak in zip(groups, peak_rates, strict=True):
-                group["lr"] = peak * share
+            for weights, peak in zip(weight_groups, peak_rates, strict=True):
+                weights["lr"] = peak * share
             loss, norms[progress.steps] = _descend(job, progress.steps, spent)
             progress.steps += 1
-            progress.seconds, stops = job.team.agree(time.monotonic() - started, should_stop())
+            progress.seconds, stops = job.group.agree(time.monotonic() - started, should_stop())
             spent = budget.spent(progress.steps, progress.seconds)
             bar.update(int(1000 * spent) - bar.n)
             is_logged = progress.steps % LOG_STEPS == 1
@@ -160,7 +160,7 @@ def run(
                 save()
                 saved_at = progress.seconds
         save()
-    job.team.agree()
+    job.group.agree()
     return progress
 
 
@@ -169,7 +169,7 @@ def _descend(job: Job, step: int, spent: float) -> tuple[Tensor, Tensor]:
     job.model.zero_grad()
     loss = job.loss(step, spent)
     loss.backward()
-    job.team.add_gradients(job.model.parameters())
+    job.group.add_gradients(job.model.parameters())
     norm = nn.utils.clip_grad_norm_(job.model.parameters(), 1.0, foreach=True)
     for optimiser in job.optimisers:
         optimiser.step()

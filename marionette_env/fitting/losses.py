@@ -10,7 +10,7 @@ from marionette_env.dynamics import vitals
 from marionette_env.dynamics.features import Features
 from marionette_env.dynamics.networks import WorldModel
 from marionette_env.fitting.dataset import Clips
-from marionette_env.fitting.team import Team
+from marionette_env.fitting.process_group import ProcessGroup
 from marionette_env.precision import full_precision
 from marionette_env.state.geometry import horizontal
 from marionette_env.state.rows import take_rows
@@ -37,7 +37,7 @@ def errors(
     clips: Clips,
     inputs: Tensor,
     action_inputs: Tensor,
-    team: Team,
+    group: ProcessGroup,
     smoothing: float = 0.0,
     aim_weight: float | None = None,
 ) -> dict[str, Tensor]:
@@ -78,7 +78,7 @@ def errors(
         found["token"].append(_tally(surprise, real[:some] & clips.free[:some, :-1, body]))
     if model.config.predicts_vitals:
         found["vitals"] = [_tally(each, real) for each in _vitals_surprise(model, clips).unbind(-1)]
-    totals = team.total(torch.stack([torch.stack(values) for values in found.values()]))
+    totals = group.total(torch.stack([torch.stack(values) for values in found.values()]))
     return dict(zip(found, totals[..., 0] / totals[..., 1].clamp_min(1), strict=True))
 
 

@@ -22,7 +22,7 @@ from marionette_env.fitting.ordering import arranged, in_order
 from marionette_env.fitting.outlines import trainable_draft
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.prefetch import Prefetcher
-from marionette_env.fitting.team import ALONE, Team
+from marionette_env.fitting.process_group import ALONE, ProcessGroup
 from marionette_env.isolation import isolated
 from marionette_env.painter import sampler
 from marionette_env.painter.folder import PainterParts, load_painter, save_painter
@@ -54,7 +54,7 @@ def fit_painter(
     config: PainterConfig,
     budget: loop.Budget,
     seed: int = 0,
-    team: Team = ALONE,
+    group: ProcessGroup = ALONE,
     should_stop: Callable[[], bool] = lambda: False,
     start_from: str | Path | None = None,
 ) -> loop.Progress:
@@ -64,8 +64,8 @@ def fit_painter(
     ``start_from`` names a painter, or its world, that gives the first weights.
     """
     whole_number("seed", seed, 0, 2**32 - 1)
-    with team.writing(out):
-        job, identity = _set_up(recordings, out, config, seed, team, start_from)
+    with group.writing(out):
+        job, identity = _set_up(recordings, out, config, seed, group, start_from)
         return loop.run(job, out / FIT_FOLDER, identity, budget, should_stop)
 
 
@@ -83,7 +83,7 @@ def _set_up(
     out: Path,
     config: PainterConfig,
     seed: int,
-    team: Team,
+    group: ProcessGroup,
     start_from: str | Path | None,
 ) -> tuple["_PainterJob", dict[str, Any]]:
     folder, is_new = out / FIT_FOLDER, not writing.holds_files(out)
@@ -101,22 +101,22 @@ def _set_up(
             f"{out} already has a painter. Use another --out, or move {out / PAINTER_FOLDER} away. "
             "--start-from can name it in its new place."
         )
-    team.check_batch(config.clips, 1)
-    pixels = config.clips / team.size * config.network.image_size**2
+    group.check_batch(config.clips, 1)
+    pixels = config.clips / group.size * config.network.image_size**2
     is_doubled = config.textures is not None and config.textures.doubled
     size = pixels * (
         (4 if is_doubled else 1) * ACTIVATION_BYTES + STREAMS * config.clip_frames * SHOT_BYTES
     )
-    memory.check_total(size, team.device, "This fit", "Lower clips or clip_frames with --set.")
+    memory.check_total(size, group.device, "This fit", "Lower clips or clip_frames with --set.")
     identity = loop.identify(folder, config, seed, recordings)
-    footage = Footage(recordings, config.network.image_size, team.device)
-    job = _PainterJob(footage, out, config, seed, team)
+    footage = Footage(recordings, config.network.image_size, group.device)
+    job = _PainterJob(footage, out, config, seed, group)
     if start_from is not None and not (folder / loop.CHECKPOINT_FILE).exists():
         # In release 0.1.0, "arena" named this one, and commands from then must keep working.
         is_first = config.textures is None and start_from == "arena"
         job.adopt(load_painter(find_painter(FIRST_PAINTER if is_first else start_from)))
-    team.agree()
-    if is_new and team.leads:
+    group.agree()
+    if is_new and group.leads:
         save_world(world, out)
     return job, identity
 
@@ -137,9 +137,9 @@ class _PainterJob:
     frame is its previous frame for the next. So it trains on its own output at no extra cost."""
 
     def __init__(
-        self, footage: Footage, out: Path, config: PainterConfig, seed: int, team: Team
+        self, footage: Footage, out: Path, config: PainterConfig, seed: int, group: ProcessGroup
     ) -> None:
-        self.team = team
+        self.group = group
         self.footage, self.out, self.config, self.seed = footage, out, config, seed
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -173,7 +173,7 @@ class _PainterJob:
         self.anchors = parts.anchors.to(self.anchors.device)
 
     def loss(self, step: int, spent: float) -> Tensor:
-        config, device, rows = self.config, self.footage.device, self.team.rows
+        config, device, rows = self.config, self.footage.device, self.group.rows
         stream, cycle, frame = self._shown_at(step)
         if not self._is_filmed(stream, cycle):
             self.streams[stream] = _Stream(cycle, self._film(stream, cycle))
@@ -208,7 +208,7 @@ class _PainterJob:
         errors = torch.stack(
             [(weights * (each - target).square()).mean() for each in (painted, *drafts)]
         )
-        return self.team.total(errors * (len(target) / config.clips)).sqrt().sum()
+        return self.group.total(errors * (len(target) / config.clips)).sqrt().sum()
 
     @torch.no_grad()
     def validate(self, writer: SummaryWriter, step: int) -> None:
@@ -237,15 +237,15 @@ class _PainterJob:
         for number, stream in sorted(self.streams.items()):
             assert stream.painted is not None
             whole = stream.painted.new_zeros(self.config.clips, *stream.painted.shape[1:])
-            whole[self.team.rows] = stream.painted
-            carried[f"{number}/{stream.cycle}"] = self.team.total(whole)
+            whole[self.group.rows] = stream.painted
+            carried[f"{number}/{stream.cycle}"] = self.group.total(whole)
         return carried
 
     def take_up(self, carried: dict[str, Tensor]) -> None:
         self.anchors = carried.pop("anchors", self.anchors).to(self.anchors.device)
         for name, whole in carried.items():
             number, cycle = map(int, name.split("/"))
-            painted = whole[self.team.rows].to(self.anchors.device)
+            painted = whole[self.group.rows].to(self.anchors.device)
             self.streams[number] = _Stream(cycle, self._film(number, cycle), painted)
 
     def export(self) -> None:
@@ -265,10 +265,13 @@ class _PainterJob:
     def _read(self, key: tuple[int, int]) -> tuple[dict[str, Any], int]:
         """The script and the jitter of a stream's cycle, and the number of their recording."""
         config, rng = self.config, np.random.default_rng([self.seed, 1, *key])
-        script, source = self.footage.script(rng, config.clips, config.clip_frames, self.team.rows)
+        script, source = self.footage.script(rng, config.clips, config.clip_frames, self.group.rows)
         levels = config.pose_jitter * rng.random((config.clips, 1, 1, 1)) ** 2
         drawn = levels * rng.normal(size=(config.clips, *script.states.pose.shape[1:]))
-        return {"script": script, "jitter": torch.from_numpy(drawn[self.team.rows]).float()}, source
+        return {
+            "script": script,
+            "jitter": torch.from_numpy(drawn[self.group.rows]).float(),
+        }, source
 
     def _film(self, stream: int, cycle: int) -> list[Shot]:
         (read, source), size = self.scripts.take((stream, cycle)), self._size(stream)

@@ -20,7 +20,7 @@ CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device = CPU  # this process's
     rank: int = 0
     size: int = 1
@@ -72,14 +72,14 @@ class Team:
         return greatest.tolist()
 
 
-ALONE = Team()
+ALONE = ProcessGroup()
 
 
 @contextmanager
-def launched_team(device: torch.device) -> Iterator[Team]:
-    """The team that a launcher has described in the environment, or else this process alone."""
+def launched_group(device: torch.device) -> Iterator[ProcessGroup]:
+    """The group that a launcher has described in the environment, or else this process alone."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team(device)
+        yield ProcessGroup(device)
         return
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
@@ -92,6 +92,6 @@ def launched_team(device: torch.device) -> Iterator[Team]:
         torch.cuda.set_device(device)
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
