@@ -15,7 +15,7 @@ Config = TypeVar("Config", bound=Record)
 DEFAULT_PRESETS = {
     "ppo": "hunt",
     "dynamics": "small",
-    "painter": "small",
+    "painter": "textured",
     "compare": "full",
     "flat": "ensemble",
 }

@@ -23,15 +23,17 @@ def _run(run: Content) -> None:
 
 
 def _fit(checkpoint: Content) -> None:
-    """Up to 0.2.0, a checkpoint's preset left out the tables that it did not use."""
+    """Up to 0.2.0, a checkpoint's preset left out unused tables, and had control painters' keys."""
     match checkpoint:
         case {"identity": {"preset": {"noise_scale": _} as dynamics}}:
             dynamics.setdefault("sparing", None)
-        case {"identity": {"preset": {"network": _} as painter}}:
-            painter.setdefault("textures", None)
+        case {"identity": {"preset": {"network": dict(network)} as painter}}:
+            painter.pop("anchor_dropout", None)
+            network.pop("pixel_channels", None)
 
 
 MIGRATIONS: dict[str, Callable[[Content], None]] = {"run": _run, "fit": _fit}
+UNUSED_TENSORS = {"fit": {"carried/anchors"}}  # which are not read
 
 
 def upgraded(kind: str, content: Content) -> Content:

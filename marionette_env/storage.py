@@ -97,7 +97,7 @@ def open_tensors(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     with open_tensors(path, kind) as (file, header):
-        names = file.keys()
+        names = sorted(set(file.keys()) - migrations.UNUSED_TENSORS.get(kind, set()))
         # Cloned, so that the result outlives any later change to the mapped file.
         return {name: file.get_tensor(name).clone() for name in names}, header
 

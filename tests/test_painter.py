@@ -93,13 +93,9 @@ def test_the_previous_frame_and_each_rows_noise_reach_the_network():
 
 
 @pytest.mark.parametrize(("precision", "mean", "most"), [("float32", 0.01, 1), ("auto", 1, 24)])
-@pytest.mark.parametrize(
-    ("painter", "size", "steps"),
-    [("arena", 64, 2), ("arena", 128, 1), ("arena-v1", 64, 1), ("arena-v1", 64, 2)],
-)
-def test_the_kernels_paint_what_diffusers_paints(precision, mean, most, painter, size, steps):
-    settings = {"obs_mode": "rgb", "task": "crests", "denoising_steps": steps}
-    settings |= {"painter": painter, "image_size": size}
+@pytest.mark.parametrize(("size", "steps"), [(64, 2), (128, 1)])
+def test_the_kernels_paint_what_diffusers_paints(precision, mean, most, size, steps):
+    settings = {"obs_mode": "rgb", "task": "crests", "denoising_steps": steps, "image_size": size}
     tuned = make_vec(5, precision=precision, **settings)
     plain = make_vec(5, precision="float32", fused=False, **settings)
     tuned.reset(seed=0)

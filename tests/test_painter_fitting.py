@@ -10,6 +10,7 @@ from helpers import make, same_tensors
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from marionette_env import storage
 from marionette_env.configs import load_preset
 from marionette_env.fitting.footage import Footage
 from marionette_env.fitting.loop import Budget
@@ -19,8 +20,7 @@ from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.painter.folder import load_painter
 from marionette_env.worlds.folder import load_world
 
-TINY = {"image_size": 16, "block_out_channels": [8, 8], "pixel_channels": 8, "head_channels": 8}
-BOTH_KINDS = pytest.mark.parametrize("preset", ["textured", "small"])
+TINY = {"image_size": 16, "block_out_channels": [8, 8], "head_channels": 8}
 
 
 def logged_psnr(out):
@@ -29,10 +29,9 @@ def logged_psnr(out):
     return [event.value for event in logs.Scalars("train/psnr")]
 
 
-@BOTH_KINDS
-def test_fitting_learns_resumes_and_logs_grids(recording, tmp_path, preset):
+def test_fitting_learns_resumes_and_logs_grids(recording, tmp_path):
     config = load_preset(
-        "painter", preset, PainterConfig, network=TINY, clips=4, clip_frames=2, learning_rate=0.03
+        "painter", None, PainterConfig, network=TINY, clips=4, clip_frames=2, learning_rate=0.03
     )
     out, budget, calls = tmp_path / "world", Budget(steps=60), iter(range(99))
     fit = partial(fit_painter, [recording], out, config, budget)
@@ -46,9 +45,8 @@ def test_fitting_learns_resumes_and_logs_grids(recording, tmp_path, preset):
         fit()
 
 
-@BOTH_KINDS
-def test_a_resumed_fit_equals_an_unbroken_one_to_the_bit(recording, tmp_path, preset):
-    config = load_preset("painter", preset, PainterConfig, network=TINY, clips=2, clip_frames=3)
+def test_a_resumed_fit_equals_an_unbroken_one_to_the_bit(recording, tmp_path):
+    config = load_preset("painter", None, PainterConfig, network=TINY, clips=2, clip_frames=3)
     fit = partial(fit_painter, [recording], config=config, budget=Budget(steps=24))
     fit(tmp_path / "first", budget=Budget(steps=1), seed=1)
     start, calls = {"start_from": tmp_path / "first"}, iter(range(99))
@@ -60,24 +58,40 @@ def test_a_resumed_fit_equals_an_unbroken_one_to_the_bit(recording, tmp_path, pr
     assert len({load_world(folder).painter_hash for folder in folders}) == 1
 
 
-@pytest.mark.parametrize(
-    ("start", "preset", "network", "least_psnr"),
-    [
-        ("arena", "polish", "TexturedNetwork", 33),
-        ("arena-v1", "finish", "PainterNetwork", 25),
-        ("arena", "small", "PainterNetwork", 25),
-    ],
-)
-def test_a_fit_goes_on_with_the_kind_of_painter_that_it_starts_from(
-    cli, recording, tmp_path, start, preset, network, least_psnr
-):
-    words = ["fit", "painter", recording.folder, "--out", tmp_path, "--preset", preset]
+def test_a_fit_goes_on_from_the_painter_that_it_starts_from(cli, recording, tmp_path):
+    words = ["fit", "painter", recording.folder, "--out", tmp_path, "--preset", "polish"]
     words += ["--set", "clips=1", "clip_frames=2"]
-    cli(*words, "--steps", 1, "--start-from", start)
-    assert logged_psnr(tmp_path)[-1] > least_psnr
+    cli(*words, "--steps", 1, "--start-from", "arena")
+    assert logged_psnr(tmp_path)[-1] > 33
     assert cli(*words, "--steps", 2)["steps"] == 2
-    assert json.loads((tmp_path / "painter/config.json").read_text())["_class_name"] == network
+    config = json.loads((tmp_path / "painter/config.json").read_text())
+    assert config["_class_name"] == "TexturedNetwork"
     assert len({path.stat().st_mode for path in (tmp_path / "painter").iterdir()}) == 1
+
+
+def test_a_checkpoint_of_0_2_0_is_resumed_unless_it_is_of_a_control_painter(
+    cli, recording, tmp_path
+):
+    words = ["fit", "painter", recording.folder, "--out", tmp_path, "--set", "clips=1"]
+    words += [f"network.{key}={value}" for key, value in TINY.items()]
+    cli(*words, "--steps", 1)
+    path = tmp_path / "fit-painter/checkpoint.safetensors"
+    tensors, header = storage.read_tensors(path, "fit")
+    tensors["carried/anchors"] = torch.empty(0, 16, 16, 3, dtype=torch.uint8)
+    preset = header["identity"]["preset"]
+    preset["anchor_dropout"], preset["network"]["pixel_channels"] = 0.02, 20
+    storage.write_tensors(path, "fit", tensors, header)
+    assert cli(*words, "--steps", 2)["steps"] == 2
+    del preset["textures"]
+    storage.write_tensors(path, "fit", tensors, header)
+    assert "control painter, which cannot be resumed" in cli(*words, "--steps", 3)
+
+
+@pytest.mark.parametrize("flags", [("--preset", "small"), ("--start-from", "arena-v1")])
+def test_a_control_painter_is_not_fitted(cli, recording, tmp_path, flags):
+    said = cli("fit", "painter", recording.folder, "--out", tmp_path / "world", *flags)
+    assert "control painter, which cannot be fitted" in said
+    assert not (tmp_path / "world").exists()
 
 
 def test_a_painter_of_other_sizes_is_refused_as_a_start(recording, tmp_path):

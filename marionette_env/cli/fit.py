@@ -28,14 +28,12 @@ def register(commands: Any) -> None:
         stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
     )
     _add_fit_flags(
-        parser,
-        "textured (the default); polish, finish or a TOML file, which change it; or small, "
-        "for a painter that reads the control image alone",
+        parser, "textured (the default), or polish, finish or a TOML file, which change it"
     )
     parser.add_argument(
         "--start-from",
         metavar="WORLD",
-        help="go on from the painter of arena, arena-v1 or a folder",
+        help="go on from the painter of arena, or of a folder",
     )
 
 
@@ -87,15 +85,12 @@ def run_dynamics(arguments: argparse.Namespace) -> None:
 
 
 def run_painter(arguments: argparse.Namespace) -> None:
-    from marionette_env.fitting.painter import fit_painter, goes_on_without_textures
+    from marionette_env.fitting.painter import fit_painter, refuse_control_painter
     from marionette_env.fitting.painter_config import PainterConfig
 
-    def base(recordings: Any) -> str | None:
-        is_plain = goes_on_without_textures(arguments.out, arguments.start_from)
-        return None if is_plain or arguments.preset == "small" else "textured"
-
+    refuse_control_painter(arguments.out, arguments.preset, arguments.start_from)
     fit = partial(fit_painter, start_from=arguments.start_from)
-    _fit(arguments, "painter", PainterConfig, fit, base)
+    _fit(arguments, "painter", PainterConfig, fit, lambda _: None)
 
 
 def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base: Any) -> None:

@@ -78,7 +78,9 @@ def make_painter(world: World, settings: Settings) -> tuple[Any, str | None]:
         precision == "auto" and not int8 and has_fast_bfloat16(device)
     )
     painter = DiffusionPainter(world, settings.denoising_steps, halved)
-    if halved or not fits_kernels(painter.network):
+    if not painter.is_textured:
+        reason = reason or "a control painter has no kernels"
+    elif halved or not fits_kernels(painter.network):
         reason = reason or f"the kernels {'have no bfloat16' if halved else 'lack such widths'}"
     if not reason:
         painter.use_kernels(int8)

@@ -17,7 +17,7 @@ from marionette_env.painter.network import CONTROL_SCALE
 from marionette_env.painter.shapes import Subject
 from marionette_env.state.geometry import facing, horizontal
 from marionette_env.state.props import PropKind, Props
-from marionette_env.state.rows import map_tensors, take_rows, to_device
+from marionette_env.state.rows import map_tensors, take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import PLAYER
 
@@ -25,7 +25,6 @@ FRAME_GAPS = (1, 2, 3, 4, 4, 4)  # the default frame_skip most often
 PROP_SHARE = 0.3  # of clips
 PROP_KINDS = (PropKind.NONE, *[PropKind.PICKUP] * 3, PropKind.GATE_SHUT, PropKind.GATE_OPEN)
 PROP_SLOTS = 3
-ANCHOR_FRAME = 30
 
 
 @dataclass
@@ -58,18 +57,6 @@ class Footage:
         self.worlds = [each.world.to(device) for each in recordings]
         self.renderers = [GameRenderer(w) if w.manifest.game else None for w in self.worlds]
         self.bridges = [Bridge(world) for world in self.worlds]
-
-    def anchors(self) -> Tensor:
-        """One recorded frame in each look, uint8 ``(looks, size, size, 3)``."""
-        source = int(self.totals.argmax())
-        first, renderer = int(self.lengths[source].nonzero()[0][0]), self.renderers[source]
-        episode = self.recordings[source].read(first, 0, ANCHOR_FRAME + 1, footage=True)
-        if renderer is None:
-            return episode.footage["picture"][-1:].to(self.device)
-        frames, looks = episode.frames, len(self.worlds[source].manifest.looks)
-        state = take_rows(frames, [-1] * looks)
-        state = to_device(replace(state, look=torch.arange(looks)), self.device)
-        return renderer.draw(state, (self.size, self.size))
 
     def script(
         self, rng: np.random.Generator, clips: int, frames: int, rows: slice = slice(None)

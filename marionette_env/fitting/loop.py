@@ -70,7 +70,7 @@ class Job(Protocol):
         """All else that later steps depend on. Every process of the group calls it."""
 
     def take_up(self, carried: dict[str, Tensor]) -> None:
-        """The reverse. A checkpoint from an earlier release carries nothing."""
+        """The reverse."""
 
     def validate(self, writer: SummaryWriter, step: int) -> None: ...
 

@@ -25,19 +25,12 @@ from marionette_env.fitting.prefetch import Prefetcher
 from marionette_env.fitting.process_group import ALONE, ProcessGroup
 from marionette_env.isolation import isolated
 from marionette_env.painter import sampler
-from marionette_env.painter.folder import PainterParts, load_painter, save_painter
+from marionette_env.painter.folder import load_painter, save_painter
 from marionette_env.painter.layers import from_bytes, placed, to_bytes
-from marionette_env.painter.network import CONTROL_SCALE, Conditions, PainterNetwork
 from marionette_env.painter.textured import Drafted, TexturedNetwork
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
 from marionette_env.state.rows import to_device
-from marionette_env.worlds.folder import (
-    FIRST_PAINTER,
-    PAINTER_FOLDER,
-    find_painter,
-    load_world,
-    save_world,
-)
+from marionette_env.worlds.folder import PAINTER_FOLDER, find_painter, load_world, save_world
 from marionette_env.worlds.world import World
 
 FIT_FOLDER = "fit-painter"
@@ -69,13 +62,26 @@ def fit_painter(
         return loop.run(job, out / FIT_FOLDER, identity, budget, should_stop)
 
 
-def goes_on_without_textures(out: Path, start_from: str | Path | None) -> bool:
-    """Whether the fit in ``out``, or else the painter to start from, is of a control painter."""
-    if preset := loop.stored_identity(out / FIT_FOLDER).get("preset"):
-        return preset["textures"] is None
-    if start_from is None:
-        return False
-    return isinstance(load_painter(find_painter(start_from)).network, PainterNetwork)
+def refuse_control_painter(out: Path, preset: str | None, start_from: str | Path | None) -> None:
+    """Stored ones still paint, but they cannot be fitted."""
+    begun = loop.stored_identity(out / FIT_FOLDER).get("preset")
+    if begun and not begun.get("textures"):
+        raise ValueError(
+            f"{out} holds the fit of a control painter, which cannot be resumed. Its painter still "
+            "paints as it was last saved. To fit a textured one, choose another --out."
+        )
+    if preset == "small":
+        raise ValueError(
+            "The preset 'small' is of a control painter, which cannot be fitted. Leave out "
+            "--preset to fit a textured one."
+        )
+    if start_from and not isinstance(
+        load_painter(find_painter(start_from)).network, TexturedNetwork
+    ):
+        raise ValueError(
+            f"{start_from} is a control painter, which cannot be fitted. Use --start-from arena, "
+            "or leave it out."
+        )
 
 
 def _set_up(
@@ -103,18 +109,14 @@ def _set_up(
         )
     group.check_batch(config.clips, 1)
     pixels = config.clips / group.size * config.network.image_size**2
-    is_doubled = config.textures is not None and config.textures.doubled
-    size = pixels * (
-        (4 if is_doubled else 1) * ACTIVATION_BYTES + STREAMS * config.clip_frames * SHOT_BYTES
-    )
+    largest = 4 if config.textures.doubled else 1
+    size = pixels * (largest * ACTIVATION_BYTES + STREAMS * config.clip_frames * SHOT_BYTES)
     memory.check_total(size, group.device, "This fit", "Lower clips or clip_frames with --set.")
     identity = loop.identify(folder, config, seed, recordings)
     footage = Footage(recordings, config.network.image_size, group.device)
     job = _PainterJob(footage, out, config, seed, group)
     if start_from is not None and not (folder / loop.CHECKPOINT_FILE).exists():
-        # In release 0.1.0, "arena" named this one, and commands from then must keep working.
-        is_first = config.textures is None and start_from == "arena"
-        job.adopt(load_painter(find_painter(FIRST_PAINTER if is_first else start_from)))
+        job.adopt(load_painter(find_painter(start_from)).network.state_dict())
     group.agree()
     if is_new and group.leads:
         save_world(world, out)
@@ -145,32 +147,28 @@ class _PainterJob:
             torch.default_generator.manual_seed(seed)
             self.model = _new_network(config, footage)
         placed(self.model, footage.device)
-        self.scheduler, self.anchors = sampler.new_scheduler(), footage.anchors()
-        if config.textures is not None:
-            self.anchors = self.anchors[:0]
+        self.scheduler = sampler.new_scheduler()
         self.bfloat16 = has_fast_bfloat16(footage.device)
         self.optimisers = make_optimisers(
             self.model,
-            lambda name: name.startswith(("unet", "gather", "refine")) and "time_emb" not in name,
+            lambda name: name.startswith(("unet", "gather")) and "time_emb" not in name,
             config.learning_rate,
             config.weight_decay,
         )
         self.streams: dict[int, _Stream] = {}
         self.scripts = Prefetcher(self._read, footage.device)
 
-    def adopt(self, parts: PainterParts) -> None:
-        shapes = [
-            {name: weight.shape for name, weight in network.state_dict().items()}
-            for network in (parts.network, self.model)
-        ]
-        if shapes[0] != shapes[1] or parts.anchors.shape != self.anchors.shape:
+    def adopt(self, weights: dict[str, Tensor]) -> None:
+        given, own = (
+            {name: weight.shape for name, weight in each.items()}
+            for each in (weights, self.model.state_dict())
+        )
+        if given != own:
             raise ValueError(
-                "The painter to start from has other sizes or looks than this fit, or is of "
-                "another kind. Repeat the --set changes or the preset that it was fitted with, or "
-                "leave out --start-from."
+                "The painter to start from has other sizes or looks than this fit. Repeat the "
+                "--set changes or the preset that it was fitted with, or leave out --start-from."
             )
-        self.model.load_state_dict(parts.network.state_dict())
-        self.anchors = parts.anchors.to(self.anchors.device)
+        self.model.load_state_dict(weights)
 
     def loss(self, step: int, spent: float) -> Tensor:
         config, device, rows = self.config, self.footage.device, self.group.rows
@@ -198,15 +196,13 @@ class _PainterJob:
         high, low = (math.log(sigma) for sigma in sampler.LATER_SIGMAS)
         later = (low + (high - low) * uniform(1, 1, 1)).exp()
         sigma = torch.where(uniform(1, 1, 1) < config.later_step_share, later, sampler.FIRST_SIGMA)
-        anchored = uniform() >= config.anchor_dropout
-        painted, *drafts = self._denoise(
-            target + sigma * normal(*target.shape[1:]), sigma, shot, previous, level, anchored
-        )
+        noisy = target + sigma * normal(*target.shape[1:])
+        painted, draft = self._denoise(noisy, sigma, shot, previous, level)
         self.streams[stream].painted = painted.detach().clamp(-1, 1).contiguous()
         weights = 1 + (config.body_weight - 1) * shot.on_body[..., None]
         # As a root, so that the gradient keeps its size while the error shrinks.
         errors = torch.stack(
-            [(weights * (each - target).square()).mean() for each in (painted, *drafts)]
+            [(weights * (each - target).square()).mean() for each in (painted, draft)]
         )
         return self.group.total(errors * (len(target) / config.clips)).sqrt().sum()
 
@@ -223,7 +219,7 @@ class _PainterJob:
         for frame in range(VALIDATION_FRAMES):
             shot = self.footage.shoot(script, source, frame, self.footage.size)
             noise = sigma * torch.randn(shot.picture.shape, generator=generator).to(level.device)
-            painted = self._denoise(noise, sigma, shot, painted, level, level == 0)[0].clamp(-1, 1)
+            painted = self._denoise(noise, sigma, shot, painted, level)[0].clamp(-1, 1)
         assert painted is not None
         error = ((painted - from_bytes(shot.picture)) / 2).square()
         for name, errors in (("psnr", error), ("body_psnr", error[shot.on_body])):
@@ -233,7 +229,7 @@ class _PainterJob:
         writer.add_image("control, painted, true", grid.cpu(), step, dataformats="HWC")
 
     def carried(self) -> dict[str, Tensor]:
-        carried = {"anchors": self.anchors}
+        carried = {}
         for number, stream in sorted(self.streams.items()):
             assert stream.painted is not None
             whole = stream.painted.new_zeros(self.config.clips, *stream.painted.shape[1:])
@@ -242,16 +238,13 @@ class _PainterJob:
         return carried
 
     def take_up(self, carried: dict[str, Tensor]) -> None:
-        self.anchors = carried.pop("anchors", self.anchors).to(self.anchors.device)
         for name, whole in carried.items():
             number, cycle = map(int, name.split("/"))
-            painted = whole[self.group.rows].to(self.anchors.device)
+            painted = whole[self.group.rows].to(self.footage.device)
             self.streams[number] = _Stream(cycle, self._film(number, cycle), painted)
 
     def export(self) -> None:
-        save_painter(
-            PainterParts(self.model, self.scheduler, self.anchors), self.out / PAINTER_FOLDER
-        )
+        save_painter(self.model, self.scheduler, self.out / PAINTER_FOLDER)
 
     def _shown_at(self, step: int) -> tuple[int, int, int]:
         """The stream, its cycle, and the frame of its clips."""
@@ -284,41 +277,23 @@ class _PainterJob:
         return self.model.image_sizes[-1 if stream in DOUBLED_STREAMS else 0]
 
     def _denoise(
-        self,
-        noisy: Tensor,
-        sigma: Tensor,
-        shot: Shot,
-        previous: Tensor | None,
-        level: Tensor,
-        anchored: Tensor,
-    ) -> list[Tensor]:
-        """The clean frame, and then its draft if the network makes one."""
+        self, noisy: Tensor, sigma: Tensor, shot: Shot, previous: Tensor | None, level: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The clean frame, and its draft."""
         if previous is None:
             previous, level = torch.zeros_like(noisy), torch.ones_like(level)
-        subject, size, look = shot.subject, noisy.shape[1], shot.subject.state.look
-        conditions: Drafted | Conditions
-        if isinstance(self.model, TexturedNetwork):
-            conditions = Drafted(trainable_draft(self.model, subject, size), look, previous, level)
-            drafts = [conditions.draft[..., :3]]
-        else:
-            anchors, drafts = from_bytes(self.anchors), []
-            codes = self.model.encode_anchors(torch.cat([anchors, torch.zeros_like(anchors[:1])]))
-            anchor = codes[torch.where(anchored, look, len(anchors))]
-            control = subject.control(CONTROL_SCALE * size)
-            conditions = Conditions(control, subject.camera, anchor, previous, level)
+        draft = trainable_draft(self.model, shot.subject, noisy.shape[1])
+        conditions = Drafted(draft, shot.subject.state.look, previous, level)
         timestep = self.scheduler.precondition_noise(sigma.flatten())
         with in_bfloat16(noisy.device, self.bfloat16):
             output = self.model(
                 self.scheduler.precondition_inputs(noisy, sigma), timestep, conditions
             )
-        return [self.scheduler.precondition_outputs(noisy, output, sigma), *drafts]
+        return self.scheduler.precondition_outputs(noisy, output, sigma), draft[..., :3]
 
 
-def _new_network(config: PainterConfig, footage: Footage) -> PainterNetwork | TexturedNetwork:
+def _new_network(config: PainterConfig, footage: Footage) -> TexturedNetwork:
     sizes = config.network.model_dump()
-    if config.textures is None:
-        return PainterNetwork(**sizes)
-    del sizes["pixel_channels"]
     size, bridge = sizes.pop("image_size"), footage.bridges[0]
     doubled = config.textures.doubled and all(footage.renderers)
     network = TexturedNetwork(

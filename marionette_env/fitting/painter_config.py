@@ -16,7 +16,6 @@ class NetworkConfig(Record):
     # The channels of each level of the U-Net.
     block_out_channels: Annotated[tuple[Channels, ...], Field(min_length=1, max_length=5)]
     layers_per_block: Annotated[int, Field(ge=1, le=8)]  # residual layers in each level
-    pixel_channels: Channels  # channels at full size, in a painter without textures
     head_channels: Channels  # channels of the layers that give the pixels
 
     @model_validator(mode="after")
@@ -36,7 +35,7 @@ class PainterConfig(Record):
     """The keys of a preset of ``marionette fit painter``."""
 
     network: NetworkConfig  # the table ``[network]``
-    textures: TexturesConfig | None = None  # without it, a control painter is fitted
+    textures: TexturesConfig  # the table ``[textures]``
     clips: Annotated[int, Field(ge=1, le=4096)]  # clips in a batch
     clip_frames: Annotated[int, Field(ge=2, le=64)]  # frames in each clip
     showings: Annotated[int, Field(ge=1)]  # times that a drawn clip is trained on
@@ -45,5 +44,4 @@ class PainterConfig(Record):
     body_weight: PositiveFloat  # the loss weight of a body's pixel; others have 1
     later_step_share: Share  # the share of frames that train denoising steps after the first
     previous_noise: Annotated[float, Field(ge=0, lt=1)]  # the most noise on the previous frame
-    anchor_dropout: Share  # share of clips in which a control painter sees no reference frame
     pose_jitter: NonNegativeFloat  # the most noise on a joint, per metre from the root

@@ -21,7 +21,7 @@ from marionette_env.kernels.matmul import Linears
 from marionette_env.kernels.tiles import PANEL, TILE_VECTORS, make_tile
 
 TILE_PIXELS = 4 * TILE_VECTORS  # widths must be multiples of it
-SHAPE = np.dtype([(name, "i8") for name in ("side", "stride", "dilation", "padding")], align=True)
+SHAPE = np.dtype([(name, "i8") for name in ("side", "stride", "padding")], align=True)
 _in_float32, _in_int8 = make_tile(TILE_PIXELS, False), make_tile(TILE_PIXELS, True)
 
 
@@ -30,21 +30,20 @@ def convolve(
     linears: Linears,
     shape: np.ndarray,
     source: np.ndarray,
-    scaling: np.ndarray,
     residual: np.ndarray,
     floor: float,
     staging: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """``max(floor, conv(source) * scaling[:, 0] + scaling[:, 1] + residual)``.
+    """``max(floor, conv(source) + residual)``.
 
-    ``scaling`` ``(rows, 2, channels)`` and ``residual`` may be empty. ``staging`` holds one padded
-    image. In int8, each row's image has its own range.
+    ``residual`` may be empty. ``staging`` holds one padded image. In int8, each row's image has its
+    own range.
     """
     layer, form, channels = linears.layers[0], shape[0], source.shape[3]
     size = 1 if layer.is_int8 else 4
     pixel, line_bytes = size * channels, size * channels * (source.shape[2] + 2 * form.padding)
-    window = (form.side, form.dilation * line_bytes, form.dilation * pixel)
+    window = (form.side, line_bytes, pixel)
     bias, scale, sums = linears.columns[0], linears.columns[1], linears.columns[2]
     for row in range(len(source)):
         image, low, step = np.intp(staging.ctypes.data), np.float32(0), np.float32(1)
@@ -71,9 +70,6 @@ def convolve(
                         )
             for at in range(0, layer.outputs, LANES):
                 factor, offset = load(scale, at) * step, fma(load(sums, at), low, load(bias, at))
-                if len(scaling):
-                    gain = load(scaling[row, 0], at)
-                    factor, offset = factor * gain, fma(offset, gain, load(scaling[row, 1], at))
                 for place in range(at, line.size, layer.outputs):
                     value = fma(load(line, place), factor, offset)
                     if len(residual):

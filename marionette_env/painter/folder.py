@@ -35,17 +35,16 @@ class PainterParts:
         return self.anchors.shape == (looks, config.image_size, config.image_size, 3)
 
 
-def save_painter(parts: PainterParts, folder: Path) -> None:
-    """The anchors go last and hold the others' checksums, so a half-written folder is refused."""
+def save_painter(network: TexturedNetwork, scheduler: EDMEulerScheduler, folder: Path) -> None:
+    """The file of checksums goes last, so a half-written folder is refused."""
     with writing.staged(folder, ANCHORS_FILE) as staged:
-        copy.deepcopy(parts.network).cpu().half().save_pretrained(staged)
-        parts.scheduler.save_pretrained(staged)
+        copy.deepcopy(network).cpu().half().save_pretrained(staged)
+        scheduler.save_pretrained(staged)
         for path in staged.glob("*.safetensors"):  # safetensors lets only the owner read its files
             shutil.copymode(staged / "config.json", path)
         sums = {name: storage.file_hash(staged / name) for name in DIFFUSERS_FILES}
-        storage.write_tensors(
-            staged / ANCHORS_FILE, "painter", {"anchors": parts.anchors}, {"sha256": sums}
-        )
+        no_anchors = {"anchors": torch.empty(0, dtype=torch.uint8)}
+        storage.write_tensors(staged / ANCHORS_FILE, "painter", no_anchors, {"sha256": sums})
 
 
 def load_painter(folder: Path) -> PainterParts:

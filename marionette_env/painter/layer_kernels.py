@@ -1,4 +1,4 @@
-"""The twins of the convolutions and the diffusers U-Net that both kinds of painter have."""
+"""The twins of the painter's convolutions and of its diffusers U-Net."""
 
 import math
 from collections import defaultdict, deque
@@ -14,17 +14,18 @@ from marionette_env.kernels import matmul
 from marionette_env.kernels.convolution import SHAPE, TILE_PIXELS, convolve, normalise
 from marionette_env.kernels.memory import allocate
 from marionette_env.painter.layers import PATCH
+from marionette_env.painter.textured import TexturedNetwork
 
 CHANNEL_MULTIPLE = 32
 ROWS_AT_ONCE = 4
 LEAST_KEPT_BYTES = 2**20  # the allocator hands larger arrays back to the system after every use
 _SPARE: defaultdict[int, deque[bytearray]] = defaultdict(deque)
-NO_SCALING, NO_RESIDUAL = np.empty((0, 0, 0), np.float32), np.empty((0, 0, 0, 0), np.float32)
+NO_RESIDUAL = np.empty((0, 0, 0, 0), np.float32)
 
 Scalings = dict[nn.Module, np.ndarray]  # each row's factor and shift, (rows, 2, channels)
 
 
-def fits_kernels(network: Any) -> bool:
+def fits_kernels(network: TexturedNetwork) -> bool:
     blocks = network.config.block_out_channels
     widths = (*blocks, network.head_in.in_features, network.head_in.out_features)
     smallest = network.image_size // (PATCH << (len(blocks) - 1))
@@ -40,38 +41,22 @@ class Convolution:
         bias: Tensor | None,
         int8: bool = False,
         stride: int = 1,
-        dilation: int = 1,
         padding: int = 0,
     ) -> None:
         bias = torch.zeros(len(weight)) if bias is None else bias
         self.linears = matmul.pack([(weight.flatten(1), bias, int8)])
-        self.shape = np.array([(weight.shape[1], stride, dilation, padding)], SHAPE)
-        self.stride, self.padding, self.outputs = (
-            stride,
-            padding,
-            int(self.linears.layers["outputs"][0]),
-        )
+        self.shape = np.array([(weight.shape[1], stride, padding)], SHAPE)
+        self.stride, self.padding = stride, padding
+        self.outputs = int(self.linears.layers["outputs"][0])
 
     def __call__(
-        self,
-        images: np.ndarray,
-        residual: np.ndarray = NO_RESIDUAL,
-        relu: bool = False,
-        scaling: np.ndarray = NO_SCALING,
+        self, images: np.ndarray, residual: np.ndarray = NO_RESIDUAL, relu: bool = False
     ) -> np.ndarray:
         rows, size, _, channels = images.shape
         out = empty(rows, size // self.stride, size // self.stride, self.outputs)
         staging = empty((size + 2 * self.padding) ** 2 * channels)
-        convolve(
-            self.linears,
-            self.shape,
-            images,
-            scaling,
-            residual,
-            0.0 if relu else -np.inf,
-            staging,
-            out,
-        )
+        floor = 0.0 if relu else -np.inf
+        convolve(self.linears, self.shape, images, residual, floor, staging, out)
         return out
 
 
@@ -82,7 +67,6 @@ def convolutions_of(part: nn.Module, int8: bool) -> dict[nn.Module, Convolution]
             layer.bias,
             int8,
             layer.stride[0],
-            layer.dilation[0],
             int(layer.padding[0]),
         )
         for layer in part.modules()
@@ -100,7 +84,7 @@ class Trunk:
     It takes pixels whose own channels are followed by room for its result.
     """
 
-    def __init__(self, network: Any, int8: bool) -> None:
+    def __init__(self, network: TexturedNetwork, int8: bool) -> None:
         self.unet, self.convolutions = network.unet, convolutions_of(network.unet, int8)
         gather = network.gather.weight.unflatten(1, (PATCH, PATCH, -1))
         self.own_channels = gather.shape[-1]

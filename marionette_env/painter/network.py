@@ -1,4 +1,4 @@
-"""The control painter's network: a U-Net between thin layers that read the control image."""
+"""A stored control painter's network: a U-Net between thin layers that read the control image."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from marionette_env.painter.layers import (
 CONTROL_SCALE = 2  # the control image is this much finer than the picture, to place edges
 ID_CHANNELS, DIRECTION_CHANNELS, TRUNK_CHANNELS = 6, 4, 12
 PICTURE_CHANNELS = 3 + 3 + DIRECTION_CHANNELS + 2  # sample, previous frame, and the ray
-ID_GAIN = 8.0  # lets the codes of the ids learn as fast as the layers that read them
+ID_GAIN = 8.0  # the stored codes of the ids are smaller by this factor
 DIRECTION_GRID = (48, 384)  # cells over slopes of -0.75 to 0.75, and around the compass
 SLOPE_RANGE = 0.75
 
@@ -51,14 +51,11 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         super().__init__()
         width = block_out_channels[0]
         self.image_sizes, self.image_size = (image_size,), image_size
-        self.ids = nn.Parameter(0.5 * torch.randn(256, ID_CHANNELS) / ID_GAIN)
-        self.ids.data[:, 0] = 2 / ID_GAIN  # at first, one channel marks whatever is solid
-        self.ids.data[0] = 0
+        self.ids = nn.Parameter(torch.zeros(256, ID_CHANNELS))
         # The control image has no sky and no compass, so each ray's direction gets a learned code.
         self.directions = nn.Parameter(torch.zeros(1, DIRECTION_CHANNELS, *DIRECTION_GRID))
         control_channels = CONTROL_SCALE**2 * (ID_CHANNELS + 2) + 4
         self.from_pixels = nn.Linear(PICTURE_CHANNELS + control_channels, pixel_channels)
-        self.from_pixels.weight.data[:, :3] = 0  # at first, no noise is let in
         self.gather = nn.Linear(PATCH**2 * pixel_channels, width)
         self.unet = make_unet(image_size, block_out_channels, layers_per_block, TRUNK_CHANNELS)
         self.anchor_encoder = nn.Sequential(
@@ -78,22 +75,17 @@ class PainterNetwork(ModelMixin, ConfigMixin):
             nn.Conv2d(head_channels, head_channels, 3, padding=1),
         )
         self.head_out = nn.Linear(head_channels, 3)
-        for weight in (*self.head_style.parameters(), *self.head_out.parameters()):
-            nn.init.zeros_(weight)
 
     def halve(self) -> None:
         self.type(torch.bfloat16)
 
     def encode_anchors(self, anchors: Tensor) -> Tensor:
-        """``(N, width)`` from reference frames ``(N, size, size, 3)``. All zeros means none."""
+        """``(N, width)`` from reference frames ``(N, size, size, 3)``."""
         return self.anchor_encoder(anchors.permute(0, 3, 1, 2).to(self.ids.dtype))
 
     def forward(self, sample: Tensor, timestep: Tensor, conditions: Conditions) -> Tensor:
         """The scheduler's model output, from its scaled ``sample`` and ``timestep`` ``(rows,)``."""
-        # Whole images are large, so they are made in the working precision from the start.
-        device, dtype = sample.device.type, self.ids.dtype
-        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-            dtype = torch.get_autocast_dtype(device)
+        dtype = self.ids.dtype
         pixels = self._read_pixels(sample, conditions, dtype)
 
         doubt = conditions.previous_noise[:, None].to(dtype)
@@ -157,7 +149,7 @@ class PainterNetwork(ModelMixin, ConfigMixin):
 
     def _ray_codes(self, camera: Camera, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         across, up = camera.ray_slopes(self.image_size, self.image_size)
-        line, column = direction_places(camera, self.image_size)
+        line, column = _direction_places(camera, self.image_size)
         # Bilinear weights as two products: far quicker to differentiate than a gather per pixel.
         lines, columns = DIRECTION_GRID
         line_gap = line[..., None] - torch.arange(lines, device=up.device)
@@ -172,7 +164,7 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         return 4 * codes.unflatten(-1, (self.image_size, -1)), 4 * slopes
 
 
-def direction_places(camera: Camera, size: int) -> tuple[Tensor, Tensor]:
+def _direction_places(camera: Camera, size: int) -> tuple[Tensor, Tensor]:
     """Where each line and column of pixels lies in the grid of directions, ``(rows, size)``."""
     across, up = camera.ray_slopes(size, size)
     turns, (lines, columns) = (camera.yaw[:, None] - across.atan()) / (2 * math.pi), DIRECTION_GRID

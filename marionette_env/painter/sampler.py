@@ -13,7 +13,6 @@ from marionette_env.bridge.control import Bridge
 from marionette_env.isolation import exact_convolutions
 from marionette_env.painter.folder import load_painter
 from marionette_env.painter.gpu_draft import GpuDraft
-from marionette_env.painter.kernels import PainterKernels
 from marionette_env.painter.layers import SIGMA_DATA, from_bytes, placed, to_bytes
 from marionette_env.painter.network import CONTROL_SCALE, Conditions
 from marionette_env.painter.shapes import Subject
@@ -100,10 +99,7 @@ class DiffusionPainter:
         return to_bytes(self._draft(subject, size)[..., :3])
 
     def use_kernels(self, int8: bool) -> None:
-        kernels = TexturedKernels if self.is_textured else PainterKernels
-        self.network = kernels(self.network, int8)
-        if not self.is_textured:  # whose kernels keep to the cache by themselves
-            self.pixels_at_once = sys.maxsize
+        self.network = TexturedKernels(self.network, int8)
 
     def _draft(self, subject: Subject, size: int) -> Tensor:
         return (self.gpu_draft or self.network.draft)(subject, size)

@@ -29,7 +29,7 @@ from marionette_env.worlds.folder import load_world
 NETWORKS = [f"{net}.{size}=16" for net in ("action", "pose") for size in ("width", "mlp_width")]
 FIT = ["--set", "clips=8", "clip_frames=8", "action.layers=1", "pose.layers=1", *NETWORKS]
 PAINTER = ["--set", "clips=2", "clip_frames=2", "network.block_out_channels=[8,8]"]
-PAINTER += ["network.image_size=16", "network.pixel_channels=8", "network.head_channels=8"]
+PAINTER += ["network.image_size=16", "network.head_channels=8"]
 FLAT_FIT = ["--set", "members=2", "width=16", "layers=2", "judge_width=16", "batch_size=64"]
 LEARNER = ["num_envs=2", "hidden_sizes=[8]", "env.precision=float32"]
 
