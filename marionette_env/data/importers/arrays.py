@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from marionette_env.checks import unknown_name
 from marionette_env.data.importers import conventions, rigs
-from marionette_env.data.importers.npz import NpzFile
+from marionette_env.data.importers.npz import open_npz, read_array
 from marionette_env.data.importers.pipeline import import_takes
 from marionette_env.data.importers.take import (
     FPS_RANGE,
@@ -62,7 +63,7 @@ def _load(name: str, source: Path | Arrays, options: ImportOptions, report: Impo
     try:
         if not isinstance(source, Path | Mapping):
             raise ValueError(f"expected a dict of arrays, got {type(source).__name__}")
-        reader = _Reader(NpzFile(source) if isinstance(source, Path) else source, options)
+        reader = _Reader(open_npz(source) if isinstance(source, Path) else source, options)
         take = reader.take()
     except ValueError as error:
         raise ValueError(f"{where}: {str(error).removesuffix('.')}.") from None
@@ -78,7 +79,9 @@ class _Reader:
         for key in arrays:
             body, _, own = str(key).rpartition("/")
             if own in BODY_KEYS or key in TAKE_KEYS:
-                self.arrays[key] = arrays[key]
+                self.arrays[key] = (
+                    read_array(arrays, key) if isinstance(arrays, NpzFile) else arrays[key]
+                )
             elif key not in EXPORTED_KEYS:
                 known = BODY_KEYS if body else (*BODY_KEYS, *TAKE_KEYS)
                 self.warnings.append(

@@ -12,10 +12,11 @@ from typing import Any
 
 import imageio_ffmpeg
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from marionette_env import storage
 from marionette_env.data.importers import rigs
-from marionette_env.data.importers.npz import NpzFile
+from marionette_env.data.importers.npz import open_npz, read_array
 from marionette_env.data.importers.pictures import OVERSAMPLING, video_pictures
 from marionette_env.data.importers.pipeline import import_takes
 from marionette_env.data.importers.take import ImportOptions, ImportReport, Lens, Take, Track
@@ -74,7 +75,7 @@ def import_wildworld(
 
 def _monster_types(folder: Path) -> set[int] | None:
     with suppress(ValueError, OSError):  # it is reported when the take is loaded
-        keys = filter(None, map(KEY.fullmatch, NpzFile(folder / SKELETON_FILE)))
+        keys = filter(None, map(KEY.fullmatch, open_npz(folder / SKELETON_FILE)))
         return {int(key[3]) for key in keys if key[1] == "m"}
     return None
 
@@ -106,7 +107,7 @@ class _Reader:
         has_video = self.options.image_size > 0 and (folder / VIDEO_FILE).is_file()
         table = read_table(folder / TABLE_FILE, self.monster, has_video)
         try:
-            skeletons = NpzFile(folder / SKELETON_FILE)
+            skeletons = open_npz(folder / SKELETON_FILE)
             tracks = [self._track("hunter", "npc", table, skeletons)]
             if self.monster is not None:
                 tracks.insert(0, self._track("monster", "monster", table, skeletons))
@@ -185,7 +186,7 @@ def _gather(
         frames = slots == int(key[2])
         if key[1] != kind or only_type not in (None, int(key[3])) or not frames.any():
             continue
-        points = skeletons[key[0]]
+        points = read_array(skeletons, key[0])
         if points.ndim != 3 or points.shape[::2] != (len(slots), 3) or points.dtype.kind != "f":
             raise ValueError(
                 f"key {key[0]!r} has the shape {points.shape}, and {TABLE_FILE} calls for "
