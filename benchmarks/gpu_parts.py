@@ -21,9 +21,9 @@ from marionette_env.data import Recording
 from marionette_env.engine import graphs
 from marionette_env.engine.devices import GPU_FROM, resolve_device
 from marionette_env.engine.settings import Settings
-from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
+from marionette_env.fitting.dynamics import FitConfig, fit_world
 from marionette_env.fitting.loop import Budget
-from marionette_env.fitting.painter import fit_painter
+from marionette_env.fitting.painter import add_painter
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.process_group import ProcessGroup
 
@@ -148,9 +148,9 @@ def fit_rate(fit, config, device, scratch, out):
 
 def fits(device, scratch):
     config = load_preset("dynamics", None, FitConfig)
-    yield {"dynamics": fit_rate(fit_dynamics, config, device, scratch, "dynamics")}
+    yield {"dynamics": fit_rate(fit_world, config, device, scratch, "dynamics")}
     config = load_preset("painter", None, PainterConfig)
-    yield {"painter": fit_rate(fit_painter, config, device, scratch, "painter")}
+    yield {"painter": fit_rate(add_painter, config, device, scratch, "painter")}
 
 
 def ppo(device, scratch):
@@ -179,7 +179,7 @@ def paper(device, scratch):
     yield from by_launch(device, PAPER_ENVS, ["graph"], world=networks.paper_sized_world())
     small = {"clips": 2} if device == "cpu" else {}
     config = load_preset("dynamics", "paper", FitConfig, **small)
-    yield {"fit": fit_rate(fit_dynamics, config, device, scratch, "paper")}
+    yield {"fit": fit_rate(fit_world, config, device, scratch, "paper")}
 
 
 def keep(figures):

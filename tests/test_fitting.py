@@ -12,12 +12,13 @@ from test_painter_fitting import TINY
 
 from marionette_env.configs import load_preset
 from marionette_env.data import Episode, Recording
-from marionette_env.fitting import TrainingClips, ordering
-from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
+from marionette_env.fitting import TrainingClips, fit_dynamics, ordering
+from marionette_env.fitting.dynamics import FitConfig, fit_world
 from marionette_env.fitting.loop import Budget
-from marionette_env.fitting.painter import fit_painter
+from marionette_env.fitting.painter import add_painter
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.process_group import ALONE
+from marionette_env.flat import is_flat
 from marionette_env.metrics.stability import Endless
 from marionette_env.state.bodies import Body, Move
 from marionette_env.state.world_state import WorldState
@@ -33,18 +34,18 @@ def config(tiny_preset):
 
 def test_a_resumed_fit_ends_where_an_unbroken_one_does(recording, config, tmp_path):
     budget, calls = Budget(steps=12), iter(range(99))
-    fit_dynamics([recording], tmp_path / "whole", config, budget)
-    stopped = fit_dynamics(
+    fit_world([recording], tmp_path / "whole", config, budget)
+    stopped = fit_world(
         [recording], tmp_path / "broken", config, budget, should_stop=lambda: next(calls) == 5
     )
     assert stopped.steps == 5
-    assert fit_dynamics([recording], tmp_path / "broken", config, budget).steps == 12
+    assert fit_world([recording], tmp_path / "broken", config, budget).steps == 12
     assert same_tensors(*(load_world(tmp_path / name).weights for name in ("whole", "broken")))
     curves = EventAccumulator(str(tmp_path / "broken/fit-dynamics/tensorboard")).Reload()
     assert {"train/loss", "train/hunter_joints"} < set(tags := curves.Tags()["scalars"])
     assert not [tag for tag in tags if "validation" in tag]  # ten episodes spare none
     with pytest.raises(ValueError, match="differs in its seed"):
-        fit_dynamics([recording], tmp_path / "broken", config, budget, seed=1)
+        fit_world([recording], tmp_path / "broken", config, budget, seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +66,7 @@ def fit(request, config):
     """Fits for four steps, or is stopped after two. Gives the weights."""
     if request.param == "painter":
         config = load_preset("painter", None, PainterConfig, network=TINY, clips=2, clip_frames=2)
-    stage = {"dynamics": fit_dynamics, "painter": fit_painter}[request.param]
+    stage = {"dynamics": fit_world, "painter": add_painter}[request.param]
 
     def call(recordings, out, stop_after=None):
         calls = count()
@@ -94,7 +95,7 @@ def test_a_fit_that_began_in_the_typed_order_goes_on_in_it(fit, pieces, tmp_path
 
 
 def test_a_world_that_saw_the_test_split_is_not_scored_on_it(pieces, config, tmp_path):
-    fit_dynamics(pieces, tmp_path, config, Budget(steps=1))
+    fit_world(pieces, tmp_path, config, Budget(steps=1))
     with pytest.raises(ValueError, match="would test nothing"):
         make_vec(1, world=tmp_path, split="test")
 
@@ -115,9 +116,22 @@ def test_validation_clips_share_no_frame_with_training_clips(recording, tmp_path
     assert (len(held_out), len(train | held_out)) == ({1: 3, 3: 9, 13: 30}[episodes], 30 * episodes)
 
 
+def test_one_call_fits_either_kind_of_recording(recording, slider, tiny_preset, tmp_path):
+    budget = Budget(steps=2)
+    bodies = fit_dynamics(str(recording.folder), tmp_path / "a", preset=tiny_preset, budget=budget)
+    flat = fit_dynamics(
+        [slider.parent / "steps"], tmp_path / "b", changes=["width=8"], budget=budget
+    )
+    assert (bodies.steps, flat.steps, flat.curves.is_dir()) == (2, 2, True)
+    assert (is_flat(tmp_path / "a"), is_flat(tmp_path / "b")) == (False, True)
+    assert Budget().minutes == 30
+    with pytest.raises(ValueError, match="at least one recording"):
+        fit_dynamics([], tmp_path / "c")
+
+
 def test_a_fit_overwrites_no_foreign_folder(recording, config):
     with pytest.raises(ValueError, match="not a fit in progress"):
-        fit_dynamics([recording], recording.folder, config, Budget(steps=1))
+        fit_world([recording], recording.folder, config, Budget(steps=1))
 
 
 def record_worm(folder):
@@ -167,7 +181,7 @@ def record_worm(folder):
 
 
 def test_a_one_body_rig_is_fitted_and_stepped(config, tmp_path):
-    fit_dynamics([record_worm(tmp_path / "worm")], tmp_path / "world", config, Budget(steps=400))
+    fit_world([record_worm(tmp_path / "worm")], tmp_path / "world", config, Budget(steps=400))
     env = make_vec(2, world=tmp_path / "world", task=Endless())
     env.reset(seed=0)
     assert env.single_action_space == gym.spaces.Discrete(2)

@@ -20,7 +20,7 @@ from marionette_env.agents.planner import Planner
 from marionette_env.configs import load_preset
 from marionette_env.engine import capture, graphs
 from marionette_env.fitting import painter
-from marionette_env.fitting.dynamics import FitConfig, fit_dynamics
+from marionette_env.fitting.dynamics import FitConfig, fit_world
 from marionette_env.fitting.loop import CHECKPOINT_FILE, Budget
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.process_group import ProcessGroup
@@ -499,9 +499,9 @@ def test_a_fit_gives_the_cpus_weights_and_does_not_wait_at_each_step(
     network = {"image_size": 16, "block_out_channels": [8, 8], "head_channels": 8}
     small = {"network": network, "clips": 1, "clip_frames": 2, "showings": 1}
     fit, config = {
-        "dynamics": (fit_dynamics, load_preset("dynamics", tiny_preset, FitConfig)),
+        "dynamics": (fit_world, load_preset("dynamics", tiny_preset, FitConfig)),
         "painter": (
-            painter.fit_painter,
+            painter.add_painter,
             load_preset("painter", "textured", PainterConfig, **small),
         ),
     }[stage]

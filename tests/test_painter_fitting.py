@@ -15,7 +15,7 @@ from marionette_env.configs import load_preset
 from marionette_env.fitting.footage import Footage
 from marionette_env.fitting.loop import Budget
 from marionette_env.fitting.outlines import trainable_draft
-from marionette_env.fitting.painter import fit_painter
+from marionette_env.fitting.painter import add_painter
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.painter.folder import load_painter
 from marionette_env.worlds.folder import load_world
@@ -34,7 +34,7 @@ def test_fitting_learns_resumes_and_logs_grids(recording, tmp_path):
         "painter", None, PainterConfig, network=TINY, clips=4, clip_frames=2, learning_rate=0.03
     )
     out, budget, calls = tmp_path / "world", Budget(steps=60), iter(range(99))
-    fit = partial(fit_painter, [recording], out, config, budget)
+    fit = partial(add_painter, [recording], out, config, budget)
     assert fit(should_stop=lambda: next(calls) == 2).steps == 2
     assert fit().steps == 60
     early, late = logged_psnr(out)
@@ -47,7 +47,7 @@ def test_fitting_learns_resumes_and_logs_grids(recording, tmp_path):
 
 def test_a_resumed_fit_equals_an_unbroken_one_to_the_bit(recording, tmp_path):
     config = load_preset("painter", None, PainterConfig, network=TINY, clips=2, clip_frames=3)
-    fit = partial(fit_painter, [recording], config=config, budget=Budget(steps=24))
+    fit = partial(add_painter, [recording], config=config, budget=Budget(steps=24))
     fit(tmp_path / "first", budget=Budget(steps=1), seed=1)
     start, calls = {"start_from": tmp_path / "first"}, iter(range(99))
     fit(tmp_path / "whole", **start)
@@ -97,7 +97,7 @@ def test_a_control_painter_is_not_fitted(cli, recording, tmp_path, flags):
 def test_a_painter_of_other_sizes_is_refused_as_a_start(recording, tmp_path):
     config = load_preset("painter", "textured", PainterConfig, network=TINY)
     with pytest.raises(ValueError, match="other sizes or looks"):
-        fit_painter([recording], tmp_path / "b", config, Budget(steps=1), start_from="arena")
+        add_painter([recording], tmp_path / "b", config, Budget(steps=1), start_from="arena")
     assert not (tmp_path / "b").exists()
 
 

@@ -68,11 +68,8 @@ def test_more_processes_than_gpus_are_refused(cli, tmp_path, monkeypatch):
     for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "0"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    with (
-        pytest.raises(ValueError, match="--nproc-per-node 1"),
-        launched_group(torch.device("cuda")),
-    ):
-        pass
+    with pytest.raises(ValueError, match="--nproc-per-node 1"):
+        launched_group(torch.device("cuda"))
 
 
 @contextmanager

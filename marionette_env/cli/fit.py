@@ -1,14 +1,17 @@
 """``marionette fit``"""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marionette_env.cli import common
 from marionette_env.wording import counted, significant
 
-DEFAULT_MINUTES = 30
+if TYPE_CHECKING:
+    from marionette_env.fitting import FitResult
+
 EXAMPLE = "fit dynamics recordings/mine --out worlds/mine --minutes 20"
 
 
@@ -50,7 +53,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
         "--minutes",
         type=common.positive,
         metavar="N",
-        help=f"total training time, including that before a resume (default: {DEFAULT_MINUTES})",
+        help="total training time, including that before a resume (default: 30)",
     )
     parser.add_argument(
         "--steps",
@@ -67,56 +70,38 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
 
 
 def run_dynamics(arguments: argparse.Namespace) -> None:
-    from marionette_env.configs import preset_names
-    from marionette_env.fitting.dynamics import FitConfig, fit_dynamics, usual_preset
-    from marionette_env.fitting.flat import FlatFitConfig, fit_flat_world
-    from marionette_env.flat.recording import is_flat_recording
+    from marionette_env.fitting import fit_dynamics
 
-    if any(map(is_flat_recording, arguments.recordings)):
-        _fit(arguments, "flat", FlatFitConfig, fit_flat_world, lambda _: None)
-        return
-
-    def base(recordings: Any) -> str | None:
-        if arguments.preset in preset_names("dynamics"):
-            return None
-        return usual_preset(recordings, arguments.out)
-
-    _fit(arguments, "dynamics", FitConfig, fit_dynamics, base)
+    _run(arguments, fit_dynamics)
 
 
 def run_painter(arguments: argparse.Namespace) -> None:
-    from marionette_env.fitting.painter import fit_painter, refuse_control_painter
-    from marionette_env.fitting.painter_config import PainterConfig
+    from marionette_env.fitting import fit_painter
 
-    refuse_control_painter(arguments.out, arguments.preset, arguments.start_from)
-    fit = partial(fit_painter, start_from=arguments.start_from)
-    _fit(arguments, "painter", PainterConfig, fit, lambda _: None)
+    _run(arguments, partial(fit_painter, start_from=arguments.start_from))
 
 
-def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base: Any) -> None:
-    """``base(recordings)`` names the preset that ``--preset`` changes, if it is not the default."""
-    from marionette_env.configs import load_preset
-    from marionette_env.data import Recording
-    from marionette_env.engine.devices import resolve_device
-    from marionette_env.fitting.loop import Budget
-    from marionette_env.fitting.process_group import launched_group
-    from marionette_env.flat import FlatRecording
+def _run(arguments: argparse.Namespace, fit: Callable[..., "FitResult"]) -> None:
+    from marionette_env.fitting import Budget
 
-    kind, stage_name = (FlatRecording, "dynamics") if stage == "flat" else (Recording, stage)
-    recordings, out = [kind(folder) for folder in arguments.recordings], arguments.out
-    config = load_preset(stage, arguments.preset, schema, arguments.set, base(recordings))
-    minutes = arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES)
-    budget = Budget(minutes, arguments.steps, arguments.save_every)
-    with (
-        launched_group(resolve_device(common.device_name(arguments))) as group,
-        common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped,
-    ):
-        progress = fit(recordings, out, config, budget, arguments.seed, group, stopped)
-    text = f"Fitted {out} for {counted(progress.steps, 'step')} in "
-    text += f"{significant(progress.seconds / 60)} minutes"
-    if budget.spent(progress.steps, progress.seconds) < 1:
+    out, budget = arguments.out, Budget(arguments.minutes, arguments.steps, arguments.save_every)
+    with common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped:
+        result = fit(
+            arguments.recordings,
+            out,
+            preset=arguments.preset,
+            changes=arguments.set,
+            budget=budget,
+            seed=arguments.seed,
+            device=common.device_name(arguments),
+            should_stop=stopped,
+        )
+    text = f"Fitted {out} for {counted(result.steps, 'step')} in "
+    text += f"{significant(result.seconds / 60)} minutes"
+    if budget.spent(result.steps, result.seconds) < 1:
         text += ". The preset allows no more steps for this much data, and --steps overrides it"
-    if group.leads:
-        curves = out / f"fit-{stage_name}" / "tensorboard"
-        figures = vars(progress) | ({"real_steps": 0} if stage == "flat" else {})
-        common.show(arguments, figures, f"{text}. Curves are in {curves}.")
+    if result.is_leader:
+        figures = common.given(
+            steps=result.steps, seconds=result.seconds, real_steps=result.real_steps
+        )
+        common.show(arguments, figures, f"{text}. Curves are in {result.curves}.")

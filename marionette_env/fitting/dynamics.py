@@ -69,7 +69,7 @@ class FitConfig(ModelChoices):
 
 
 @isolated
-def fit_dynamics(
+def fit_world(
     recordings: Sequence[Recording],
     out: Path,
     config: FitConfig,

@@ -20,6 +20,8 @@ from marionette_env.progress import progress_bar
 from marionette_env.state.rows import named_tensors, pop_branch
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+CURVES_FOLDER = "tensorboard"
+DEFAULT_MINUTES = 30
 CARRIED = "carried/"
 LOG_STEPS = 50
 WARM_UP_STEPS = 100
@@ -28,15 +30,20 @@ DECAY_SHARE = 0.7  # of the budget, at its end, over which the learning rate fal
 
 @dataclass(frozen=True)
 class Budget:
-    """Fitting ends at whichever comes first. Only a budget in steps alone repeats exactly."""
+    """Fitting ends at whichever comes first. With neither given, it is 30 minutes.
 
-    minutes: float | None = None
-    steps: int | None = None
+    Both count from before a resume. Only a budget in steps alone repeats exactly.
+    """
+
+    minutes: float | None = None  # of training
+    steps: int | None = None  # of the optimiser; without it, the preset's max_passes set them
     save_seconds: float = 60.0  # between checkpoints
 
     def __post_init__(self) -> None:
+        if self.minutes is None and self.steps is None:
+            object.__setattr__(self, "minutes", DEFAULT_MINUTES)
         limits = [limit for limit in (self.minutes, self.steps) if limit is not None]
-        if not limits or not all(0 < limit < float("inf") for limit in limits):
+        if not all(0 < limit < float("inf") for limit in limits):
             raise ValueError("Give a number of minutes or of steps above 0.")
 
     def spent(self, steps: int, seconds: float) -> float:
@@ -135,7 +142,7 @@ def run(
     with ExitStack() as closing:
         writer, shown = None, {"bar_format": bar_format, "mininterval": 1}
         if job.group.leads:
-            curves = SummaryWriter(str(folder / "tensorboard"), purge_step=progress.steps + 1)
+            curves = SummaryWriter(str(folder / CURVES_FOLDER), purge_step=progress.steps + 1)
             writer = closing.enter_context(curves)
         else:
             shown["disable"] = True

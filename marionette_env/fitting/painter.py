@@ -1,6 +1,7 @@
 """Fits the painter to recorded states, and the game's or the imported pictures of them."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +42,7 @@ ACTIVATION_BYTES, SHOT_BYTES = 1000, 4  # at least, for each pixel
 
 
 @isolated
-def fit_painter(
+def add_painter(
     recordings: Sequence[Recording],
     out: Path,
     config: PainterConfig,
@@ -49,7 +50,7 @@ def fit_painter(
     seed: int = 0,
     group: ProcessGroup = ALONE,
     should_stop: Callable[[], bool] = lambda: False,
-    start_from: str | Path | None = None,
+    start_from: str | os.PathLike[str] | None = None,
 ) -> loop.Progress:
     """Add a painter to the world in ``out``. A new ``out`` starts as the bundled world without one.
 
@@ -62,7 +63,9 @@ def fit_painter(
         return loop.run(job, out / FIT_FOLDER, identity, budget, should_stop)
 
 
-def refuse_control_painter(out: Path, preset: str | None, start_from: str | Path | None) -> None:
+def refuse_control_painter(
+    out: Path, preset: str | None, start_from: str | os.PathLike[str] | None
+) -> None:
     """Stored ones still paint, but they cannot be fitted."""
     begun = loop.stored_identity(out / FIT_FOLDER).get("preset")
     if begun and not begun.get("textures"):
@@ -90,7 +93,7 @@ def _set_up(
     config: PainterConfig,
     seed: int,
     group: ProcessGroup,
-    start_from: str | Path | None,
+    start_from: str | os.PathLike[str] | None,
 ) -> tuple["_PainterJob", dict[str, Any]]:
     folder, is_new = out / FIT_FOLDER, not writing.holds_files(out)
     world = load_world(_bundled_like(in_order(recordings)[0].world) if is_new else out.resolve())

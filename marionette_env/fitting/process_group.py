@@ -4,9 +4,10 @@ Every process draws the same batch and works on its own rows of it, so the resul
 process, up to rounding.
 """
 
+import atexit
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,12 +76,10 @@ class ProcessGroup:
 ALONE = ProcessGroup()
 
 
-@contextmanager
-def launched_group(device: torch.device) -> Iterator[ProcessGroup]:
+def launched_group(device: torch.device) -> ProcessGroup:
     """The group that a launcher has described in the environment, or else this process alone."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield ProcessGroup(device)
-        return
+        return ProcessGroup(device)
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         here = int(os.environ.get("LOCAL_WORLD_SIZE", device.index + 1))
@@ -90,8 +89,7 @@ def launched_group(device: torch.device) -> Iterator[ProcessGroup]:
                 f"each needs its own. Use --nproc-per-node {gpus}, or --device cpu."
             )
         torch.cuda.set_device(device)
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+    if not distributed.is_initialized():  # one program can run several fits
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        atexit.register(distributed.destroy_process_group)
+    return ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())

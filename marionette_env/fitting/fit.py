@@ -1,0 +1,103 @@
+"""What ``marionette fit`` does: from folders and the name of a preset to a world's folder."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from marionette_env.configs import load_preset, preset_names
+from marionette_env.data import Recording
+from marionette_env.engine.devices import resolve_device
+from marionette_env.fitting import dynamics, flat
+from marionette_env.fitting.loop import CURVES_FOLDER, Budget, Progress
+from marionette_env.fitting.process_group import ProcessGroup, launched_group
+from marionette_env.flat.recording import FlatRecording, is_flat_recording
+from marionette_env.isolation import isolated
+
+Folder = str | os.PathLike[str]
+USUAL_BUDGET = Budget()
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """How far a fit has come, including before it was resumed."""
+
+    steps: int
+    seconds: float
+    curves: Path  # the folder for TensorBoard
+    is_leader: bool  # under a launcher, only the process that wrote the world is
+    real_steps: int | None = None  # 0 for a Gymnasium env, which a fit never steps; or else None
+
+
+@isolated
+def fit_dynamics(
+    recordings: Folder | Sequence[Folder],
+    out: Folder,
+    *,
+    preset: str | None = None,
+    changes: Sequence[str] = (),
+    budget: Budget = USUAL_BUDGET,
+    seed: int = 0,
+    device: str = "auto",
+    should_stop: Callable[[], bool] = lambda: False,
+) -> FitResult:
+    """Fit a model to recordings, of bodies or of a Gymnasium env, and write a world to ``out``.
+
+    ``preset`` is a name or a TOML file, and by default the one that suits the recordings.
+    ``changes`` are those of ``--set``, such as "pose.width=64". Once ``should_stop()`` is true,
+    the fit is saved and returns. Calling again resumes it.
+    """
+    folders, out = _paths(recordings), Path(out)
+    group = launched_group(resolve_device(device))
+    how = budget, seed, group, should_stop
+    if any(map(is_flat_recording, folders)):
+        flat_config = load_preset("flat", preset, flat.FlatFitConfig, changes)
+        progress = flat.fit_flat_world([*map(FlatRecording, folders)], out, flat_config, *how)
+        return replace(_result(progress, out / dynamics.FIT_FOLDER, group), real_steps=0)
+    opened = [*map(Recording, folders)]
+    base = None if preset in preset_names("dynamics") else dynamics.usual_preset(opened, out)
+    config = load_preset("dynamics", preset, dynamics.FitConfig, changes, base)
+    progress = dynamics.fit_world(opened, out, config, *how)
+    return _result(progress, out / dynamics.FIT_FOLDER, group)
+
+
+@isolated
+def fit_painter(
+    recordings: Folder | Sequence[Folder],
+    out: Folder,
+    *,
+    start_from: Folder | None = None,
+    preset: str | None = None,
+    changes: Sequence[str] = (),
+    budget: Budget = USUAL_BUDGET,
+    seed: int = 0,
+    device: str = "auto",
+    should_stop: Callable[[], bool] = lambda: False,
+) -> FitResult:
+    """Fit a painter to recordings, and add it to the world in ``out``.
+
+    A new ``out`` gets the bundled dynamics. ``start_from`` names the painter, or its world, that
+    gives the first weights. The other arguments are those of ``fit_dynamics``.
+    """
+    from marionette_env.fitting import painter  # it loads diffusers and the game
+
+    opened, out = [*map(Recording, _paths(recordings))], Path(out)
+    painter.refuse_control_painter(out, preset, start_from)
+    config = load_preset("painter", preset, painter.PainterConfig, changes)
+    group = launched_group(resolve_device(device))
+    progress = painter.add_painter(
+        opened, out, config, budget, seed, group, should_stop, start_from
+    )
+    return _result(progress, out / painter.FIT_FOLDER, group)
+
+
+def _paths(recordings: Folder | Sequence[Folder]) -> list[Path]:
+    if isinstance(recordings, str | os.PathLike):
+        return [Path(recordings)]
+    if not recordings:
+        raise ValueError("recordings is empty. Give the folder of at least one recording.")
+    return [Path(each) for each in recordings]
+
+
+def _result(progress: Progress, fit_folder: Path, group: ProcessGroup) -> FitResult:
+    return FitResult(progress.steps, progress.seconds, fit_folder / CURVES_FOLDER, group.leads)
