@@ -1,4 +1,4 @@
-"""What was written for, or stored by, release 0.1.0 still works. ``release/pin.py`` pinned it."""
+"""What release 0.1.0 stored still opens and replays. ``release/pin.py`` wrote the files."""
 
 import copy
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from release import episodes, surface
+from release import episodes
 from release.episodes import assert_as_released
 
 from marionette_env import Snapshot, migrations
@@ -16,94 +16,48 @@ from marionette_env.agents import runs
 from marionette_env.data import Recording
 from marionette_env.worlds.folder import find_painter
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("release/*/names.json"))
-# A default that leaves the choice to the env. The results are the same either way.
-WIDENED = {("cuda_graph", "KEYWORD_ONLY", "False"): ["cuda_graph", "KEYWORD_ONLY", "None"]}
-
-
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def release(request):
-    return request.param
-
-
-def accepts_old_calls(old, new):
-    """Old parameters keep their names, kinds, defaults and places. New ones are optional."""
-
-    def positional(parameters):
-        return [name for name, kind, _ in parameters if kind.startswith("POSITIONAL")]
-
-    old = [WIDENED.get(tuple(each), each) for each in old]
-    added = [each for each in new if each not in old]
-    return (
-        all(each in new for each in old)
-        and positional(new)[: len(positional(old))] == positional(old)
-        and all(default is not None or kind.startswith("VAR") for _, kind, default in added)
-    )
-
-
-def test_every_released_name_takes_its_released_arguments(release):
-    released, present = json.loads((release / "names.json").read_text()), surface.names()
-    assert not released.keys() - present.keys()
-    callables = {name: old for name, old in released.items() if old is not None}
-    assert not [
-        name for name, old in callables.items() if not accepts_old_calls(old, present[name])
-    ]
-
-
-def test_that_check_catches_a_changed_signature():
-    listed = surface.parameters
-    old = listed(lambda a, b=1: None)
-    assert accepts_old_calls(old, listed(lambda a, b=1, c=2: None))
-    for broken in (lambda a: 0, lambda a, b=2: 0, lambda a, c=2, b=1: 0, lambda a, b=1, *, c: 0):
-        assert not accepts_old_calls(old, listed(broken))
-
-
-def test_every_released_flag_takes_its_released_values(release):
-    present = surface.flags()
-    for flag, (count, default, choices) in json.loads((release / "flags.json").read_text()).items():
-        assert present[flag][:2] == [count, default], flag
-        assert present[flag][2] is None or set(choices) <= set(present[flag][2]), flag
+RELEASE = Path(__file__).parent / "release" / "2bb0a5d"
 
 
 @pytest.mark.parametrize("case", episodes.CASES)
-def test_a_seed_gives_the_released_episodes(release, case):
-    assert_as_released(episodes.play(**episodes.CASES[case]), release, case)
+def test_a_seed_gives_the_released_episodes(case):
+    assert_as_released(episodes.play(**episodes.CASES[case]), RELEASE, case)
 
 
 @pytest.mark.parametrize("case", ["learned-crests", "game-separation_cap"])
-def test_plain_torch_gives_them_too(release, case):
-    assert_as_released(episodes.play(**episodes.CASES[case], fused=False), release, case)
+def test_plain_torch_gives_them_too(case):
+    assert_as_released(episodes.play(**episodes.CASES[case], fused=False), RELEASE, case)
 
 
-def test_stored_worlds_play_and_paint_as_they_did(release):
-    played = episodes.play(world=release / "world", obs_mode="rgb", image_size=16)
-    assert_as_released({"observation": played.pop("observation")}, release, "world", 3)
-    assert_as_released(played, release, "world")
-    assert_as_released(episodes.play(world=release / "duet"), release, "duet")
+def test_stored_worlds_play_and_paint_as_they_did():
+    played = episodes.play(world=RELEASE / "world", obs_mode="rgb", image_size=16)
+    assert_as_released({"observation": played.pop("observation")}, RELEASE, "world", 3)
+    assert_as_released(played, RELEASE, "world")
+    assert_as_released(episodes.play(world=RELEASE / "duet"), RELEASE, "duet")
 
 
 @pytest.mark.parametrize("case", ["learned-crests", "game-trigger"])
-def test_a_stored_snapshot_goes_on_as_it_did(release, case):
+def test_a_stored_snapshot_goes_on_as_it_did(case):
     env = episodes.make(**episodes.CASES[case])
-    env.set_state(Snapshot.load(release / f"{case}.safetensors"))
-    assert_as_released(episodes.go_on(env, 6), release, f"snapshot-{case}")
+    env.set_state(Snapshot.load(RELEASE / f"{case}.safetensors"))
+    assert_as_released(episodes.go_on(env, 6), RELEASE, f"snapshot-{case}")
 
 
 @pytest.mark.parametrize("name", ["single", "vector", "sb3"])
-def test_a_pickled_env_goes_on_as_it_did(release, name):
-    env = pickle.loads((release / f"{name}.pickle").read_bytes())
+def test_a_pickled_env_goes_on_as_it_did(name):
+    env = pickle.loads((RELEASE / f"{name}.pickle").read_bytes())
     if name == "sb3":
         played = {"observation": env.step(np.ones(2, int))[0]}
     else:
         played = episodes.go_on(env, 6)
-    assert_as_released(played, release, f"pickle-{name}")
+    assert_as_released(played, RELEASE, f"pickle-{name}")
 
 
-def test_a_pickled_env_keeps_the_painter_that_it_was_made_with(release):
+def test_a_pickled_env_keeps_the_painter_that_it_was_made_with():
     def painter_of(env):
         return env.unwrapped.world.painter_folder
 
-    old = pickle.loads((release / "single.pickle").read_bytes())
+    old = pickle.loads((RELEASE / "single.pickle").read_bytes())
     assert painter_of(old) == painter_of(copy.deepcopy(old)) == find_painter("arena-v1")
     assert painter_of(copy.deepcopy(episodes.make())) == find_painter("arena")
 
@@ -122,8 +76,8 @@ def test_a_stored_run_keeps_the_painter_that_it_was_made_with(cli, tmp_path):
     assert runs.read_run(tmp_path).painter_hash == stored["painter_hash"]
 
 
-def test_a_stored_recording_is_read_and_fitted(release, cli, tiny_preset, tmp_path):
-    recording = Recording(release / "recording")
+def test_a_stored_recording_is_read_and_fitted(cli, tiny_preset, tmp_path):
+    recording = Recording(RELEASE / "recording")
     assert [len(episode) for episode in recording] == [33, 33]
     assert recording[0].info["dynamics"] == "game"
     cli(
@@ -140,8 +94,8 @@ def test_a_stored_recording_is_read_and_fitted(release, cli, tiny_preset, tmp_pa
     assert cli.status == 0
 
 
-def test_a_stored_run_is_scored_and_resumed(release, cli, tmp_path):
-    run = shutil.copytree(release / "run", tmp_path / "run")
+def test_a_stored_run_is_scored_and_resumed(cli, tmp_path):
+    run = shutil.copytree(RELEASE / "run", tmp_path / "run")
     assert cli("evaluate", run, "--episodes", 2).keys() >= {"learned", "game"}
     assert "Warning" not in cli.stderr
     assert cli("train", "--out", run, "--steps", 128, "--episodes", 1)["steps"] == 128
@@ -155,8 +109,8 @@ def without_new_keys(found, stored):
     return {name: without_new_keys(found[name], value) for name, value in stored.items()}
 
 
-def test_a_stored_comparison_gives_its_results_again(release, cli, tmp_path):
-    folder = shutil.copytree(release / "comparison", tmp_path / "comparison")
+def test_a_stored_comparison_gives_its_results_again(cli, tmp_path):
+    folder = shutil.copytree(RELEASE / "comparison", tmp_path / "comparison")
     stored = json.loads((folder / "results.json").read_text())["arms"]["state"]
     found = cli("compare", "--out", folder, "--jobs", 1)["arms"]["state"]
     assert without_new_keys(found, stored) == stored

@@ -1,10 +1,10 @@
 """Writes the fixtures that later releases are tested against.
 
-With the release installed, run ``python tests/release/pin.py tests/release/COMMIT``. Each release
-has a function in ``RELEASES``, which writes what that release was the first to store.
+In a checkout of the release, run ``make docs`` and ``python tests/release/pin.py
+tests/release/COMMIT``. That replaces ``manual.json`` with what this release's manual shows. It then
+calls the release's function in ``RELEASES``, which writes what it was the first to store.
 """
 
-import json
 import os
 import pickle
 import shutil
@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 import gymnasium as gym
 import numpy as np
 from captures import write_duets
-from release import episodes, surface
+from release import episodes, manual
 
 from marionette_env import ENV_ID, __version__, make_sb3_env, wrappers
 from marionette_env.cli.main import main
@@ -29,7 +29,7 @@ from marionette_env.worlds.folder import load_world
 NETWORKS = [f"{net}.{size}=16" for net in ("action", "pose") for size in ("width", "mlp_width")]
 FIT = ["--set", "clips=8", "clip_frames=8", "action.layers=1", "pose.layers=1", *NETWORKS]
 PAINTER = ["--set", "clips=2", "clip_frames=2", "network.block_out_channels=[8,8]"]
-PAINTER += ["network.image_size=16", "network.head_channels=8"]
+PAINTER += ["network.image_size=16", "network.pixel_channels=8", "network.head_channels=8"]
 FLAT_FIT = ["--set", "members=2", "width=16", "layers=2", "judge_width=16", "batch_size=64"]
 LEARNER = ["num_envs=2", "hidden_sizes=[8]", "env.precision=float32"]
 
@@ -94,12 +94,6 @@ def save_episodes(played):
     np.savez_compressed("episodes.npz", **arrays)
 
 
-def write_surface():
-    for name, entries in (("names", surface.names()), ("flags", surface.flags())):
-        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
-        Path(f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
 def write_flat_worlds():
     """Gives their episodes. Each world keeps its checkpoint, so it is an unfinished fit too."""
     played = {}
@@ -129,7 +123,6 @@ def pin_first_release():
         write_worlds(Path(folder))
     write_runs()
     write_episodes()
-    write_surface()
 
 
 def pin_second_release():
@@ -147,6 +140,7 @@ def pin_second_release():
 RELEASES = {"0.1.0": pin_first_release, "0.2.0": pin_second_release}
 
 if __name__ == "__main__":
+    manual.pin(Path(__file__).resolve().parents[2])
     Path(sys.argv[1]).mkdir()
     os.chdir(sys.argv[1])
     RELEASES[__version__]()
