@@ -41,7 +41,13 @@ def register(commands: Any) -> None:
 
 
 def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
-    parser.add_argument("recordings", nargs="+", type=Path, metavar="RECORDINGS")
+    parser.add_argument(
+        "recordings",
+        nargs="+",
+        type=Path,
+        metavar="RECORDINGS",
+        help="folders written by record or import",
+    )
     parser.add_argument(
         "--out",
         type=Path,
