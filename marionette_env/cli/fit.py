@@ -1,14 +1,17 @@
 """``marionette fit``"""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marionette_env.cli import common
 from marionette_env.wording import counted, significant
 
-DEFAULT_MINUTES = 30
+if TYPE_CHECKING:
+    from marionette_env.fitting import FitResult
+
 EXAMPLE = "fit dynamics recordings/mine --out worlds/mine --minutes 20"
 
 
@@ -28,19 +31,23 @@ def register(commands: Any) -> None:
         stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
     )
     _add_fit_flags(
-        parser,
-        "textured (the default); polish, finish or a TOML file, which change it; or small, "
-        "for a painter that reads the control image alone",
+        parser, "textured (the default), or polish, finish or a TOML file, which change it"
     )
     parser.add_argument(
         "--start-from",
         metavar="WORLD",
-        help="go on from the painter of arena, arena-v1 or a folder",
+        help="go on from the painter of arena, or of a folder",
     )
 
 
 def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
-    parser.add_argument("recordings", nargs="+", type=Path, metavar="RECORDINGS")
+    parser.add_argument(
+        "recordings",
+        nargs="+",
+        type=Path,
+        metavar="RECORDINGS",
+        help="folders written by record or import",
+    )
     parser.add_argument(
         "--out",
         type=Path,
@@ -52,7 +59,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
         "--minutes",
         type=common.positive,
         metavar="N",
-        help=f"total training time, including that before a resume (default: {DEFAULT_MINUTES})",
+        help="total training time, including that before a resume (default: 30)",
     )
     parser.add_argument(
         "--steps",
@@ -69,59 +76,38 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
 
 
 def run_dynamics(arguments: argparse.Namespace) -> None:
-    from marionette_env.configs import preset_names
-    from marionette_env.fitting.dynamics import FitConfig, fit_dynamics, usual_preset
-    from marionette_env.fitting.flat import FlatFitConfig, fit_flat_world
-    from marionette_env.flat.recording import is_flat_recording
+    from marionette_env.fitting import fit_dynamics
 
-    if any(map(is_flat_recording, arguments.recordings)):
-        _fit(arguments, "flat", FlatFitConfig, fit_flat_world, lambda _: None)
-        return
-
-    def base(recordings: Any) -> str | None:
-        if arguments.preset in preset_names("dynamics"):
-            return None
-        return usual_preset(recordings, arguments.out)
-
-    _fit(arguments, "dynamics", FitConfig, fit_dynamics, base)
+    _run(arguments, fit_dynamics)
 
 
 def run_painter(arguments: argparse.Namespace) -> None:
-    from marionette_env.fitting.painter import fit_painter, goes_on_without_textures
-    from marionette_env.fitting.painter_config import PainterConfig
+    from marionette_env.fitting import fit_painter
 
-    def base(recordings: Any) -> str | None:
-        is_plain = goes_on_without_textures(arguments.out, arguments.start_from)
-        return None if is_plain or arguments.preset == "small" else "textured"
-
-    fit = partial(fit_painter, start_from=arguments.start_from)
-    _fit(arguments, "painter", PainterConfig, fit, base)
+    _run(arguments, partial(fit_painter, start_from=arguments.start_from))
 
 
-def _fit(arguments: argparse.Namespace, stage: str, schema: Any, fit: Any, base: Any) -> None:
-    """``base(recordings)`` names the preset that ``--preset`` changes, if it is not the default."""
-    from marionette_env.configs import load_preset
-    from marionette_env.data import Recording
-    from marionette_env.engine.devices import resolve_device
-    from marionette_env.fitting.loop import Budget
-    from marionette_env.fitting.team import launched_team
-    from marionette_env.flat import FlatRecording
+def _run(arguments: argparse.Namespace, fit: Callable[..., "FitResult"]) -> None:
+    from marionette_env.fitting import Budget
 
-    kind, stage_name = (FlatRecording, "dynamics") if stage == "flat" else (Recording, stage)
-    recordings, out = [kind(folder) for folder in arguments.recordings], arguments.out
-    config = load_preset(stage, arguments.preset, schema, arguments.set, base(recordings))
-    minutes = arguments.minutes or (None if arguments.steps else DEFAULT_MINUTES)
-    budget = Budget(minutes, arguments.steps, arguments.save_every)
-    with (
-        launched_team(resolve_device(common.device_name(arguments))) as team,
-        common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped,
-    ):
-        progress = fit(recordings, out, config, budget, arguments.seed, team, stopped)
-    text = f"Fitted {out} for {counted(progress.steps, 'step')} in "
-    text += f"{significant(progress.seconds / 60)} minutes"
-    if budget.spent(progress.steps, progress.seconds) < 1:
+    out, budget = arguments.out, Budget(arguments.minutes, arguments.steps, arguments.save_every)
+    with common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped:
+        result = fit(
+            arguments.recordings,
+            out,
+            preset=arguments.preset,
+            changes=arguments.set,
+            budget=budget,
+            seed=arguments.seed,
+            device=common.device_name(arguments),
+            should_stop=stopped,
+        )
+    text = f"Fitted {out} for {counted(result.steps, 'step')} in "
+    text += f"{significant(result.seconds / 60)} minutes"
+    if budget.spent(result.steps, result.seconds) < 1:
         text += ". The preset allows no more steps for this much data, and --steps overrides it"
-    if team.leads:
-        curves = out / f"fit-{stage_name}" / "tensorboard"
-        figures = vars(progress) | ({"real_steps": 0} if stage == "flat" else {})
-        common.show(arguments, figures, f"{text}. Curves are in {curves}.")
+    if result.is_leader:
+        figures = common.given(
+            steps=result.steps, seconds=result.seconds, real_steps=result.real_steps
+        )
+        common.show(arguments, figures, f"{text}. Curves are in {result.curves}.")
