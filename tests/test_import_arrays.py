@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marionette_env.data import Recording
-from marionette_env.data.importers import ImportOptions, import_arrays
+from marionette_env.data.importers import ImportOptions, import_arrays, npz
 from marionette_env.data.importers.rigs import tree_from_edges
 from marionette_env.tasks import Hunt
 
@@ -89,6 +89,16 @@ def test_a_bad_file_is_named_with_its_key_and_the_rest_is_kept(cli, tmp_path, ch
     assert "bad.npz" in problem
     assert message in problem
     assert (cli.status, len(Recording(tmp_path / "out"))) == (1, 1)
+
+
+def test_an_array_over_the_limit_and_a_misnamed_npy_file_are_refused(tmp_path, monkeypatch):
+    np.savez(tmp_path / "take.npz", **TAKE)
+    monkeypatch.setattr(npz, "MAX_ARRAY_BYTES", JOINTS.nbytes // 2)
+    with pytest.raises(ValueError, match="'joints' is over the limit"):
+        npz.read_array(npz.open_npz(tmp_path / "take.npz"), "joints")
+    np.save(tmp_path / "joints.npy", JOINTS)
+    with pytest.raises(ValueError, match=r"no \.npz file"):
+        npz.open_npz(tmp_path / "joints.npy")
 
 
 def test_a_misspelt_key_gets_a_suggestion(tmp_path):

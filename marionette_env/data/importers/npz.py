@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +13,16 @@ DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedEr
 
 
 def open_npz(path: Path) -> NpzFile:
-    """What ``np.load`` gives for an archive. That call would also read a misnamed .npy whole."""
-    try:
-        return NpzFile(path, allow_pickle=False)
-    except DAMAGE:
-        raise ValueError("it is cut short or is no .npz file") from None
+    with suppress(*DAMAGE):
+        # Mapped, so that a misnamed .npy file is refused without being read.
+        if isinstance(file := np.load(path, mmap_mode="r", allow_pickle=False), NpzFile):
+            return file
+    raise ValueError("it is cut short or is no .npz file")
 
 
 def array_sizes(file: NpzFile) -> dict[str, int]:
     """In bytes, by key, without reading any."""
+    assert file.zip, "the file is open"
     return {each.filename.removesuffix(".npy"): each.file_size for each in file.zip.infolist()}
 
 
