@@ -24,7 +24,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.fitting import TrainingClips
 from marionette_env.metrics.replay import Segments, draw_moments, replay
-from marionette_env.scorecard import conduct, motion
+from marionette_env.scorecard import faults, motion
 from marionette_env.scorecard.protocol import FULL
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -107,7 +107,7 @@ def broken(name):
     return {
         "error": motion.measure_error(ours, recording, rng),
         "obedience": motion.measure_obedience(ours, true, recording, rng),
-        "conduct": conduct.measure_conduct(model, FULL, rng),
+        "conduct": faults.measure_conduct(model, FULL, rng),
     }
 
 

@@ -14,7 +14,7 @@ from marionette_env.agents import learner
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.scorecard import card as scoring
-from marionette_env.scorecard import conduct, flat, motion, page, policies
+from marionette_env.scorecard import faults, flat, motion, page, policies
 from marionette_env.scorecard.protocol import QUICK
 
 BROKEN = runpy.run_path(str(Path(__file__).parents[1] / "examples/broken_models.py"))
@@ -27,7 +27,7 @@ def measures(dynamics, recording):
     return {
         "error": motion.measure_error(model, recording, rng)[-1]["joint_error_m"]["value"],
         "obedience": motion.measure_obedience(model, game, recording, rng)["value"],
-        "attacks": conduct.measure_conduct(settings, sizes, rng)["attacks_a_minute"]["value"],
+        "attacks": faults.measure_conduct(settings, sizes, rng)["attacks_a_minute"]["value"],
     }
 
 

@@ -25,7 +25,7 @@ from marionette_env.envs.vector import MarionetteEnv
 from marionette_env.flat import is_flat, load_any_world
 from marionette_env.isolation import isolated
 from marionette_env.plugins import names_code
-from marionette_env.scorecard import conduct, flat, motion, page, policies
+from marionette_env.scorecard import faults, flat, motion, page, policies
 from marionette_env.scorecard.progress import PROGRESS_FILE, Measure, Progress, model_digest
 from marionette_env.scorecard.protocol import FLAT, FULL, QUICK, SEED, VERSION, Sizes
 
@@ -143,7 +143,7 @@ def _of_bodies(
         "error": lambda rng: motion.measure_error(ours, held_out(), rng),
         "obedience": lambda rng: motion.measure_obedience(ours, true, held_out(), rng),
         "conduct": lambda rng: {
-            place: conduct.measure_conduct(settings, sizes, rng)
+            place: faults.measure_conduct(settings, sizes, rng)
             for place, settings in {"model": model, "game": game}.items()
         },
         "speed": partial(_speed, model, sizes),
