@@ -11,7 +11,7 @@ from helpers import make, make_vec, play, random_actions
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.fitting.footage import Footage
-from marionette_env.metrics import frechet, painting, report, targets
+from marionette_env.metrics import frechet, painting, report, report_rows
 from marionette_env.painter.folder import load_painter
 from marionette_env.painter.network import PainterNetwork
 from marionette_env.painter.sampler import DiffusionPainter
@@ -184,6 +184,6 @@ def test_the_report_measures_a_painter_with_any_frame_encoder(simulation, record
         simulation.settings, recording, report.QUICK._replace(films=1, painted_clips=2), 0
     )
     assert figures["frechet"]["shuffled"] > 0
-    verdicts = {check.measure: check.met for check in targets.painter_checks(figures)}
+    verdicts = {check.measure: check.met for check in report_rows.painter_checks(figures)}
     assert verdicts["painter: flicker over the game's"]
     assert verdicts["painter at 128x128: PSNR on the bodies"]

@@ -128,7 +128,7 @@ def _against_recordings(arguments: argparse.Namespace, settings: Any) -> tuple[d
 
 def _against_game(arguments: argparse.Namespace, settings: Any) -> tuple[dict[str, Any], str]:
     from marionette_env.engine.parts import can_paint
-    from marionette_env.metrics import targets
+    from marionette_env.metrics import report_rows
 
     fitted, paints = settings.world, can_paint(settings.world, settings)
     parts = arguments.only or [p for p in PARTS if p != "painter" or paints]
@@ -138,10 +138,10 @@ def _against_game(arguments: argparse.Namespace, settings: Any) -> tuple[dict[st
 
     bodies = [body.name for body in fitted.bodies]
     checkers = {
-        "dynamics": targets.dynamics_checks,
-        "experiments": lambda found: targets.experiment_checks(found, bodies),
-        "persistence": targets.persistence_checks,
-        "painter": targets.painter_checks,
+        "dynamics": report_rows.dynamics_checks,
+        "experiments": lambda found: report_rows.experiment_checks(found, bodies),
+        "persistence": report_rows.persistence_checks,
+        "painter": report_rows.painter_checks,
     }
     checks = [check for part in PARTS if part in parts for check in checkers[part](figures[part])]
     figures["missed"] = [check.measure for check in checks if check.met is False]
@@ -154,7 +154,7 @@ def _against_game(arguments: argparse.Namespace, settings: Any) -> tuple[dict[st
         figures["paper"]["note"] = OTHER_DATA
         sections.append(OTHER_DATA)
     if "experiments" in parts:
-        drift = common.table(targets.drift_table(figures["experiments"]["drift"], bodies))
+        drift = common.table(report_rows.drift_table(figures["experiments"]["drift"], bodies))
         sections.append(f"{drift}\nPairs are: {', '.join(bodies)}.")
     return figures, "\n\n".join(sections)
 

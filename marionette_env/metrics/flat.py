@@ -11,7 +11,7 @@ from torch import Tensor
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatState, Transitions
 from marionette_env.flat.learned import LearnedFlatEngine
-from marionette_env.metrics.targets import shown
+from marionette_env.metrics.report_rows import shown
 from marionette_env.state.rows import take_rows, to_device
 from marionette_env.wording import counted
 
