@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 import numpy as np
+from scipy.stats import trim_mean
 
 RESAMPLES = 2000
 
@@ -14,8 +15,7 @@ class Estimate(TypedDict):
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
     """Over the last axis. A quarter, rounded down, is cut from each end: none of three."""
-    cut = values.shape[-1] // 4
-    return np.sort(values)[..., cut : values.shape[-1] - cut].mean(-1)
+    return trim_mean(values, 0.25, axis=-1)
 
 
 def resampled(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:

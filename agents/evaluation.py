@@ -1,6 +1,5 @@
 """Scores a player on seeds that no training uses."""
 
-import math
 import os
 from collections.abc import Callable
 from contextlib import closing
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.stats import binomtest
 
 from marionette_env.agents.baselines import Policy
 from marionette_env.agents.bootstrap import mean_estimate
@@ -163,7 +163,6 @@ def _play(
     return played
 
 
-def wilson_interval(wins: int, trials: int, z: float = 1.96) -> tuple[float, float]:
-    centre = (wins + z**2 / 2) / (trials + z**2)
-    half = z * math.sqrt(wins * (trials - wins) / trials + z**2 / 4) / (trials + z**2)
-    return max(centre - half, 0.0), min(centre + half, 1.0)
+def wilson_interval(wins: int, trials: int) -> tuple[float, float]:
+    low, high = binomtest(wins, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
