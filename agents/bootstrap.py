@@ -1,16 +1,11 @@
 """Interquartile means over seeds, with bootstrap intervals."""
 
-from typing import TypedDict
-
 import numpy as np
 from scipy.stats import trim_mean
 
+from marionette_env.tables import Estimate
+
 RESAMPLES = 2000
-
-
-class Estimate(TypedDict):
-    value: float
-    interval: tuple[float, float]  # 95%
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:

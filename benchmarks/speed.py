@@ -19,9 +19,9 @@ import torch
 from tqdm import tqdm
 
 from marionette_env.agents.timing import run_case
-from marionette_env.cli.common import table
-from marionette_env.metrics.plots import panels, save_figure
+from marionette_env.pages import panels, save_figure
 from marionette_env.precision import has_fast_bfloat16, has_fast_int8
+from marionette_env.tables import Row, Table, as_text
 
 ROOT = Path(__file__).parent.parent
 ENVPOOL, GYMNASIUM = "EnvPool Humanoid", "Gymnasium Humanoid-v5"
@@ -176,11 +176,15 @@ def main():
     arguments.out.write_text(json.dumps(results, indent=1) + "\n")
     plot(medians, precisions, arguments.plot)
 
-    print(table([(name, f"{value:,.2f}") for name, value in medians.items()]), end="\n\n")
-    rows = [(name, *(f"{found[p][name]:.3g}" for p in precisions)) for name in found["float32"]]
-    print(table([("Measure", *precisions), *rows]), end="\n\n")
-    rows = [(name, *(f"{each:.3g}" for each in own.values())) for name, own in costs.items()]
-    print(table([("Share of the default's steps/s", "One env", "1,024 envs"), *rows]))
+    speeds = [Row(name, value) for name, value in medians.items()]
+    relative = [Row(name, *(found[p][name] for p in precisions)) for name in found["float32"]]
+    shared = [Row(name, *own.values()) for name, own in costs.items()]
+    tables = (
+        Table(("Case", "Median"), speeds),
+        Table(("Measure", *precisions), relative),
+        Table(("Share of the default's steps/s", "One env", "1,024 envs"), shared),
+    )
+    print(as_text(*tables))
 
 
 if __name__ == "__main__":

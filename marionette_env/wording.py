@@ -2,8 +2,6 @@
 
 import math
 
-NOT_MEASURED = "not measured"
-
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """Such as "1 episode" and "1,200 episodes". ``plural`` is for a noun that takes no plain s."""

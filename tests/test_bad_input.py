@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from test_import_wildworld import write_take
 
 from marionette_env import Snapshot, make_sb3_env, storage
-from marionette_env.agents.comparison.summary import table_rows
+from marionette_env.agents.comparison.summary import summary_table
 from marionette_env.agents.planner import Planner
 from marionette_env.data import Recording
 from marionette_env.data.importers import import_bvh
@@ -318,12 +318,13 @@ def test_the_helpers_of_rules_say_what_they_take(rule, message):
 
 
 @pytest.mark.parametrize(
-    ("seeds", "high", "shown"), [(1, 0.7, "50%"), (3, 0.5, "50%"), (3, 0.7, "50% (50% to 70%)")]
+    ("seeds", "high", "shown"),
+    [(1, 0.7, "50.0%"), (3, 0.5, "50.0%"), (3, 0.7, "50.0% (50.0% to 70.0%)")],
 )
 def test_a_comparison_shows_only_intervals_that_mean_something(seeds, high, shown):
     figures = {"success_rate": {"value": 0.5, "interval": (0.5, high)}}
     arm = {"worlds": {"game": figures}, "runs": [{"seconds": 1}], "share_of_ceiling": None}
-    assert table_rows({"seeds": seeds, "arms": {"state": arm}})[1][1] == shown
+    assert summary_table({"seeds": seeds, "arms": {"state": arm}}).cells()[1][1] == shown
 
 
 @pytest.mark.parametrize(

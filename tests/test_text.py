@@ -13,13 +13,13 @@ from test_import_wildworld import write_take
 
 from marionette_env import storage
 from marionette_env.agents.runs import Preset
-from marionette_env.cli.common import table
 from marionette_env.cli.main import main
 from marionette_env.configs import load_preset
 from marionette_env.data import Recording
 from marionette_env.data.importers import import_arrays
 from marionette_env.data.importers.wildworld import _read_edges
 from marionette_env.data.importers.wildworld_table import read_table
+from marionette_env.tables import aligned
 from marionette_env.worlds.folder import BUNDLED
 
 UNICODE = pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
@@ -96,7 +96,7 @@ def test_a_body_loses_only_what_rules_cannot_spell(tmp_path, given, kept):
 
 
 def test_a_table_aligns_wide_letters():
-    assert table([("踊り手", "1"), ("lead", "2")]) == "踊り手  1\nlead    2"
+    assert aligned([("踊り手", "1"), ("lead", "2")]) == "踊り手  1\nlead    2"
 
 
 def test_a_name_is_printed_to_an_output_that_lacks_its_letters(tmp_path, monkeypatch):

@@ -8,8 +8,10 @@ from marionette_env.cli.main import main
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import load_flat_world
 from marionette_env.metrics import flat
-from marionette_env.metrics.plots import _bars, panels
+from marionette_env.metrics.plots import _bars
+from marionette_env.pages import panels
 from marionette_env.state.rows import take_rows
+from marionette_env.tables import Row, Table, as_html, as_text, shown
 from marionette_env.wording import counted, percent, signed, significant
 
 
@@ -49,6 +51,30 @@ def test_a_share_never_passes_for_none_or_all():
         "0%",
         "+0.10%",
     ]
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [
+        (1200, "", "1,200"),
+        ("5 m", "cm", "5 m"),
+        ([0.014, 0.004], "cm", "1.40, 0.400 cm"),
+        (35.123, "dB", "35.12 dB"),
+        ({"value": 0.1, "interval": (-0.05, 0.2)}, "+%", "+10.0% (-5.00% to +20.0%)"),
+        ({"value": 2.0, "interval": (2.0, 2.0)}, "m", "2.00 m"),
+        (None, "%", "not measured"),
+        ([1.0, float("nan")], "m", "not measured"),
+    ],
+)
+def test_a_value_is_shown_in_its_unit(value, unit, text):
+    assert shown(value, unit) == text
+
+
+def test_a_table_fills_short_rows_and_keeps_text_as_text():
+    table = Table(("Measure", "Ours", "Paper", "Unused"), [Row("<b>", 1, "x"), Row("b", 2)], "<i>")
+    assert as_text(table) == "Measure  Ours  Paper\n<b>      1     x\nb        2\n<i>"
+    assert "<td>&lt;b&gt;</td>" in as_html(table)
+    assert "<i>" not in as_html(table)
 
 
 def test_a_plot_of_wins_has_no_axis_below_zero_or_far_above_all():

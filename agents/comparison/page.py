@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from marionette_env import pages
 from marionette_env.agents.bootstrap import interquartile_mean
-from marionette_env.agents.comparison.summary import PLACES, table_rows
+from marionette_env.agents.comparison.summary import PLACES, summary_table
 from marionette_env.agents.comparison.trial import CLIP_FILE
-from marionette_env.metrics import pages
-from marionette_env.metrics.plots import panels, save_figure
+from marionette_env.tables import as_html
 from marionette_env.wording import counted, percent
 
 PAGE_FILE = "report.html"
@@ -43,7 +43,7 @@ def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Pat
     """Write ``report.html``, and beside it its two plots."""
     arms, plots = results["arms"], {}
     for name, figure in {"scores": _scores(arms), "curves": _curves(arms)}.items():
-        save_figure(figure, folder / f"{name}.png")
+        pages.save_figure(figure, folder / f"{name}.png")
         plots[name] = pages.embedded((folder / f"{name}.png").read_bytes(), "image/png")
     clips = "".join(
         f'<figure><video src="{pages.embedded((run / CLIP_FILE).read_bytes(), "video/mp4")}" '
@@ -62,7 +62,7 @@ def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Pat
         split=results["split"],
         ceiling=escape(results["ceiling"]),
         diverged=f"Up to {percent(diverged)} of an arm's episodes diverged." if diverged else "",
-        table=pages.table(table_rows(results)),
+        table=as_html(summary_table(results)),
         clips=clips,
         settings=settings,
     )
@@ -70,7 +70,7 @@ def write_page(folder: Path, results: dict[str, Any], filmed_runs: dict[str, Pat
 
 
 def _scores(arms: dict[str, Any]) -> Figure:
-    figure, axes = panels(2, 1.4 + 0.4 * len(arms))
+    figure, axes = pages.panels(2, 1.4 + 0.4 * len(arms))
     measures = [("success_rate", 100, "wins (%)"), ("return", 1, "return")]
     for axis, (key, scale, title) in zip(axes, measures, strict=True):
         for shift, (where, place) in zip((-0.15, 0.15), PLACES.items(), strict=True):
@@ -94,7 +94,7 @@ def _scores(arms: dict[str, Any]) -> Figure:
 
 
 def _curves(arms: dict[str, Any]) -> Figure:
-    figure, axes = panels(3)
+    figure, axes = pages.panels(3)
     plots = [
         ("steps", 1e-3, "thousands of steps", "mean_return", 1, "return"),
         ("seconds", 1 / 60, "minutes", "mean_return", 1, "return"),

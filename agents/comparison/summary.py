@@ -1,7 +1,5 @@
 """A finished comparison's figures."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +8,10 @@ from marionette_env.agents import runs
 from marionette_env.agents.bootstrap import estimate, resampled
 from marionette_env.agents.comparison.config import ComparisonConfig
 from marionette_env.agents.comparison.trial import Played, Trial
-from marionette_env.wording import percent, significant
+from marionette_env.tables import Estimate, Row, Table, shown
 
 PLACES = {"learned": "model", "game": "game"}
+SCORES = {"success_rate": ("Wins", "%"), "return": ("Return", "")}  # title and unit
 
 
 def summarise(config: ComparisonConfig, trials: list[Trial]) -> dict[str, Any]:
@@ -60,35 +59,25 @@ def summarise(config: ComparisonConfig, trials: list[Trial]) -> dict[str, Any]:
     return sizes | {"split": trials[0].settings().split, "arms": arms}
 
 
-def table_rows(results: dict[str, Any]) -> list[list[str]]:
-    """The results as text: a header, and a row for each arm."""
+def summary_table(results: dict[str, Any]) -> Table:
+    """A row for each arm."""
 
-    def text(figure: dict[str, Any] | None, form: Callable[[float], str]) -> str:
+    def text(figure: Estimate | None, unit: str = "") -> str:
         if figure is None:
             return "-"
-        low, high = map(form, figure["interval"])
-        # Neither one seed nor equal scores show how much a result can vary.
-        has_interval = results["seeds"] > 1 and low != high
-        return form(figure["value"]) + f" ({low} to {high})" * has_interval
+        # One seed does not show how much a result can vary.
+        return shown(figure if results["seeds"] > 1 else figure["value"], unit)
 
     places = [each for each in PLACES if any(each in a["worlds"] for a in results["arms"].values())]
-    columns: list[tuple[str, str, Callable]] = [
-        ("Wins", "success_rate", partial(percent, digits=2)),
-        ("Return", "return", significant),
-    ]
-    header = [f"{title} in the {PLACES[where]}" for title, _, _ in columns for where in places]
-    rows = [["Arm", *header, "Share of the ceiling's gain", "Minutes a run"]]
+    columns = [(key, where) for key in SCORES for where in places]
+    header = [f"{SCORES[key][0]} in the {PLACES[where]}" for key, where in columns]
+    rows = []
     for name, arm in results["arms"].items():
-        figures = [
-            text(arm["worlds"].get(where, {}).get(key), form)
-            for _, key, form in columns
-            for where in places
-        ]
-        minutes = np.mean([run["seconds"] for run in arm["runs"]]) / 60
-        rows.append(
-            [name, *figures, text(arm["share_of_ceiling"], significant), significant(minutes)]
-        )
-    return rows
+        worlds = arm["worlds"]
+        scores = [text(worlds.get(where, {}).get(key), SCORES[key][1]) for key, where in columns]
+        minutes = float(np.mean([run["seconds"] for run in arm["runs"]])) / 60
+        rows.append(Row(name, *scores, text(arm["share_of_ceiling"]), minutes))
+    return Table(("Arm", *header, "Share of the ceiling's gain", "Minutes a run"), rows)
 
 
 def _resampled(played: list[Played], key: str, rng: np.random.Generator) -> np.ndarray:

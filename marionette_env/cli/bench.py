@@ -5,20 +5,21 @@ from itertools import product
 from typing import Any
 
 from marionette_env.cli import common
-from marionette_env.wording import counted, significant
+from marionette_env.tables import Row, Table, as_text
+from marionette_env.wording import counted
 
 SWEEP_ROWS = (1, 16, 64, 256, 1024, 4096, 16384)
 # A sweep leaves out what would take minutes a step on a CPU: the most rows, by load.
 SWEEP_PIXEL_ROWS = {"env": 1024, "policy": 256, "ppo": 256}
 COLUMNS = {
-    "Observation": "{obs_mode}",
-    "Load": "{load}",
-    "Rows": "{num_envs:,}",
-    "Device": "{device}",
-    "Frames/s": "{frames_per_second}",
-    "Steps/s": "{steps_per_second}",
-    "Peak MB": "{peak_memory_mb}",
-    "Start-up s": "{startup_seconds}",
+    "obs_mode": "Observation",
+    "load": "Load",
+    "num_envs": "Envs",
+    "device": "Device",
+    "frames_per_second": "Frames/s",
+    "steps_per_second": "Steps/s",
+    "peak_memory_mb": "Peak MB",
+    "startup_seconds": "Start-up s",
 }
 
 
@@ -104,14 +105,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _show(arguments: argparse.Namespace, cases: list[dict[str, Any]]) -> None:
-    worded = (
-        {key: significant(each) if isinstance(each, float) else each for key, each in case.items()}
-        for case in cases
-    )
-    rows = [[form.format(**case) for form in COLUMNS.values()] for case in worded]
     setup = "{dynamics} dynamics in {precision}, with ".format(**cases[0])
     setup += counted(cases[0]["threads"], "thread")
-    text = f"Medians of five windows: {setup}.\n{common.table([list(COLUMNS), *rows])}"
+    speeds = [Row(*(case[key] for key in COLUMNS)) for case in cases]
     stages = dict.fromkeys(tuple(e.values()) for case in cases for e in case["execution_plan"])
-    text += f"\n\n{common.table([('Stage', 'Runs in', 'Why'), *stages])}"
+    text = f"Medians of five windows: {setup}.\n" + as_text(
+        Table([*COLUMNS.values()], speeds),
+        Table(("Stage", "Runs in", "Why"), [Row(*stage) for stage in stages]),
+    )
     common.show(arguments, (cases[0] if len(cases) == 1 else {}) | {"cases": cases}, text)

@@ -315,14 +315,6 @@ def without_repeats(messages: Sequence[str]) -> list[str]:
     ]
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    import wcwidth  # a letter may take two columns, or none
-
-    widths = [max(map(wcwidth.width, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(wcwidth.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join(lines)
-
-
 @contextmanager
 def terminate_as_interrupt() -> Iterator[None]:
     """In the block, SIGTERM and SIGHUP act as Ctrl-C does."""

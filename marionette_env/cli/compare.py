@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.tables import as_text
 
 MAX_DEFAULT_JOBS = 8  # each takes about 1 GB
 
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents.comparison import ComparisonConfig, compare
     from marionette_env.agents.comparison.config import read_config
     from marionette_env.agents.comparison.page import PAGE_FILE
-    from marionette_env.agents.comparison.summary import table_rows
+    from marionette_env.agents.comparison.summary import summary_table
     from marionette_env.configs import load_preset, merged, with_changes
     from marionette_env.workers import usable_cores
     from marionette_env.worlds.folder import lasting_name
@@ -73,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
         results = compare(folder, config, device, workers)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"{folder} is saved. Run the same command to resume.") from None
-    text = common.table(table_rows(results))
+    text = as_text(summary_table(results))
     text += "\nOne seed gives no intervals. Raise --seeds for them." * (config.seeds == 1)
     text += f"\nReport: {folder / PAGE_FILE}"
     common.show(arguments, results, text)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from marionette_env.cli import common
 from marionette_env.cli.record import show_transitions
+from marionette_env.tables import aligned
 
 if TYPE_CHECKING:
     from marionette_env.data.importers import ImportReport
@@ -218,7 +219,7 @@ def _describe(report: "ImportReport", arguments: argparse.Namespace) -> str:
     rows += [("Cut out", ", ".join(cut) or "nothing"), ("Task", report.task)]
     if found["pictures"]:
         rows.append(("Pictures", "kept, for `marionette fit painter`"))
-    text = common.table(rows)
+    text = aligned(rows)
     text += f"\nWrote {report.episodes:,} episodes with {report.frames:,} frames to {arguments.out}"
     if report.held_out_frames:
         text += f", and {report.held_out_frames:,} frames to {arguments.out / 'held-out'}"

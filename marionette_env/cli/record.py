@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.tables import aligned
 from marionette_env.wording import counted, significant
 
 DEFAULT_EPISODES = 100
@@ -122,7 +123,7 @@ def show_transitions(arguments: argparse.Namespace, recording: Any, **more: Any)
         f"{counted(totals.episodes, 'episode')}, with {counted(totals.terminations, 'termination')}"
         f". The mean return is {significant(figures['mean_return'])}."
     )
-    common.show(arguments, figures, "\n".join([common.table(rows), *recording.notes, text]))
+    common.show(arguments, figures, "\n".join([aligned(rows), *recording.notes, text]))
 
 
 def _record_world(arguments: argparse.Namespace) -> None:

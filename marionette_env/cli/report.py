@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.tables import aligned
 
 PARTS = ("dynamics", "experiments", "persistence", "painter")
 OTHER_DATA = (
@@ -102,7 +103,7 @@ def _of_flat_world(arguments: argparse.Namespace, settings: Any) -> tuple[dict[s
         recording.check_source(settings.world.source)
         data, title = recording.transitions, f"On {arguments.recordings}"
     figures = flat.measure(settings, data) | {"real_steps": 0}
-    return figures, "\n\n".join([title, *map(common.table, flat.tables(figures))])
+    return figures, "\n\n".join([title, *map(aligned, flat.tables(figures))])
 
 
 def _against_recordings(arguments: argparse.Namespace, settings: Any) -> tuple[dict[str, Any], str]:
@@ -118,7 +119,7 @@ def _against_recordings(arguments: argparse.Namespace, settings: Any) -> tuple[d
     )
     fitted, seed = settings.world, first_row_seed(Use.REPORT, arguments.seed)
     figures = on_recordings.measure(settings, scored, fitted_on, arguments.quick, seed)
-    sections = [common.table(rows) for rows in on_recordings.tables(figures)]
+    sections = [aligned(rows) for rows in on_recordings.tables(figures)]
     if len(fitted.bodies) == 2:
         sections[-1] += f"\nPairs are: {', '.join(body.name for body in fitted.bodies)}."
     if scored is None:
@@ -149,12 +150,12 @@ def _against_game(arguments: argparse.Namespace, settings: Any) -> tuple[dict[st
     rows = [(check.measure, check.value, check.paper) for check in checks]
     title = f"{_title(settings, figures)}, on held-out data"
     heading = (title, "Measured", "Paper" if figures["paper"] else "")
-    sections = [common.table([heading, *rows])]
+    sections = [aligned([heading, *rows])]
     if figures["paper"]:
         figures["paper"]["note"] = OTHER_DATA
         sections.append(OTHER_DATA)
     if "experiments" in parts:
-        drift = common.table(report_rows.drift_table(figures["experiments"]["drift"], bodies))
+        drift = aligned(report_rows.drift_table(figures["experiments"]["drift"], bodies))
         sections.append(f"{drift}\nPairs are: {', '.join(bodies)}.")
     return figures, "\n\n".join(sections)
 

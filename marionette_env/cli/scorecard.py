@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.tables import as_text
 
 DEFAULT_OUT = "scorecard"
 
@@ -40,5 +41,5 @@ def run(arguments: argparse.Namespace) -> None:
         figures = card.score_model(out, *job)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("Run the same command to resume.") from None
-    title, table = page.heading(figures), common.table(page.summary_rows(figures))
+    title, table = page.heading(figures), as_text(page.summary(figures))
     common.show(arguments, figures, f"{title}\n\n{table}\n\nPage: {out / card.PAGE_FILE}")

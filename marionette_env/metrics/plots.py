@@ -7,29 +7,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from marionette_env import writing
+from marionette_env.pages import panels, save_figure
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 
 PLOTS = ("controllability", "separation", "ground", "horizon", "latency")
-DPI = 90
 
 
 def save_plots(figures: dict[str, Any], bodies: list[str], folder: Path) -> None:
     for name, figure in zip(PLOTS, _draw(figures, bodies), strict=True):
         save_figure(figure, folder / f"{name}.png")
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    with writing.atomic_path(path) as partial:
-        figure.savefig(partial, format="png", dpi=DPI)
-
-
-def panels(count: int, height: float = 3.4) -> tuple[Figure, Any]:
-    figure = Figure((4.4 * count, height), layout="constrained")
-    axes = figure.subplots(1, count, squeeze=False)[0]
-    for each in axes:
-        each.spines[["top", "right"]].set_visible(False)
-    return figure, axes
 
 
 def _draw(figures: dict[str, Any], bodies: list[str]) -> Iterator[Figure]:

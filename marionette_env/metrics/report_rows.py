@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from marionette_env.wording import NOT_MEASURED, counted, percent, signed, significant
+from marionette_env.tables import NOT_MEASURED
+from marionette_env.wording import counted, percent, signed, significant
 
 JOINT_ERROR_TARGETS = {"hunter": 0.05, "monster": 0.10}  # metres
 DIGITS = {"dB": 4}  # painters differ by hundredths

@@ -1,6 +1,9 @@
-"""A scorecard as rows of text, and as one HTML page that needs no other file."""
+"""A scorecard as rows, and as one HTML page that needs no other file.
 
-from collections.abc import Callable
+A row is shown if the card has its figure, so one list serves every kind of world.
+"""
+
+from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -8,23 +11,20 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from marionette_env.metrics import pages
-from marionette_env.metrics.plots import panels
+from marionette_env import pages
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.wording import counted, percent, signed, significant
+from marionette_env.tables import Row, Table, as_html, shown
+from marionette_env.wording import counted
 
-SHOWN_SECONDS = (1, 5)
-CONDUCT: dict[str, tuple[str, Callable]] = {
-    "stretched_bones": ("Rule violations: frames with stretched bones", percent),
-    "joints_underground": ("Rule violations: frames with a joint underground", percent),
-    "diverged": ("Rule violations: rollouts that diverge", percent),
-    "attacks_a_minute": ("The monster's attacks a minute", significant),
+SHOWN_SECONDS, SHOWN_STEPS = (1, 5), (1, 10, 50)
+FAULTS = {  # the measure and its unit, by its key under "conduct"
+    "stretched_bones": ("Rule violations: frames with stretched bones", "%"),
+    "joints_underground": ("Rule violations: frames with a joint underground", "%"),
+    "broken_rules": ("Rule violations: steps that the rules would repair", "%"),
+    "diverged": ("Rule violations: rollouts that diverge", "%"),
+    "attacks_a_minute": ("The monster's attacks a minute", ""),
 }
-SHOWN_STEPS = (1, 10, 50)
-FLAT_CONDUCT = {
-    "broken_rules": "Rule violations: steps that the rules would repair",
-    "diverged": "Rule violations: rollouts that diverge",
-}
+SCORES = {"win_rate": ("Win rate", "%"), "return": ("Return", "")}
 BODY = """\
 <p>The model <b>{dynamics}</b> in the world <b>{world}</b> ({world_hash:.12}), in {precision}.
 {heading}</p>
@@ -35,102 +35,89 @@ episodes, and not the seed of training. {caveat}</p>
 <h2>The fixed policies</h2>
 {policies}"""
 CAVEAT = "It reads move labels and timers, and not the pose."
-FLAT_CAVEAT = "It began as the clone below, so a good return need not be the model's doing."
-FORMS: dict[str, Callable] = {"win_rate": percent, "return": significant}
+CLONE_CAVEAT = "It began as the clone below, so a good return need not be the model's doing."
+
+Card = dict[str, Any]
 
 
-def heading(card: dict[str, Any]) -> str:
+def heading(card: Card) -> str:
     place = f"with the true {card['env']} as the game" if "env" in card else "on the test split"
     return f"Protocol {card['protocol']}, {place}. Brackets hold 95% intervals."
 
 
-def summary_rows(card: dict[str, Any]) -> list[list[str]]:
-    transfer, speed, is_flat = card["transfer"], card["speed"], "env" in card
-    key, name, form = (
-        ("return", "return", significant) if is_flat else ("win_rate", "wins", percent)
-    )
-    ranks = card["ranking"]["rank_correlation"]
-    timed = f"Steps/s with {counted(speed['num_envs'], 'env')}, on {speed['device']} with "
-    timed += counted(speed["threads"], "thread")
-    return [
-        ["Measure", "This model", "A perfect one"],
-        [f"PPO trained in the model: {name} in the game", _text(transfer["game"][key], form), ""],
-        [f"PPO: {name} in the model", _text(transfer["model"][key], form), ""],
-        [
-            "PPO: the gap, model less game",
-            _text(transfer["gap"], lambda gap: signed(form(gap))),
-            "0",
-        ],
-        ["Obedience to actions", _text(card["obedience"]), "100%"],
-        ["Policy ranking: correlation of ranks", _text(ranks, significant), "1"],
-        *(_flat_rows if is_flat else _rows_of_bodies)(card),
-        [timed, _text(speed["steps_per_second"], significant), ""],
-    ]
+def summary(card: Card) -> Table:
+    sections = (_policy_rows, _error_rows, _fault_rows, _speed_rows)
+    rows = [row for section in sections for row in section(card)]
+    return Table(("Measure", "This model", "A perfect one"), rows)
 
 
-def _rows_of_bodies(card: dict[str, Any]) -> list[list[str]]:
-    rows = [
-        ["Policy ranking: mean error of a win rate", _text(card["ranking"]["win_rate_error"]), "0%"]
-    ]
-    rows += [
-        [
-            f"{part.title()} error after {seconds} s, m",
-            _text(errors[f"{part}_error_m"], significant),
-            "0",
-        ]
-        for part in ("joint", "root")
-        for seconds in SHOWN_SECONDS
-        for errors in card["error"]
-        if errors["frames"] == seconds * FRAMES_PER_SECOND
-    ]
-    return rows + [
-        [title, *(_text(card["conduct"][place][name], form) for place in ("model", "game"))]
-        for name, (title, form) in CONDUCT.items()
-    ]
+def _policy_rows(card: Card) -> Iterator[Row]:
+    transfer, ranking = card["transfer"], card["ranking"]
+    has_wins = "win_rate" in transfer["game"]
+    key, name, unit = ("win_rate", "wins", "%") if has_wins else ("return", "return", "")
+    yield Row(f"PPO trained in the model: {name} in the game", transfer["game"][key], unit=unit)
+    yield Row(f"PPO: {name} in the model", transfer["model"][key], unit=unit)
+    yield Row("PPO: the gap, model less game", transfer["gap"], "0", unit=f"+{unit}")
+    yield Row("Obedience to actions", card["obedience"], "100%", unit="%")
+    yield Row("Policy ranking: correlation of ranks", ranking["rank_correlation"], "1")
+    if has_wins:
+        error = ranking["win_rate_error"]
+        yield Row("Policy ranking: mean error of a win rate", error, "0%", unit="%")
 
 
-def _flat_rows(card: dict[str, Any]) -> list[list[str]]:
-    rows = [
-        [
-            f"Error at step {each['steps']}, in standard deviations",
-            _text(each["error"], significant),
-            "0",
-        ]
-        for each in card["error"]
-        if each["steps"] in SHOWN_STEPS
-    ]
-    return rows + [
-        [title, _text(card["conduct"][name]), "0%"] for name, title in FLAT_CONDUCT.items()
-    ]
+def _error_rows(card: Card) -> Iterator[Row]:
+    for part in ("joint", "root"):
+        for each in card["error"]:
+            if (seconds := each.get("frames", 0) / FRAMES_PER_SECOND) in SHOWN_SECONDS:
+                measure = f"{part.title()} error after {seconds:g} s, m"
+                yield Row(measure, each[f"{part}_error_m"], "0")
+    for each in card["error"]:
+        if each.get("steps") in SHOWN_STEPS:
+            yield Row(f"Error at step {each['steps']}, in standard deviations", each["error"], "0")
 
 
-def write_page(path: Path, card: dict[str, Any]) -> None:
-    columns = [(key, place) for key in card["transfer"]["game"] for place in ("model", "game")]
-    policies = [["Policy", *(f"{k.replace('_', ' ').capitalize()} in the {p}" for k, p in columns)]]
-    policies += [
-        [name, *(_text(found[place][key], FORMS[key]) for key, place in columns)]
-        for name, found in card["ranking"]["policies"].items()
-    ]
+def _fault_rows(card: Card) -> Iterator[Row]:
+    """A real env's faults are not measured, and count as none."""
+    faults = card["conduct"]
+    ours, true = faults.get("model", faults), faults.get("game", {})
+    for key, (measure, unit) in FAULTS.items():
+        if key in ours:
+            yield Row(measure, ours[key], true.get(key, 0.0), unit=unit)
+
+
+def _speed_rows(card: Card) -> Iterator[Row]:
+    speed = card["speed"]
+    envs, threads = counted(speed["num_envs"], "env"), counted(speed["threads"], "thread")
+    measure = f"Steps/s with {envs}, on {speed['device']} with {threads}"
+    yield Row(measure, speed["steps_per_second"])
+
+
+def write_page(path: Path, card: Card) -> None:
     body = BODY.format(
         **{name: escape(card[name]) for name in ("dynamics", "world", "world_hash", "precision")},
         heading=escape(heading(card)),
-        caveat=FLAT_CAVEAT if "env" in card else CAVEAT,
+        caveat=CLONE_CAVEAT if "env" in card else CAVEAT,
         steps=card["transfer"]["steps"],
-        summary=pages.table(summary_rows(card)),
-        policies=pages.table(policies),
+        summary=as_html(summary(card)),
+        policies=as_html(_policies(card)),
         plots=pages.embedded_figure(_plots(card)),
     )
     pages.write(path, "Marionette scorecard", body)
 
 
-def _text(figure: dict[str, Any], form: Callable = percent) -> str:
-    value, low, high = (form(each) for each in (figure["value"], *figure["interval"]))
-    return value if low == high else f"{value} ({low} to {high})"
+def _policies(card: Card) -> Table:
+    columns = [(key, place) for key in card["transfer"]["game"] for place in ("model", "game")]
+    header = [f"{SCORES[key][0]} in the {place}" for key, place in columns]
+    rows = [
+        Row(name, *(shown(found[place][key], SCORES[key][1]) for key, place in columns))
+        for name, found in card["ranking"]["policies"].items()
+    ]
+    return Table(("Policy", *header), rows)
 
 
-def _plots(card: dict[str, Any]) -> Figure:
-    figure, (horizon, ranks) = panels(2, 3.8)
-    if "env" in card:
+def _plots(card: Card) -> Figure:
+    figure, (horizon, ranks) = pages.panels(2, 3.8)
+    if "steps" in card["error"][0]:
         ahead, curves = [each["steps"] for each in card["error"]], {"error": "observations"}
         horizon.set(
             xlabel="steps ahead, given the true actions", ylabel="error (standard deviations)"

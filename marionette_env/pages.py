@@ -1,16 +1,16 @@
-"""HTML pages that need no other file."""
+"""Plots, and HTML pages that need no other file."""
 
 import base64
 import io
-from collections.abc import Sequence
 from html import escape
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from marionette_env import writing
-from marionette_env.metrics.plots import DPI
 
+DPI = 90
 PAGE = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -35,14 +35,17 @@ def write(path: Path, title: str, body: str) -> None:
         partial.write_text(PAGE.format(title=escape(title), body=body), encoding="utf-8")
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """From text. The first row is the header."""
-    lines = (
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>\n"
-        for index, row in enumerate(rows)
-        for tag in ["td" if index else "th"]
-    )
-    return f"<table>{''.join(lines)}</table>"
+def save_figure(figure: Figure, path: Path) -> None:
+    with writing.atomic_path(path) as partial:
+        figure.savefig(partial, format="png", dpi=DPI)
+
+
+def panels(count: int, height: float = 3.4) -> tuple[Figure, Any]:
+    figure = Figure((4.4 * count, height), layout="constrained")
+    axes = figure.subplots(1, count, squeeze=False)[0]
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
 
 
 def embedded(content: bytes, media_type: str) -> str:
