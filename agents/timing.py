@@ -5,8 +5,6 @@ import json
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from itertools import cycle
 from typing import Any
 
@@ -18,10 +16,10 @@ from marionette_env.agents.random_actions import RandomActions
 from marionette_env.checks import one_of
 from marionette_env.engine import graphs
 from marionette_env.flat import is_flat
+from marionette_env.metrics.timer import WINDOWS, Work, clock, rate
 
 LOADS = ("env", "policy", "ppo")
-FACES = ("vector", "single", "sb3")
-WINDOWS = 5
+INTERFACES = ("vector", "single", "sb3")
 WARM_UP_STEPS = 3
 PIXEL_ROLLOUT = 256  # samples between the updates of a pixel policy, at least
 _CHILD = (
@@ -31,11 +29,11 @@ _CHILD = (
 
 
 def run_case(
-    seconds: float, load: str = "env", face: str = "vector", **settings: Any
+    seconds: float, load: str = "env", interface: str = "vector", **settings: Any
 ) -> dict[str, Any]:
-    """``settings`` are the env's, as JSON values. Under a policy or PPO, the face is SB3's."""
+    """``settings`` are the env's, as JSON values. A policy or PPO uses SB3's interface."""
     case = {"seconds": seconds, "load": one_of("load", load, LOADS), **settings}
-    case["face"] = one_of("face", face, FACES) if load == "env" else "sb3"
+    case["interface"] = one_of("interface", interface, INTERFACES) if load == "env" else "sb3"
     child = subprocess.run(
         [sys.executable, "-c", _CHILD], input=json.dumps(case), stdout=subprocess.PIPE, text=True
     )
@@ -59,30 +57,11 @@ def main(started: float) -> None:
     print(json.dumps(result))
 
 
-def rates(work: Callable[[], int], seconds: float, windows: int = WINDOWS) -> list[float]:
-    """Items per second in each of equal windows of time. ``work`` returns how many it did."""
-    found = []
-    for _ in range(windows):
-        started, items = clock(), 0
-        while not items or time.perf_counter() - started < seconds / windows:
-            items += work()
-        found.append(items / (clock() - started))
-    return found
-
-
-def clock() -> float:
-    """In seconds, once any GPU has done its work."""
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
 def spread_episodes(simulation: Any) -> None:
     """Set the rows' clocks apart, so that resets come as evenly as they do in a long run."""
-    if is_flat(simulation.world):
-        half = (simulation.engine.max_episode_steps or 1) // 2 or 1
-    else:
-        half = getattr(simulation.task, "time_limit_frames", 1) // 2 or 1
+    task = getattr(simulation, "task", None)
+    limit = getattr(task, "time_limit_frames", None) or simulation.engine.max_episode_steps
+    half = (limit or 1) // 2 or 1
     simulation.state.frame[:] = half + torch.arange(simulation.rows) * 7919 % half
 
 
@@ -101,28 +80,28 @@ def peak_memory_mb() -> float:
 
 
 def _measure(
-    started: float, seconds: float, load: str, face: str, num_envs: int, **settings: Any
+    started: float, seconds: float, load: str, interface: str, num_envs: int, **settings: Any
 ) -> dict[str, Any]:
     env: Any
-    if face == "single":
+    if interface == "single":
         env = gym.make(marionette_env.ENV_ID, num_envs=num_envs, **settings)
-    elif face == "sb3":
+    elif interface == "sb3":
         env = marionette_env.make_sb3_env(num_envs, seed=0, **settings)
     else:
         env = gym.make_vec(marionette_env.ENV_ID, num_envs, **settings)
-    env.reset(**({} if face == "sb3" else {"seed": 0}))
-    simulation, work = env.unwrapped.simulation, random_play(env, face)
+    env.reset(**({} if interface == "sb3" else {"seed": 0}))
+    simulation, work = env.unwrapped.simulation, random_play(env, interface)
     work()
-    startup = time.perf_counter() - started
+    startup = clock() - started
 
     spread_episodes(simulation)
     for _ in range(WARM_UP_STEPS if num_envs * simulation.has_pixels < 256 else 0):
         work()
     if load != "env":
         work = _learner(env, learns=load == "ppo")
-    windows = [(*rates(work, seconds / WINDOWS, 1), peak_memory_mb()) for _ in range(WINDOWS)]
+    windows = [(rate(work, seconds / WINDOWS), peak_memory_mb()) for _ in range(WINDOWS)]
     steps, frame_skip = (
-        statistics.median(rate for rate, _ in windows),
+        statistics.median(each for each, _ in windows),
         1 if is_flat(simulation.world) else simulation.settings.frame_skip,
     )
     on_gpu = simulation.device.type == "cuda"
@@ -139,12 +118,12 @@ def _measure(
         else None,
         "estimated_batch_mb": num_envs * simulation.row_bytes / 1e6,
         "startup_seconds": startup,
-        "frames_per_second_by_window": [rate * frame_skip for rate, _ in windows],
+        "frames_per_second_by_window": [each * frame_skip for each, _ in windows],
         "peak_memory_mb_by_window": [peak for _, peak in windows],
     }
 
 
-def random_play(env: Any, face: str) -> Callable[[], int]:
+def random_play(env: Any, interface: str = "vector") -> Work:
     simulation = env.unwrapped.simulation
     rows, actions = simulation.rows, RandomActions(simulation.engine.action_space, 0)
 
@@ -154,7 +133,7 @@ def random_play(env: Any, face: str) -> Callable[[], int]:
     )
 
     def work() -> int:
-        if face == "single":
+        if interface == "single":
             if any(env.step(actions.sample(1)[0])[2:4]):
                 env.reset()
         elif simulation.may_wait:
@@ -166,7 +145,7 @@ def random_play(env: Any, face: str) -> Callable[[], int]:
     return work
 
 
-def _learner(env: Any, learns: bool) -> Callable[[], int]:
+def _learner(env: Any, learns: bool) -> Work:
     """The hunt preset's PPO on states; on pixels, SB3's stock CNN."""
     from stable_baselines3 import PPO
 

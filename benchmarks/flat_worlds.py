@@ -21,10 +21,11 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import marionette_env
-from marionette_env.agents import flat_learner, learner, runs, timing
+from marionette_env.agents import flat_learner, learner, runs
 from marionette_env.agents.evaluation import evaluate
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.flat import FlatRecording
+from marionette_env.metrics.timer import rates_in_turns
 
 MUJOCO = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 DATA = {name: (f"actors:{name[:-3]}", 500_000) for name in MUJOCO}
@@ -93,13 +94,10 @@ def speeds(env, folder):
     for rows in (64, TIMED_ENVS):
         pool = envpool.make_gymnasium(f"{env[:-1]}4", num_envs=rows, num_threads=threads)
         batches[f"envpool-{rows}"] = pool, rows
-    found = {name: [] for name in batches}
     for batch, _ in batches.values():
         batch.reset()
-    for _ in range(5):
-        for name, (batch, rows) in batches.items():
-            work = partial(_step, batch, rows, actions)
-            found[name] += timing.rates(work, 1.0, 1)
+    works = {name: partial(_step, batch, rows, actions) for name, (batch, rows) in batches.items()}
+    found = rates_in_turns(works, 1.0, 5)
     return {name: statistics.median(rates) for name, rates in found.items()} | {"threads": threads}
 
 

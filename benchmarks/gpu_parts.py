@@ -3,7 +3,6 @@
 import json
 import statistics
 import sys
-import time
 from itertools import count
 from pathlib import Path
 
@@ -26,6 +25,7 @@ from marionette_env.fitting.loop import Budget
 from marionette_env.fitting.painter import fit_painter
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.team import Team
+from marionette_env.metrics import timer
 
 STATE_ENVS, PAINTED_ENVS, PAPER_ENVS = 65536, 1024, 4096
 REHEARSAL_SHARE = 1 / 256  # of those, on a CPU
@@ -34,13 +34,13 @@ FIT_STEPS, PPO_STEPS = (16, 48), 65536
 
 def rate(device, rows, seconds=1.0, **settings):
     env = gym.make_vec(marionette_env.ENV_ID, rows, device=device, **settings)
-    started = time.perf_counter()
+    started = timer.clock()
     env.reset(seed=0)
     timing.spread_episodes(env.simulation)
-    work = timing.random_play(env, "vector")
+    work = timing.random_play(env)
     work()
-    first = time.perf_counter() - started
-    steps = statistics.median(timing.rates(work, seconds, 3))
+    first = timer.clock() - started
+    steps = statistics.median(timer.rates(work, seconds, 3))
     return {
         "num_envs": rows,
         "steps_per_second": steps,
@@ -138,7 +138,7 @@ def fit_rate(fit, config, device, scratch, out):
 
     def should_stop():
         if next(steps) in (first, last):
-            times.append(timing.clock())
+            times.append(timer.clock())
         return False
 
     team, recordings = Team(resolve_device(device)), [Recording(scratch / "recording")]
@@ -171,7 +171,7 @@ def planner(device, scratch):
         env = gym.make_vec(marionette_env.ENV_ID, 1, **settings)
         seen, player = env.reset(seed=0)[0], Planner(env, seed=0)
         player.predict(seen)
-        yield {name: 1 / timing.rates(lambda: len(player.predict(seen)[0]), 1, 1)[0]}  # noqa: B023
+        yield {name: 1 / timer.rate(lambda: len(player.predict(seen)[0]), 1)}  # noqa: B023
 
 
 def paper(device, scratch):

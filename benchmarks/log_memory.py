@@ -10,11 +10,12 @@ import json
 import multiprocessing
 import re
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+
+from marionette_env.metrics.timer import timed
 
 STEPS, SIZES, EPISODE = (100_000, 1_000_000), (17, 376), 500
 
@@ -51,9 +52,9 @@ def memory(name):
 def peak(stage, folder):
     run(stage, folder / "few")
     Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
-    before, started = memory("VmRSS"), time.perf_counter()
-    run(stage, folder)
-    return memory("VmHWM") - before, time.perf_counter() - started
+    before = memory("VmRSS")
+    _, seconds = timed(run, stage, folder)
+    return memory("VmHWM") - before, seconds
 
 
 def apart(function, *arguments):

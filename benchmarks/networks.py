@@ -1,17 +1,18 @@
 """The networks without the env around them, and the machine's rate of matrix products."""
 
 import statistics
-import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from marionette_env import MarionetteEnv, make_sb3_env
-from marionette_env.agents.timing import rates, spread_episodes
+from marionette_env.agents.timing import spread_episodes
 from marionette_env.configs import load_preset
 from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.fitting.dynamics import FitConfig
+from marionette_env.metrics.timer import rates, rates_in_turns, timed
 from marionette_env.precision import has_fast_int8, in_bfloat16
 from marionette_env.state.rows import map_tensors
 from marionette_env.worlds.folder import load_world
@@ -66,15 +67,14 @@ def in_turns(rows, precision, seconds):
     venv.reset()
     for env in (native, venv):
         spread_episodes(env.simulation)
-    steps = {"native": native.step, "SB3": venv.step}
-    times, deadline = {name: [] for name in steps}, time.perf_counter() + seconds
-    while time.perf_counter() < deadline:
-        actions = rng.integers(17, size=rows)
-        for name, step in steps.items():
-            started = time.perf_counter()
-            step(actions)
-            times[name].append(time.perf_counter() - started)
-    return {name: 4 * rows / statistics.median(each) for name, each in times.items()}
+
+    def step(env):
+        env.step(rng.integers(17, size=rows))
+        return 4 * rows
+
+    works = {"native": partial(step, native), "SB3": partial(step, venv)}
+    turns = max(round(seconds / 2 / timed(step, native)[1]), 1)
+    return {name: statistics.median(each) for name, each in rates_in_turns(works, 0, turns).items()}
 
 
 @torch.no_grad()

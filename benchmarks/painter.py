@@ -11,7 +11,6 @@ needs a run that was trained on 64x64 RGB frames. All use new terrain, and print
 import argparse
 import json
 import tempfile
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,7 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.vector import MarionetteEnv
 from marionette_env.game.arena import on_new_terrain
 from marionette_env.metrics.painting import measure_fidelity
+from marionette_env.metrics.timer import rates_in_turns
 from marionette_env.worlds.folder import load_world
 
 SEED = first_row_seed(Use.REPORT, 0)
@@ -96,15 +96,13 @@ def speed(game: Settings, rounds: int = 30) -> dict[str, Any]:
     """Median steps/s of painted envs, which take turns. A step paints one frame for each env."""
     cases = [(name, 64, rows) for rows in (1, 64) for name in PAINTERS]
     cases += [("arena", 128, rows) for rows in (1, 64)]
-    works, found = {}, defaultdict(list)
+    works = {}
     for name, size, rows in cases:
         chosen = replace(game, dynamics="learned", obs_mode="rgb", painter=name, image_size=size)
         env = MarionetteEnv(rows, **vars(chosen))
         env.reset(seed=0)
-        works[f"{name}, {size} px, {rows} envs"] = timing.random_play(env, "vector")
-    for _ in range(rounds):
-        for name, work in works.items():
-            found[name] += timing.rates(work, 0.1, 1)
+        works[f"{name}, {size} px, {rows} envs"] = timing.random_play(env)
+    found = rates_in_turns(works, 0.1, rounds)
     return {name: np.median(rates) for name, rates in found.items()}
 
 

@@ -3,18 +3,17 @@
 All cases take turns in one process, since the machine's speed drifts by more than they differ.
 """
 
+import statistics
 import subprocess
 import sys
-import time
-from collections import defaultdict
 from dataclasses import replace
 
 import gymnasium as gym
-import numpy as np
 import torch
 
 from marionette_env import ENV_ID
-from marionette_env.agents.timing import spread_episodes
+from marionette_env.agents.timing import random_play, spread_episodes
+from marionette_env.metrics.timer import rates_in_turns
 from marionette_env.rules import DEFAULT_RULES, OPPONENT, PLAYER, horizontal, shift_roots
 from marionette_env.tasks import Field, Task, Verdict
 
@@ -92,14 +91,7 @@ def player(size, settings):
     env = gym.make(ENV_ID, **given) if size == 1 else gym.make_vec(ENV_ID, size, **given)
     env.reset(seed=0)
     spread_episodes(env.unwrapped.simulation)
-    rng, count = np.random.default_rng(0), len(env.unwrapped.commands)
-
-    def step():
-        if size > 1:
-            env.step(rng.integers(count, size=size))
-        elif env.step(rng.integers(count))[2]:
-            env.reset()
-
+    step = random_play(env, "single" if size == 1 else "vector")
     for _ in range(WARM_UP_STEPS):
         step()
     return step
@@ -108,12 +100,5 @@ def player(size, settings):
 def measure(size, settings_by_name, seconds):
     """Steps/s by name, from about ``seconds`` of each."""
     players = {name: player(size, settings) for name, settings in settings_by_name.items()}
-    steps, spent = defaultdict(int), defaultdict(float)
-    for _ in range(max(round(seconds / TURN_SECONDS), 1)):
-        for name, step in players.items():
-            started = time.perf_counter()
-            while time.perf_counter() - started < TURN_SECONDS:
-                step()
-                steps[name] += size
-            spent[name] += time.perf_counter() - started
-    return {name: steps[name] / spent[name] for name in players}
+    found = rates_in_turns(players, TURN_SECONDS, max(round(seconds / TURN_SECONDS), 1))
+    return {name: statistics.mean(rates) for name, rates in found.items()}

@@ -29,13 +29,13 @@ HUMANOID_FRAME_SKIP = 5  # physics frames in a step of either peer
 CASES = {
     "state, 1,024 envs": {"num_envs": 1024},
     "state, 10,240 envs": {"num_envs": 10240},
-    "state, gym.make": {"num_envs": 1, "face": "single"},
+    "state, gym.make": {"num_envs": 1, "interface": "single"},
     "RGB, 64 envs": {"num_envs": 64, "obs_mode": "rgb"},
 }
 ONCE = {  # in one precision
     "game, 1,024 envs": {"num_envs": 1024, "dynamics": "game"},
     "plain torch, 1,024 envs": {"num_envs": 1024, "fused": False},
-    "plain torch, gym.make": {"num_envs": 1, "face": "single", "fused": False},
+    "plain torch, gym.make": {"num_envs": 1, "interface": "single", "fused": False},
 }
 
 

@@ -111,7 +111,10 @@ def test_bench_counts_frames_and_steps(cli):
     assert figures["frames_per_second"] == 4 * figures["steps_per_second"] > 0
     assert min(figures["peak_memory_mb"], figures["startup_seconds"]) > 0
     cases = cli("bench", "--num-envs", 2, "--seconds", 0.1, "--load", "policy", "ppo")["cases"]
-    assert [(case["load"], case["face"]) for case in cases] == [("policy", "sb3"), ("ppo", "sb3")]
+    assert [(case["load"], case["interface"]) for case in cases] == [
+        ("policy", "sb3"),
+        ("ppo", "sb3"),
+    ]
     assert "envs need about" in cli(
         "bench", "--num-envs", 2**24, "--dynamics", "learned", "--plain"
     )

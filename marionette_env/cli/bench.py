@@ -47,8 +47,6 @@ def register(commands: Any) -> None:
     )
     parser.add_argument(
         "--interface",
-        "--face",
-        dest="face",
         choices=("vector", "single", "sb3"),
         default="vector",
         help="the interface to time when --load is env (default: vector)",
@@ -85,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
     settings |= common.given(cuda_graph=arguments.cuda_graph) | common.field_settings(arguments)
     defaults = (OBS_MODES, LOADS, SWEEP_ROWS) if arguments.sweep else (["state"], ["env"], [1024])
     modes, loads = arguments.obs_mode or defaults[0], arguments.load or defaults[1]
-    sizes = arguments.num_envs or ([1] if arguments.face == "single" else defaults[2])
+    sizes = arguments.num_envs or ([1] if arguments.interface == "single" else defaults[2])
     for mode in modes:
         Settings(obs_mode=mode, **settings)
     native = common.given(output=arguments.output)
@@ -98,7 +96,9 @@ def run(arguments: argparse.Namespace) -> None:
     cases = []
     try:
         for case in progress_bar(plan, "bench", unit="case"):
-            cases.append(run_case(arguments.seconds, face=arguments.face, **case, **settings))
+            cases.append(
+                run_case(arguments.seconds, interface=arguments.interface, **case, **settings)
+            )
     finally:  # what has been measured is shown, even if a later case fails
         if cases:
             _show(arguments, cases)

@@ -1,7 +1,6 @@
 """How long drawing takes, and one env's step."""
 
 import statistics
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +10,8 @@ from marionette_env.engine.parts import can_paint, make_world
 from marionette_env.engine.settings import OBS_MODES, VIEWS, Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import SingleMarionetteEnv
+from marionette_env.metrics.timer import timed
+from marionette_env.state.world_state import WorldState
 
 WARM_UP_STEPS = 3
 CLOSING_STEPS = 20  # until the monster is near, and fills its usual share of the picture
@@ -31,16 +32,20 @@ def drawing_seconds(
     simulation, times = Simulation(rows, replace(settings, dynamics="game")), []
     simulation.reset(range(rows))
     vision, generator = simulation.vision, torch.Generator().manual_seed(0)
-    canvas, size = simulation.state.canvas, size or vision.painter.size
+    canvas, side = simulation.state.canvas, size or vision.painter.size
+
+    def draw(state: WorldState) -> WorldState:
+        drawn = vision.refresh(state, view, side)
+        vision.picture(drawn, view).cpu()
+        return drawn
+
     for step in range(CLOSING_STEPS + repeats + 1):
         commands = torch.randint(len(simulation.commands), (rows,), generator=generator)
         simulation.step(commands.to(simulation.device))
         simulation.reset(mask=simulation.state.ended)
         if step >= CLOSING_STEPS:
-            started = time.perf_counter()
-            drawn = vision.refresh(replace(simulation.state, canvas=canvas), view, size)
-            vision.picture(drawn, view).cpu()
-            times.append(time.perf_counter() - started)
+            drawn, seconds = timed(draw, replace(simulation.state, canvas=canvas))
+            times.append(seconds)
             canvas = drawn.canvas
     return statistics.median(times[1:])
 
@@ -53,9 +58,8 @@ def measure_latency(settings: Settings, steps: int) -> dict[str, dict[str, float
         env, times = SingleMarionetteEnv(**vars(replace(settings, obs_mode=mode))), []
         env.reset(seed=0)
         for action in rng.integers(len(env.commands), size=WARM_UP_STEPS + steps):
-            started = time.perf_counter()
-            ended = env.step(action)[2]
-            times.append(1000 * (time.perf_counter() - started))
+            (_, _, ended, *_), seconds = timed(env.step, action)
+            times.append(1000 * seconds)
             if ended:
                 env.reset()
         figures[mode] = {

@@ -24,6 +24,7 @@ from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.vector import MarionetteEnv
 from marionette_env.flat import is_flat, load_any_world
 from marionette_env.isolation import isolated
+from marionette_env.metrics import timer
 from marionette_env.plugins import names_code
 from marionette_env.scorecard import faults, flat, motion, page, policies
 from marionette_env.scorecard.progress import PROGRESS_FILE, Measure, Progress, model_digest
@@ -167,9 +168,9 @@ def _speed(settings: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[s
     env = MarionetteEnv(TIMED_ENVS, **vars(settings))
     env.reset(seed=SEED)
     timing.spread_episodes(env.simulation)
-    work = timing.random_play(env, "vector")
+    work = timing.random_play(env)
     work()
-    rates = np.array(timing.rates(work, sizes.timed_seconds))
+    rates = np.array(timer.rates(work, sizes.timed_seconds))
     return {
         "steps_per_second": mean_estimate(rates, rng),
         "num_envs": TIMED_ENVS,
