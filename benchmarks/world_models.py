@@ -23,7 +23,7 @@ from marionette_env.agents.seeds import Use
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.fitting import TrainingClips
-from marionette_env.metrics.replay import Segments, draw_moments, replay
+from marionette_env.metrics.replay import draw_segments, point_errors, replay
 from marionette_env.scorecard import faults, motion
 from marionette_env.scorecard.protocol import FULL
 
@@ -88,9 +88,8 @@ def uncertainty():
     """Against the joint error of one frame's prediction, on the test split."""
     engine = SkeletonEngine(Settings(world=fitted(5)[0], split="test", device="cpu"))
     recording, rng = held_out("uncertainty"), np.random.default_rng(0)
-    segments = Segments(recording, draw_moments(recording, 1, 4096, rng), 1)
-    predicted, truth = next(replay(engine, segments))
-    errors = engine.world.skeleton.offsets(predicted.pose - truth.pose).norm(dim=-1).mean(1)
+    predicted, truth = next(replay(engine, draw_segments(recording, 1, 4096, rng)))
+    errors = point_errors(engine.world, predicted.pose, truth.pose).mean(1)
     stated = predicted.memory["uncertainty"]
     return {
         "moments": len(errors),

@@ -9,7 +9,7 @@ from helpers import HUNTER, MONSTER, Duel, make_engine
 from marionette_env.cli.main import main
 from marionette_env.dynamics.features import Encoder
 from marionette_env.engine.settings import Settings
-from marionette_env.metrics import control, drift, obedience
+from marionette_env.metrics import accuracy, drift, obedience
 from marionette_env.metrics.plots import PLOTS
 from marionette_env.state.rows import clone, named_tensors
 
@@ -25,7 +25,7 @@ def test_control_is_measured_from_motion_so_a_deaf_model_fails(world, recording)
     found = []
     for each in (world, deaf(world)):
         rng = np.random.default_rng(0)
-        ratio = control.measure_controllability(make_engine(each), recording, 8, rng)["both"][
+        ratio = accuracy.measure_controllability(make_engine(each), recording, 8, rng)["both"][
             "ratio"
         ]
         shares = obedience.measure_obedience(Settings(world=each, device="cpu"), recording, 3, rng)

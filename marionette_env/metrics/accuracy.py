@@ -1,5 +1,6 @@
 """How closely the model follows held-out recordings when it is given their tokens."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,21 @@ from torch import Tensor
 
 from marionette_env.data import Recording
 from marionette_env.engine.skeleton import SkeletonEngine
-from marionette_env.metrics.replay import HISTORY, Segments, draw_moments, replay, some_of
+from marionette_env.metrics.replay import (
+    HISTORY,
+    Segments,
+    draw_segments,
+    joint_mean,
+    point_errors,
+    replay,
+    replay_errors,
+    some_of,
+)
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.geometry import wrap_angle
 from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
 
-HORIZON = 100
+HORIZON, LONGEST_HORIZON = 100, 200  # frames
 LOOKUP_PHASES = 128
 
 
@@ -47,27 +57,61 @@ def measure_tracking(
     engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """By body: mean root-aligned joint error over 100 frames, and mean root errors after 1 s."""
-    moments = draw_moments(recording, HORIZON, count, rng)
-    world, lookup = engine.world, PoseLookup(recording)
-    joint_errors, lookup_errors, root_errors, heading_errors = [], [], [], []
-    for predicted, truth in replay(engine, Segments(recording, moments, HORIZON)):
-        joint_errors.append((predicted.pose - truth.pose).norm(dim=-1).mean(0))
-        lookup_errors.append((lookup.pose(truth) - truth.pose).norm(dim=-1).mean(0))
-        root_errors.append((predicted.roots - truth.roots).norm(dim=-1).mean(0))
-        heading_errors.append(wrap_angle(predicted.headings - truth.headings).abs().mean(0))
-
-    def over_joints(errors: list[Tensor], name: str) -> float:
-        return float(torch.stack(errors)[:, world.skeleton.groups[name]][:, 1:].mean())
-
-    return {"segments": len(moments)} | {
+    segments, world = draw_segments(recording, HORIZON, count, rng), engine.world
+    errors, second = replay_errors(engine, segments), FRAMES_PER_SECOND - 1
+    lookup = _baseline_errors(world, segments, PoseLookup(recording).pose)
+    return {"segments": len(segments)} | {
         body.name: {
-            "joint_error_m": over_joints(joint_errors, body.name),
-            "lookup_joint_error_m": over_joints(lookup_errors, body.name),
-            "root_error_1s_m": float(root_errors[FRAMES_PER_SECOND - 1][index]),
-            "heading_error_1s_deg": float(heading_errors[FRAMES_PER_SECOND - 1][index].rad2deg()),
+            "joint_error_m": float(joint_mean(world, errors.points, body.name).mean()),
+            "lookup_joint_error_m": float(joint_mean(world, lookup, body.name).mean()),
+            "root_error_1s_m": float(errors.roots[second, :, index].mean()),
+            "heading_error_1s_deg": float(errors.headings[second, :, index].mean().rad2deg()),
         }
         for index, body in enumerate(world.bodies)
     }
+
+
+def measure_controllability(
+    engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """Root-aligned joint error with the recorded tokens, and with those of another segment."""
+    segments, world = draw_segments(recording, HORIZON, count, rng), engine.world
+    errors = [replay_errors(engine, segments, mismatched).points for mismatched in (False, True)]
+    figures: dict[str, Any] = {"segments": len(segments)}
+    for body in (*(body.name for body in world.bodies), None):
+        right, wrong = (float(joint_mean(world, each, body).mean()) for each in errors)
+        figures[body or "both"] = {
+            "matched_m": right,
+            "mismatched_m": wrong,
+            "ratio": wrong / right,
+        }
+    return figures
+
+
+def measure_horizon(
+    engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """By body: mean errors in metres, one for each frame ahead, beside those of two baselines."""
+    segments, world = draw_segments(recording, LONGEST_HORIZON, count, rng), engine.world
+    errors, frozen = replay_errors(engine, segments), segments.at(0, world.device).pose
+    curves = {
+        "model_joint_error_m": errors.points,
+        "lookup_joint_error_m": _baseline_errors(world, segments, PoseLookup(recording).pose),
+        "frozen_joint_error_m": _baseline_errors(world, segments, lambda _: frozen),
+    }
+    return {"segments": len(segments)} | {
+        body.name: {"root_error_m": errors.roots[..., index].mean(1).tolist()}
+        | {key: joint_mean(world, each, body.name).mean(1).tolist() for key, each in curves.items()}
+        for index, body in enumerate(world.bodies)
+    }
+
+
+def _baseline_errors(
+    world: World, segments: Segments, guess: Callable[[WorldState], Tensor]
+) -> Tensor:
+    """As ``Errors.points``, for a ``guess`` at each recorded frame's pose."""
+    truths = (segments.at(ahead, world.device) for ahead in range(1, segments.horizon + 1))
+    return torch.stack([point_errors(world, guess(truth), truth.pose) for truth in truths])
 
 
 def measure_hits(

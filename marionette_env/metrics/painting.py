@@ -16,7 +16,7 @@ from marionette_env.bridge.camera import FAR
 from marionette_env.data import Recording
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.vision import Vision
-from marionette_env.metrics.replay import Segments, draw_moments
+from marionette_env.metrics.replay import draw_segments
 from marionette_env.metrics.stability import endless_play
 from marionette_env.progress import progress_bar
 from marionette_env.state.world_state import WorldState
@@ -101,7 +101,7 @@ def measure_fidelity(
     By default it scores every variant, at the painter's usual size.
     """
     horizon, size = CLIP_STEPS * STEP_FRAMES, (image_size or vision.painter.size,) * 2
-    segments = Segments(recording, draw_moments(recording, horizon, clips, rng), horizon)
+    segments = draw_segments(recording, horizon, clips, rng)
     states = [segments.at(frame, vision.world.device) for frame in range(0, horizon, STEP_FRAMES)]
     shots = [vision.renderer.draw_with_mask(state, size) for state in states]
     grounds = [

@@ -12,7 +12,15 @@ from torch import Tensor
 from marionette_env.data import Recording
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
-from marionette_env.metrics.replay import Segments, after_history, draw_moments, replay, some_of
+from marionette_env.metrics.replay import (
+    Segments,
+    after_history,
+    draw_moments,
+    joint_mean,
+    point_errors,
+    replay,
+    some_of,
+)
 from marionette_env.rules import AutopilotRule
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -55,7 +63,7 @@ def measure_prediction(
     }
 
     def error(guess: Tensor, truth: Tensor) -> float:
-        return float((_joints(guess, world) - _joints(truth, world)).norm(dim=-1).mean())
+        return float(joint_mean(world, point_errors(world, guess, truth)).mean())
 
     errors = {name: list(map(error, each, truths)) for name, each in guesses.items()}
     if fitted_on is not None:
@@ -89,12 +97,6 @@ def _at_horizons(frames: Iterable[WorldState]) -> Tensor:
     """Poses ``(AHEAD, SAMPLES, moments, points, 3)`` on the CPU."""
     poses = [state.pose.cpu() for ahead, state in enumerate(frames, 1) if ahead in AHEAD]
     return torch.stack(poses).unflatten(1, (SAMPLES, -1))
-
-
-def _joints(pose: Tensor, world: World) -> Tensor:
-    return torch.cat(
-        [pose[..., world.skeleton.groups[b.name], :][..., 1:, :] for b in world.bodies], -2
-    )
 
 
 def _ridge_guesses(

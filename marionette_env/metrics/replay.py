@@ -1,18 +1,21 @@
-"""Cuts segments from a recording, and has the model play them with the recorded tokens."""
+"""Cuts segments from a recording, has the model play their moves, and measures its errors."""
 
 import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from marionette_env.data import Recording
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.state.bodies import FRAMES_PER_SECOND
+from marionette_env.state.geometry import wrap_angle
 from marionette_env.state.rows import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import WorldState
+from marionette_env.worlds.world import World
 
 HISTORY = 24  # true frames that the model sees before it is left alone
 
@@ -61,6 +64,9 @@ class Segments:
         self.horizon, self._rows = horizon, torch.arange(len(moments))
         self._seeds = self._states.seed[:, HISTORY]
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     def repeated(self, times: int, rng: np.random.Generator) -> "Segments":
         """So many blocks of these segments. Every row gets a seed, and so noise, of its own."""
         copies = copy.copy(self)
@@ -72,6 +78,12 @@ class Segments:
         """The recorded frame ``offset`` frames after each moment, in the moments' sorted order."""
         frames = take_rows(self._states, (self._rows, HISTORY + offset))
         return to_device(replace(frames, seed=self._seeds), device)
+
+
+def draw_segments(
+    recording: Recording, horizon: int, count: int, rng: np.random.Generator
+) -> Segments:
+    return Segments(recording, draw_moments(recording, horizon, count, rng), horizon)
 
 
 def after_history(engine: SkeletonEngine, segments: Segments) -> WorldState:
@@ -102,3 +114,36 @@ def replay(
         )
         state = engine.replay(state, ledger)
         yield state, truth
+
+
+@dataclass(frozen=True)
+class Errors:
+    """How far a replay is from the recording. The first entry is for one frame ahead."""
+
+    points: Tensor  # (horizon, sample, point): metres, relative to the point's own root
+    roots: Tensor  # (horizon, sample, body): metres
+    headings: Tensor  # (horizon, sample, body): radians
+
+
+def replay_errors(engine: SkeletonEngine, segments: Segments, mismatched: bool = False) -> Errors:
+    frames = [
+        Errors(
+            point_errors(engine.world, predicted.pose, truth.pose),
+            (predicted.roots - truth.roots).norm(dim=-1),
+            wrap_angle(predicted.headings - truth.headings).abs(),
+        )
+        for predicted, truth in replay(engine, segments, mismatched)
+    ]
+    return map_tensors(lambda *parts: torch.stack(parts), *frames)
+
+
+def point_errors(world: World, guess: Tensor, truth: Tensor) -> Tensor:
+    """Metres ``(..., point)`` between poses ``(..., point, 3)``. It is zero for a root."""
+    return world.skeleton.offsets(guess - truth).norm(dim=-1)
+
+
+def joint_mean(world: World, errors: Tensor, body: str | None = None) -> Tensor:
+    """``(...)`` from ``(..., point)``: the mean over the joints of ``body``, or of all bodies.
+    Roots and attachments are left out."""
+    groups = [world.skeleton.groups[b.name] for b in world.bodies if body in (None, b.name)]
+    return torch.cat([errors[..., group][..., 1:] for group in groups], -1).mean(-1)

@@ -11,7 +11,6 @@ from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics import (
     accuracy,
-    control,
     drift,
     frechet,
     obedience,
@@ -68,12 +67,12 @@ def measure_experiments(
     engine, rng = SkeletonEngine(settings), np.random.default_rng(seed)
     return {
         "latency": speed.measure_latency(settings, sizes.timed_steps),
-        "controllability": control.measure_controllability(
+        "controllability": accuracy.measure_controllability(
             engine, held_out, sizes.control_segments, rng
         ),
         "obedience": obedience.measure_obedience(settings, held_out, sizes.forced_trials, rng),
         "drift": drift.measure_drift(settings, endless, sizes.drift_frames),
-        "horizon": control.measure_horizon(engine, held_out, sizes.segments, rng),
+        "horizon": accuracy.measure_horizon(engine, held_out, sizes.segments, rng),
     }
 
 

@@ -8,7 +8,7 @@ import torch
 
 from marionette_env.data import Recording
 from marionette_env.engine.skeleton import SkeletonEngine
-from marionette_env.metrics.replay import Segments, after_history, draw_moments
+from marionette_env.metrics.replay import after_history, draw_segments
 
 WINDOW = 40  # frames
 
@@ -18,12 +18,11 @@ def measure_vitals(
 ) -> dict[str, Any]:
     """By body, over 2 s windows: the model is given the tokens, and runs on its own motion and
     vitals. ``always_guess`` is the agreement of always giving the commoner answer."""
-    moments = draw_moments(recording, WINDOW, count, rng)
-    segments, device = Segments(recording, moments, WINDOW).repeated(1, rng), engine.world.device
+    segments = draw_segments(recording, WINDOW, count, rng).repeated(1, rng)
     state = after_history(engine, segments)
     ledgers = [(state.ledger, state.ledger)]
     for offset in range(1, WINDOW + 1):
-        truth = segments.at(offset, device).ledger
+        truth = segments.at(offset, state.device).ledger
         state = engine.replay(state, replace(state.ledger, move=truth.move, phase=truth.phase))
         ledgers.append((state.ledger, truth))
     health = torch.stack([torch.stack([each.health for each in pair]) for pair in ledgers])
@@ -42,4 +41,4 @@ def measure_vitals(
             "stamina_error": float(stamina_error[index]),
             "stamina_error_if_held": float(stamina_change[index]),
         }
-    return {"windows": len(moments), "bodies": bodies}
+    return {"windows": len(segments), "bodies": bodies}

@@ -9,7 +9,7 @@ from torch import Tensor
 from marionette_env.agents.bootstrap import mean_estimate
 from marionette_env.data import Recording
 from marionette_env.engine.skeleton import SkeletonEngine
-from marionette_env.metrics.replay import HISTORY, Segments, after_history, replay
+from marionette_env.metrics.replay import HISTORY, Segments, after_history, replay_errors
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.worlds.world import OPPONENT, PLAYER, World
@@ -28,17 +28,17 @@ def measure_error(
         for episode, length in enumerate(recording.frame_counts())
         if length - longest > HISTORY
     ]
-    figures = []
-    for ahead, (predicted, truth) in enumerate(
-        replay(engine, Segments(recording, moments, longest)), 1
-    ):
-        if ahead in HORIZONS:
-            misses = world.skeleton.offsets(predicted.pose - truth.pose).norm(dim=-1)
-            joints = misses.sum(1) / (misses.shape[1] - len(world.bodies))
-            roots = (predicted.roots - truth.roots).norm(dim=-1).mean(1)
-            errors = {"joint_error_m": joints, "root_error_m": roots}
-            figures.append({"frames": ahead} | {n: _estimate(e, rng) for n, e in errors.items()})
-    return figures
+    errors = replay_errors(engine, Segments(recording, moments, longest))
+    # Attachments count as joints here. The roots' own points are zero, and do not count.
+    joints = errors.points.sum(-1) / (world.skeleton.point_count - len(world.bodies))
+    return [
+        {
+            "frames": ahead,
+            "joint_error_m": _estimate(joints[ahead - 1], rng),
+            "root_error_m": _estimate(errors.roots[ahead - 1].mean(1), rng),
+        }
+        for ahead in HORIZONS
+    ]
 
 
 def measure_obedience(
