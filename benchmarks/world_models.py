@@ -106,7 +106,7 @@ def broken(name):
     return {
         "error": motion.measure_error(ours, recording, rng),
         "obedience": motion.measure_obedience(ours, true, recording, rng),
-        "conduct": faults.measure_conduct(model, FULL, rng),
+        "conduct": faults.measure_faults(model, FULL, rng),
     }
 
 

@@ -9,7 +9,9 @@ from helpers import HUNTER, MONSTER, Duel, make_engine
 from marionette_env.cli.main import main
 from marionette_env.dynamics.features import Encoder
 from marionette_env.engine.settings import Settings
-from marionette_env.metrics import accuracy, drift, obedience
+from marionette_env.metrics import accuracy, obedience
+from marionette_env.metrics.free_play import drift_figures
+from marionette_env.metrics.gauge import Gauge
 from marionette_env.metrics.plots import PLOTS
 from marionette_env.state.rows import clone, named_tensors
 
@@ -37,15 +39,14 @@ def test_control_is_measured_from_motion_so_a_deaf_model_fails(world, recording)
 def test_the_gauge_reads_faults_of_known_size(world):
     duel = Duel(world).run(6)
     frames = [clone(duel.state) for _ in range(4)]
-    clean = drift.Gauge(world)
-    clean.world = duel.world
-    before = clean(frames)
+    gauge = Gauge(world, duel.world)
+    before = drift_figures(gauge.of_rollouts(frames), world)
     frames[0].roots[0, HUNTER, 1] -= 0.4
     for number, state in enumerate(frames):
         state.roots[0, MONSTER, 2] -= 0.1 * number
         state.roots[0, MONSTER, 1] += 0.01
         state.pose[0, 54:] *= 1.1
-    after = clean(frames)
+    after = drift_figures(gauge.of_rollouts(frames), world)
     assert (before["penetration"], after["penetration"]) == (0, 0.25)
     assert after["greatest_separation_m"] == pytest.approx(4.8)
     assert after["monster"]["foot_skate_m_per_s"] == pytest.approx(2.0)

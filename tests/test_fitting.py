@@ -18,7 +18,7 @@ from marionette_env.fitting.loop import Budget
 from marionette_env.fitting.painter import fit_painter
 from marionette_env.fitting.painter_config import PainterConfig
 from marionette_env.fitting.team import ALONE
-from marionette_env.metrics.stability import Endless
+from marionette_env.metrics.rollouts import Endless
 from marionette_env.state.bodies import Body, Move
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.folder import load_world

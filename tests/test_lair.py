@@ -8,7 +8,7 @@ from parity import assert_kernels_equal_torch
 from marionette_env.agents.evaluation import evaluate
 from marionette_env.engine.settings import Settings
 from marionette_env.game.lair import build_lair
-from marionette_env.metrics.stability import endless_play
+from marionette_env.metrics.rollouts import endless_play
 from marionette_env.worlds.folder import load_world, save_world
 
 LAIR_HASH = "9968cc777e995e1a"

@@ -27,7 +27,7 @@ def measures(dynamics, recording):
     return {
         "error": motion.measure_error(model, recording, rng)[-1]["joint_error_m"]["value"],
         "obedience": motion.measure_obedience(model, game, recording, rng)["value"],
-        "attacks": faults.measure_conduct(settings, sizes, rng)["attacks_a_minute"]["value"],
+        "attacks": faults.measure_faults(settings, sizes, rng)["attacks_a_minute"]["value"],
     }
 
 

@@ -173,7 +173,7 @@ def _measure(arguments: argparse.Namespace, settings: Any, parts: list[str]) -> 
     from marionette_env.engine.skeleton import SkeletonEngine
     from marionette_env.game.arena import on_new_terrain
     from marionette_env.metrics import report
-    from marionette_env.metrics.stability import NobodyDies
+    from marionette_env.metrics.rollouts import NobodyDies
 
     sizes = report.QUICK if arguments.quick else report.FULL
     seed = first_row_seed(Use.REPORT, arguments.seed)

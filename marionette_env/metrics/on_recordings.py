@@ -13,7 +13,7 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics import free_play, prediction, vitals
 from marionette_env.metrics.replay import HISTORY
 from marionette_env.metrics.report_rows import shown
-from marionette_env.metrics.stability import Endless
+from marionette_env.metrics.rollouts import Endless
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.wording import counted, percent, significant
 from marionette_env.worlds.folder import load_world

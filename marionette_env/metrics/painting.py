@@ -17,7 +17,7 @@ from marionette_env.data import Recording
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.vision import Vision
 from marionette_env.metrics.replay import draw_segments
-from marionette_env.metrics.stability import endless_play
+from marionette_env.metrics.rollouts import endless_play
 from marionette_env.progress import progress_bar
 from marionette_env.state.world_state import WorldState
 
@@ -141,7 +141,7 @@ def measure_long_run(
     Some moments are harder to paint than others. So that last window is also painted as the first
     frames of a new film, and ``decay`` is the PSNR that it loses by coming late instead.
     """
-    simulation = endless_play(replace(settings, dynamics="game", frame_skip=1), rows, first_seed)
+    simulation = endless_play(replace(settings, dynamics="game"), rows, first_seed)
     looks = torch.arange(rows, device=simulation.device) // 2 % len(vision.world.manifest.looks)
     films = {variant: (Film(vision, variant), Film(vision, variant)) for variant in VARIANTS}
     scores: dict[tuple[str, str], Fidelity] = defaultdict(Fidelity)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -50,9 +49,7 @@ def measure_prediction(
     engine, autopilot = SkeletonEngine(settings), SkeletonEngine(unguided)
     before, now, *truths = (segments.at(at, world.device).pose for at in (-1, 0, *AHEAD))
     copies = segments.repeated(SAMPLES, rng)
-    sampled = _at_horizons(
-        islice(free_frames(autopilot, after_history(autopilot, copies)), 1, 1 + max(AHEAD))
-    )
+    sampled = _at_horizons(_free_frames(autopilot, after_history(autopilot, copies)))
     given = _at_horizons(state for state, _ in replay(engine, copies))
     guesses = {
         "mean_of_samples": list(sampled.mean(1)),
@@ -85,12 +82,12 @@ def measure_prediction(
     }
 
 
-def free_frames(engine: SkeletonEngine, state: WorldState) -> Iterator[WorldState]:
-    """``state`` as the rules start it, then its next frames. An autopilot rule must play them."""
+def _free_frames(engine: SkeletonEngine, state: WorldState) -> Iterator[WorldState]:
+    """Unlike a rollout, it goes on out of bounds, so that a divergence shows in the error."""
     state = engine.chain.start(state)
-    while True:
-        yield state
+    for _ in range(max(AHEAD)):
         state = engine.advance(state, torch.zeros_like(state.frame))
+        yield state
 
 
 def _at_horizons(frames: Iterable[WorldState]) -> Tensor:

@@ -11,8 +11,8 @@ from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
 from marionette_env.metrics import (
     accuracy,
-    drift,
     frechet,
+    free_play,
     obedience,
     painting,
     persistence,
@@ -71,7 +71,7 @@ def measure_experiments(
             engine, held_out, sizes.control_segments, rng
         ),
         "obedience": obedience.measure_obedience(settings, held_out, sizes.forced_trials, rng),
-        "drift": drift.measure_drift(settings, endless, sizes.drift_frames),
+        "drift": free_play.measure_drift(settings, endless, sizes.drift_frames),
         "horizon": accuracy.measure_horizon(engine, held_out, sizes.segments, rng),
     }
 

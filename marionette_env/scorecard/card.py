@@ -144,7 +144,7 @@ def _of_bodies(
         "error": lambda rng: motion.measure_error(ours, held_out(), rng),
         "obedience": lambda rng: motion.measure_obedience(ours, true, held_out(), rng),
         "conduct": lambda rng: {
-            place: faults.measure_conduct(settings, sizes, rng)
+            place: faults.measure_faults(settings, sizes, rng)
             for place, settings in {"model": model, "game": game}.items()
         },
         "speed": partial(_speed, model, sizes),
@@ -157,7 +157,7 @@ def _of_flat_world(model: Settings, sizes: Sizes, run: Path, seed: int) -> dict[
     return {
         "error": partial(flat.measure_error, model),
         "obedience": partial(flat.measure_obedience, model, sizes),
-        "conduct": partial(flat.measure_conduct, model, sizes),
+        "conduct": partial(flat.measure_faults, model, sizes),
         "speed": partial(_speed, model, sizes),
         "ranking": partial(flat.measure_ranking, model, sizes),
         "transfer": partial(flat.measure_transfer, model, sizes, run, seed),

@@ -79,7 +79,7 @@ def _held(game: FlatSimulation, seed: int, action: np.ndarray) -> tuple[Tensor, 
     return first, game.state.observation.float()
 
 
-def measure_conduct(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:
+def measure_faults(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:
     """Under random actions with no rules: the share of steps that the world's rules would have to
     repair by over 1% of an entry's deviation, and the share of episodes that diverge."""
     ruled = LearnedFlatEngine(model)
