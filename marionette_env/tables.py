@@ -16,7 +16,7 @@ class Estimate(TypedDict):
     interval: tuple[float, float]  # 95%
 
 
-Value = str | float | Estimate | list[float] | None
+Value = str | float | Estimate | list[float | None] | None
 
 # How a number is written, and what follows it. Any other unit follows three significant figures.
 _UNITS: dict[str, tuple[Callable[[float], str], str]] = {

@@ -103,7 +103,7 @@ def test_fit_then_report_names_what_a_poor_model_misses(cli, recording, tiny_pre
     )
     assert fit["steps"] > 0
     report = cli("report", "--world", tmp_path, "--quick", "--only", "dynamics", "persistence")
-    assert "hunter: root error after 1 s" in report["missed"]
+    assert report["dynamics"]["tracking"]["hunter"]["root_error_1s_m"] > 0.15
 
 
 def test_bench_counts_frames_and_steps(cli):

@@ -12,7 +12,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.metrics import accuracy, obedience
 from marionette_env.metrics.free_play import drift_figures
 from marionette_env.metrics.gauge import Gauge
-from marionette_env.metrics.plots import PLOTS
+from marionette_env.scorecard.plots import PLOTS
 from marionette_env.state.rows import clone, named_tensors
 
 

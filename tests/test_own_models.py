@@ -195,7 +195,7 @@ def test_the_commands_train_score_film_and_report_in_it(cli, tmp_path):
     assert cli("rollout", run, "--allow-import", *film)["frames"] > 1
     report = cli("report", "--only", "dynamics", "--quick", "--dynamics", "own_code:Glide")
     assert report["model"] == "own_code:Glide"
-    assert "hunter: joint error over 100 frames" in report["missed"]
+    assert report["dynamics"]["tracking"]["hunter"]["joint_error_m"] > 0.05
 
 
 @pytest.mark.parametrize("key", ["dynamics", "painter", "task", "rules"])

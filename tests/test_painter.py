@@ -11,11 +11,14 @@ from helpers import make, make_vec, play, random_actions
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.fitting.footage import Footage
-from marionette_env.metrics import frechet, painting, report, report_rows
+from marionette_env.metrics import frechet, painting
 from marionette_env.painter.folder import load_painter
 from marionette_env.painter.network import PainterNetwork
 from marionette_env.painter.sampler import DiffusionPainter
 from marionette_env.painter.textured import TexturedNetwork
+from marionette_env.scorecard import against_game
+from marionette_env.scorecard.protocol import QUICK
+from marionette_env.scorecard.report_rows import report_tables
 from marionette_env.state import noise
 from marionette_env.worlds.folder import BUNDLED, find_painter
 
@@ -180,10 +183,10 @@ def test_the_report_measures_a_painter_with_any_frame_encoder(simulation, record
         return torch.nn.functional.avg_pool2d(images.permute(0, 3, 1, 2) / 255, 16).flatten(1)
 
     monkeypatch.setattr(frechet, "FrameEncoder", lambda device: thumbnails)
-    figures = report.measure_painter(
-        simulation.settings, recording, report.QUICK._replace(films=1, painted_clips=2), 0
-    )
+    sizes = QUICK._replace(films=1, painted_clips=2)
+    figures = against_game.measure_painter(simulation.settings, recording, sizes, 0)
     assert figures["frechet"]["shuffled"] > 0
-    verdicts = {check.measure: check.met for check in report_rows.painter_checks(figures)}
-    assert verdicts["painter: flicker over the game's"]
-    assert verdicts["painter at 128x128: PSNR on the bodies"]
+    (table,) = report_tables({"painter": figures})
+    values = {row.measure: row.values[0] for row in table.rows}
+    assert 0.8 <= values["painter: flicker over the game's"] <= 1.2
+    assert values["painter at 128x128: PSNR on the bodies"] >= 24

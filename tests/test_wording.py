@@ -8,8 +8,9 @@ from marionette_env.cli.main import main
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import load_flat_world
 from marionette_env.metrics import flat
-from marionette_env.metrics.plots import _bars
 from marionette_env.pages import panels
+from marionette_env.scorecard.plots import _bars
+from marionette_env.scorecard.report_rows import report_tables
 from marionette_env.state.rows import take_rows
 from marionette_env.tables import Row, Table, as_html, as_text, shown
 from marionette_env.wording import counted, percent, signed, significant
@@ -108,7 +109,7 @@ def test_a_correlation_that_the_data_cannot_give_is_not_called_zero(slider):
         Settings(world=world), take_rows(world.samples.held_out, slice(-1, None))
     )
     assert figures["one_step"]["uncertainty_correlation"] is None
-    rows = dict(flat.tables(figures)[1])
+    rows = dict([*report_tables(figures)][1].cells())
     assert rows["Rank correlation of uncertainty with error"] == "not measured"
     assert rows["False terminations"].endswith("in 1 step")
 

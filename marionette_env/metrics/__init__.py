@@ -1,1 +1,1 @@
-"""Measuring a world model against recordings and against the game."""
+"""Measures of a world model. They give numbers: ``scorecard`` chooses sizes, and shows them."""

@@ -11,9 +11,7 @@ from torch import Tensor
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatState, Transitions
 from marionette_env.flat.learned import LearnedFlatEngine
-from marionette_env.metrics.report_rows import shown
 from marionette_env.state.rows import take_rows, to_device
-from marionette_env.wording import counted
 
 HORIZONS = (1, 2, 5, 10, 20, 50)  # steps
 MOST_STEPS, MOST_STARTS = 65536, 2048
@@ -77,22 +75,6 @@ def measure(settings: Settings, data: Transitions) -> dict[str, Any]:
         for ahead, found in errors_by_horizon(engine, data).items()
     ]
     return {"error": error, "one_step": one_step(engine, data)}
-
-
-def tables(figures: dict[str, Any]) -> list[list[tuple[str, ...]]]:
-    error = [("Steps ahead", "Error, in standard deviations", "By predicting no change")]
-    error += [(str(e["steps"]), shown(e["model"]), shown(e["holding"])) for e in figures["error"]]
-    own = figures["one_step"]
-    rows = {
-        "Reward error": f"{shown(own['reward_error'])}, against a mean size of "
-        + shown(own["mean_absolute_reward"]),
-        "Terminations found at their step": "{terminations_found:,} of {terminations:,}".format(
-            **own
-        ),
-        "False terminations": f"{own['false_terminations']:,} in {counted(own['steps'], 'step')}",
-        "Rank correlation of uncertainty with error": shown(own["uncertainty_correlation"]),
-    }
-    return [[*error], [*rows.items()]]
 
 
 def _size(misses: Tensor) -> Tensor:

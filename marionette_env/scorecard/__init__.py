@@ -1,5 +1,7 @@
-"""One fixed set of measures of a world model against its game."""
+"""All that judges a world model: a report on its parts, and a scorecard by a fixed protocol."""
 
 from marionette_env.scorecard.card import score_model
+from marionette_env.scorecard.report import report_model
+from marionette_env.scorecard.report_rows import report_text
 
-__all__ = ["score_model"]
+__all__ = ["report_model", "report_text", "score_model"]

@@ -1,14 +1,24 @@
-"""All of a world's measurements, on a held-out recording of its game."""
+"""The report's measures for a world with a game, on new recordings of that game."""
 
+import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from marionette_env import writing
+from marionette_env.agents.collection import record
+from marionette_env.agents.seeds import Use, first_row_seed
+from marionette_env.checks import one_of
 from marionette_env.data import Recording
+from marionette_env.engine.parts import can_paint
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
+from marionette_env.game.arena import on_new_terrain
 from marionette_env.metrics import (
     accuracy,
     frechet,
@@ -19,32 +29,49 @@ from marionette_env.metrics import (
     speed,
     stability,
 )
+from marionette_env.metrics.rollouts import NobodyDies
+from marionette_env.rules import Rule
+from marionette_env.scorecard.protocol import Sizes
+from marionette_env.worlds.folder import load_world
+
+PARTS = ("dynamics", "experiments", "persistence", "painter")
 
 
-class Sizes(NamedTuple):
-    episodes: int
-    segments: int
-    attacks: int  # of each body
-    rollouts: int
-    rollout_frames: int
-    painted_clips: int
-    films: int
-    film_frames: int
-    frechet_clips: int  # in each set, about
-    timed_rows: int
-    timings: int
-    control_segments: int
-    forced_trials: int  # of each move
-    drift_rollouts: int
-    drift_frames: int
-    timed_steps: int
-    audited_frames: int  # in each task
+def measure(
+    settings: Settings, only: Sequence[str] | None, sizes: Sizes, seed: int, new_terrain: bool
+) -> dict[str, Any]:
+    """The parts in ``only``, or else all that the world has."""
+    world, first_seed = load_world(settings.world), first_row_seed(Use.REPORT, seed)
+    paints = can_paint(world, settings)
+    parts = [
+        one_of("only", part, PARTS) for part in ([only] if isinstance(only, str) else only or ())
+    ]
+    parts = parts or [part for part in PARTS if part != "painter" or paints]
+    if "painter" in parts and not paints:
+        world.require_painter()
+    if new_terrain:
+        settings = replace(settings, world=on_new_terrain(world, first_seed))
+    figures: dict[str, Any] = {"measured_on": "held-out data"}
+    figures["precision"] = SkeletonEngine(settings).precision
+    with writing.scratch(Path(tempfile.gettempdir())) as scratch:
 
+        def from_game(name: str, episodes: int, *rules: Rule) -> Recording:
+            in_game = replace(settings, dynamics="game", rules=(*rules, *settings.rules))
+            return record(scratch / name, in_game, episodes=episodes, seed=seed, use=Use.REPORT)
 
-FULL = Sizes(
-    256, 512, 1500, 64, 10_000, 128, 16, 2000, 256, 256, 9, 48, 50, 128, 1200, 1000, 1_000_000
-)
-QUICK = Sizes(16, 64, 100, 32, 400, 8, 2, 60, 16, 16, 2, 8, 3, 8, 60, 10, 9600)
+        held_out = cache(partial(from_game, "held_out", sizes.recorded_episodes))
+        if "persistence" in parts:
+            figures["persistence"] = measure_persistence(settings, sizes, first_seed)
+        if "dynamics" in parts:
+            figures["dynamics"] = measure_dynamics(settings, held_out(), sizes, first_seed)
+        if "experiments" in parts:
+            endless = from_game("endless", sizes.drift_rollouts, NobodyDies())
+            figures["experiments"] = measure_experiments(
+                settings, held_out(), endless, sizes, first_seed
+            )
+        if "painter" in parts:
+            figures["painter"] = measure_painter(settings, held_out(), sizes, first_seed)
+    return figures
 
 
 def measure_dynamics(
@@ -55,7 +82,7 @@ def measure_dynamics(
         "tracking": accuracy.measure_tracking(engine, held_out, sizes.segments, rng),
         "hits": accuracy.measure_hits(engine, held_out, sizes.attacks, rng),
         "stability": stability.measure_stability(
-            settings, sizes.rollouts, sizes.rollout_frames, seed
+            settings, sizes.stability_rollouts, sizes.stability_frames, seed
         ),
     }
 
@@ -71,7 +98,7 @@ def measure_experiments(
             engine, held_out, sizes.control_segments, rng
         ),
         "obedience": obedience.measure_obedience(settings, held_out, sizes.forced_trials, rng),
-        "drift": free_play.measure_drift(settings, endless, sizes.drift_frames),
+        "drift": free_play.measure_drift(settings, endless, sizes.autopilot_frames),
         "horizon": accuracy.measure_horizon(engine, held_out, sizes.segments, rng),
     }
 
@@ -92,7 +119,7 @@ def measure_painter(
     simulation, rng = Simulation(1, settings), np.random.default_rng(seed)
     vision = simulation.vision
     figures: dict[str, Any] = {
-        "speed": speed.measure_drawing(settings, sizes.timed_rows, sizes.timings),
+        "speed": speed.measure_drawing(settings, sizes.timed_envs, sizes.timed_drawings),
         "fidelity": painting.measure_fidelity(vision, held_out, sizes.painted_clips, rng),
         "long_run": painting.measure_long_run(
             vision, settings, sizes.films, sizes.film_frames, seed
@@ -104,7 +131,9 @@ def measure_painter(
         found = painting.measure_fidelity(
             vision, held_out, sizes.painted_clips, own, size, ["painter"]
         )
-        one_ms = 1000 * speed.drawing_seconds(settings, "painted", 1, 5 * sizes.timings, size)
+        one_ms = 1000 * speed.drawing_seconds(
+            settings, "painted", 1, 5 * sizes.timed_drawings, size
+        )
         figures["larger"][str(size)] = found["painter"] | {"painted_one_ms": one_ms}
     try:
         encoder = frechet.FrameEncoder(simulation.device)
