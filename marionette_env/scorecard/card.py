@@ -1,12 +1,12 @@
 """Takes every measure, and writes the scorecard."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,11 +28,26 @@ from marionette_env.metrics import timer
 from marionette_env.plugins import names_code
 from marionette_env.scorecard import faults, flat, motion, page, policies
 from marionette_env.scorecard.progress import PROGRESS_FILE, Measure, Progress, model_digest
-from marionette_env.scorecard.protocol import FLAT, FULL, QUICK, SEED, VERSION, Sizes
+from marionette_env.scorecard.protocol import (
+    FLAT,
+    FLAT_RECIPE,
+    FULL,
+    QUICK,
+    RECIPE,
+    SEED,
+    VERSION,
+    Sizes,
+)
 
 JSON_FILE, PAGE_FILE = "scorecard.json", "scorecard.html"
 RUN_FOLDER = "ppo"
 TIMED_ENVS = 1024
+
+
+class _Plan(NamedTuple):
+    identity: dict[str, Any]  # what the figures depend on
+    labels: dict[str, Any]  # the first entries of the JSON
+    measures: Callable[[Path, Path], dict[str, Measure]]  # given PPO's folder and a scratch folder
 
 
 @isolated
@@ -49,28 +64,14 @@ def score_model(
     ``dynamics`` is "learned", "game" or "module:name". ``seed`` is that of PPO. An unfinished
     scorecard in ``out`` is resumed.
     """
-    folder, identity = Path(out), _identify(world, dynamics, seed, device, quick)
-    model = Settings(world=world, dynamics=dynamics, device=device)
-    sizes = QUICK if quick else FLAT if is_flat(world) else FULL
-    figures: dict[str, Any] = {
-        "protocol": identity["protocol"],
-        "world": str(world),
-        "world_hash": identity["world"],
-        "dynamics": dynamics,
-        "precision": identity["precision"],
-    }
+    folder, plan = Path(out), _plan(world, dynamics, seed, device, quick)
     with writing.locked(folder), writing.scratch(folder) as scratch:
-        progress, run = _open(folder, identity), folder / RUN_FOLDER
+        progress, run = _open(folder, plan.identity), folder / RUN_FOLDER
         if runs.is_run(run) and "transfer" not in progress.figures:
             progress.started -= runs.read_run(run).seconds
-        if is_flat(world):
-            figures["env"] = load_any_world(world).source.env_id
-            progress.take(_of_flat_world(model, sizes, run, seed))
-            figures["real_steps"] = progress.real_steps
-        else:
-            figures["split"] = "test"
-            progress.take(_of_bodies(model, sizes, run, seed, scratch))
-        figures |= progress.figures | {"seconds": round(progress.seconds)}
+        progress.take(plan.measures(run, scratch))
+        real_steps = {"real_steps": progress.real_steps} if progress.real_steps else {}
+        figures = plan.labels | real_steps | progress.figures | {"seconds": round(progress.seconds)}
         page.write_page(folder / PAGE_FILE, figures)
         storage.write_json(folder / JSON_FILE, "scorecard", figures)
         progress.path.unlink()
@@ -84,7 +85,7 @@ def find_unfinished(
     """The first of ``folders`` that ``score_model`` would resume with these arguments."""
     for folder in folders:
         if (folder / PROGRESS_FILE).is_file():
-            identity = _identify(world, dynamics, seed, device, quick)
+            identity = _plan(world, dynamics, seed, device, quick).identity
             with suppress(ValueError):
                 _open(folder, identity)
                 return folder
@@ -99,10 +100,10 @@ def _open(folder: Path, identity: dict[str, Any]) -> Progress:
     return Progress(folder, identity)
 
 
-def _identify(
+def _plan(
     world: str | os.PathLike[str], dynamics: str, seed: int, device: str, quick: bool
-) -> dict[str, Any]:
-    """What the figures depend on. Refuses what cannot be scored."""
+) -> _Plan:
+    """Refuses what cannot be scored."""
     if not isinstance(dynamics, str):
         raise ValueError("A scorecard stores its model by name. Give dynamics='module:name'.")
     model, loaded = Settings(world=world, dynamics=dynamics, device=device), load_any_world(world)
@@ -110,18 +111,27 @@ def _identify(
         raise ValueError(
             f"{world} has no game or real env to be scored against. Use `marionette report`."
         )
-    if is_flat(world) and dynamics != "learned":
-        raise ValueError("A flat world's scorecard is of its own model. Leave out --dynamics.")
-    engine = None if is_flat(world) else _engine(replace(model, split="test"))
-    is_users = engine is not None and names_code(dynamics)
-    return {
-        "protocol": f"{VERSION}-quick" if quick else str(VERSION),
+    if is_flat(world):
+        if dynamics != "learned":
+            raise ValueError("A flat world's scorecard is of its own model. Leave out --dynamics.")
+        precision, truth = "float32", {"env": loaded.source.env_id}
+        measures = partial(_of_flat_world, model, QUICK if quick else FLAT, seed)
+    else:
+        model = replace(model, split="test")
+        precision, truth = _engine(model).precision, {"split": "test"}
+        measures = partial(_of_bodies, model, QUICK if quick else FULL, seed)
+    protocol = f"{VERSION}-quick" if quick else str(VERSION)
+    labels = {"protocol": protocol, "world": str(world), "world_hash": loaded.hash}
+    labels |= {"dynamics": dynamics, "precision": precision} | truth
+    identity = {
+        "protocol": protocol,
         "world": loaded.hash,
         "dynamics": dynamics,
-        "model's code or weights": model_digest(dynamics, loaded) if is_users else None,
+        "model's code or weights": model_digest(dynamics, loaded) if names_code(dynamics) else None,
         "seed": whole_number("seed", seed, 0, 2**32 - 1),
-        "precision": engine.precision if engine else "float32",
+        "precision": precision,
     }
+    return _Plan(identity, labels, measures)
 
 
 def _engine(settings: Settings) -> SkeletonEngine:
@@ -130,9 +140,8 @@ def _engine(settings: Settings) -> SkeletonEngine:
 
 
 def _of_bodies(
-    model: Settings, sizes: Sizes, run: Path, seed: int, scratch: Path
+    model: Settings, sizes: Sizes, seed: int, run: Path, scratch: Path
 ) -> dict[str, Measure]:
-    model = replace(model, split="test")
     game = replace(model, dynamics="game")
     ours, true = _engine(model), _engine(game)
 
@@ -149,18 +158,22 @@ def _of_bodies(
         },
         "speed": partial(_speed, model, sizes),
         "ranking": partial(policies.measure_ranking, model, sizes),
-        "transfer": partial(policies.measure_transfer, model, sizes, run, seed),
+        "transfer": partial(policies.measure_transfer, model, RECIPE, "wins", sizes, run, seed),
     }
 
 
-def _of_flat_world(model: Settings, sizes: Sizes, run: Path, seed: int) -> dict[str, Measure]:
+def _of_flat_world(
+    model: Settings, sizes: Sizes, seed: int, run: Path, _: Path
+) -> dict[str, Measure]:
     return {
         "error": partial(flat.measure_error, model),
         "obedience": partial(flat.measure_obedience, model, sizes),
         "conduct": partial(flat.measure_faults, model, sizes),
         "speed": partial(_speed, model, sizes),
         "ranking": partial(flat.measure_ranking, model, sizes),
-        "transfer": partial(flat.measure_transfer, model, sizes, run, seed),
+        "transfer": partial(
+            policies.measure_transfer, model, FLAT_RECIPE, "returns", sizes, run, seed
+        ),
     }
 
 

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import torch
 from torch import Tensor
 
 from marionette_env.agents import learner, runs
-from marionette_env.agents.bootstrap import estimate, mean_estimate, resampled
-from marionette_env.agents.evaluation import Episodes, play_episodes
+from marionette_env.agents.bootstrap import mean_estimate
+from marionette_env.agents.evaluation import play_episodes
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.configs import load_preset
 from marionette_env.engine.settings import Settings
@@ -23,6 +22,7 @@ from marionette_env.metrics import flat
 from marionette_env.scorecard import policies
 from marionette_env.scorecard.motion import share_obeyed
 from marionette_env.scorecard.protocol import FLAT_RECIPE, SEED, Sizes
+from marionette_env.tables import Estimate
 
 LAPSE_RATES = (0.0, 0.05, 0.15, 0.3, 0.6, 1.0)  # of the cloned policy, in each step
 TRIED_ACTIONS, HELD_STEPS = 8, 3
@@ -53,7 +53,7 @@ def measure_error(model: Settings, rng: np.random.Generator) -> list[dict[str, A
     return figures
 
 
-def measure_obedience(model: Settings, sizes: Sizes, rng: np.random.Generator) -> Any:
+def measure_obedience(model: Settings, sizes: Sizes, rng: np.random.Generator) -> Estimate:
     """As for bodies, from the real env's resets, since it can be put into no other state."""
     engine, starts = flat.expecting_engine(model), sizes.recorded_episodes
     tried = np.unique(RandomActions(engine.action_space, SEED).sample(TRIED_ACTIONS), axis=0)
@@ -118,18 +118,7 @@ def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> 
     }
     return {
         "rank_correlation": policies.rank_correlation(played, rng),
-        "policies": {name: _in_both(ours, true, rng) for name, (ours, true) in played.items()},
+        "policies": {
+            name: policies.scores_in_both(both, "returns", rng) for name, both in played.items()
+        },
     }
-
-
-def measure_transfer(
-    model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
-) -> dict[str, Any]:
-    run, ours, true = policies.train_and_play(model, FLAT_RECIPE, sizes, folder, seed)
-    gap = estimate(resampled(ours.returns[None], rng) - resampled(true.returns[None], rng))
-    return _in_both(ours, true, rng) | {"gap": gap, "steps": run.steps_done, "seed": seed}
-
-
-def _in_both(ours: Episodes, true: Episodes, rng: np.random.Generator) -> dict[str, Any]:
-    both = {"model": ours, "game": true}.items()
-    return {place: {"return": mean_estimate(played.returns, rng)} for place, played in both}

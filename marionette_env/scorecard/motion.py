@@ -12,6 +12,7 @@ from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.replay import HISTORY, Segments, after_history, replay_errors
 from marionette_env.state.rows import take_rows
 from marionette_env.state.world_state import Ledger, WorldState
+from marionette_env.tables import Estimate
 from marionette_env.worlds.world import OPPONENT, PLAYER, World
 
 HORIZONS = (1, 2, 5, 10, 20, 50, 100)  # frames
@@ -43,7 +44,7 @@ def measure_error(
 
 def measure_obedience(
     model: SkeletonEngine, game: SkeletonEngine, recording: Recording, rng: np.random.Generator
-) -> Any:
+) -> Estimate:
     """Each command is held from the same moment, in both worlds. This is the share for which the
     hunter's motion in the model is nearer to the game's under that command than under any other."""
     moments = []
@@ -56,7 +57,7 @@ def measure_obedience(
     return share_obeyed(ours, true, rng)
 
 
-def share_obeyed(ours: Tensor, true: Tensor, rng: np.random.Generator) -> Any:
+def share_obeyed(ours: Tensor, true: Tensor, rng: np.random.Generator) -> Estimate:
     """From what each action leads to in either world, ``(starts, actions, numbers)``."""
     distances = torch.cdist(ours, true, compute_mode="donot_use_mm_for_euclid_dist")
     obeyed = distances.diagonal(dim1=1, dim2=2) <= distances.amin(2)
@@ -83,6 +84,6 @@ def _under_each_command(engine: SkeletonEngine, starts: WorldState) -> Tensor:
     return torch.stack(frames, 1).view(starts.rows, count, -1).cpu()
 
 
-def _estimate(values: Tensor, rng: np.random.Generator) -> Any:
+def _estimate(values: Tensor, rng: np.random.Generator) -> Estimate:
     """A prediction that has left the range of numbers counts as very far off."""
     return mean_estimate(values.double().nan_to_num(1e6, 1e6).cpu().numpy(), rng)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.stats import rankdata
@@ -14,10 +14,13 @@ from marionette_env.agents.evaluation import Episodes, play_episodes, wilson_int
 from marionette_env.configs import load_preset
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
-from marionette_env.scorecard.protocol import RECIPE, SEED, Sizes
+from marionette_env.scorecard.protocol import SEED, Sizes
+from marionette_env.tables import Estimate
 
 NAMED = ("idle", "random", "attack_only", "pose_reader", "scripted")
 LAPSE_RATES = (0.05, 0.15, 0.3, 0.6)  # of the scripted hunter, in each step
+
+Score = Literal["wins", "returns"]  # what a policy is judged by
 
 
 def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:
@@ -37,11 +40,11 @@ def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> 
     return {
         "rank_correlation": rank_correlation(played, rng),
         "win_rate_error": estimate(np.abs(wins[:, 0] - wins[:, 1]).mean(0)),
-        "policies": {name: _in_both(ours, true, rng) for name, (ours, true) in played.items()},
+        "policies": {name: scores_in_both(both, "wins", rng) for name, both in played.items()},
     }
 
 
-def rank_correlation(played: dict[str, list[Episodes]], rng: np.random.Generator) -> Any:
+def rank_correlation(played: dict[str, list[Episodes]], rng: np.random.Generator) -> Estimate:
     """Spearman's, of the policies' returns. Each has its episodes in the model, then the game."""
     returns = _by_policy(played, "returns", rng)
     ours, true = (rankdata(returns[:, world], axis=0) - (len(played) + 1) / 2 for world in (0, 1))
@@ -49,45 +52,46 @@ def rank_correlation(played: dict[str, list[Episodes]], rng: np.random.Generator
     return estimate((ours * true).sum(0) / spreads.clip(1e-9))
 
 
-def _by_policy(played: dict[str, list[Episodes]], key: str, rng: np.random.Generator) -> np.ndarray:
+def _by_policy(
+    played: dict[str, list[Episodes]], key: Score, rng: np.random.Generator
+) -> np.ndarray:
     """``(policies, worlds, resamples)``"""
     return np.array([[_resampled(getattr(e, key), rng) for e in both] for both in played.values()])
 
 
 def measure_transfer(
-    model: Settings, sizes: Sizes, folder: Path, seed: int, rng: np.random.Generator
+    model: Settings,
+    preset: str,
+    score: Score,
+    sizes: Sizes,
+    folder: Path,
+    seed: int,
+    rng: np.random.Generator,
 ) -> dict[str, Any]:
     """PPO trains in the model's train split, into ``folder``, and is scored in both worlds."""
-    run, ours, true = train_and_play(model, RECIPE, sizes, folder, seed)
-    gap = estimate(_resampled(ours.wins, rng) - _resampled(true.wins, rng))
-    return _in_both(ours, true, rng) | {"gap": gap, "steps": run.steps_done, "seed": seed}
-
-
-def train_and_play(
-    model: Settings, preset: str, sizes: Sizes, folder: Path, seed: int
-) -> tuple[runs.Run, Episodes, Episodes]:
-    """The run, and its policy's episodes in the model and in the game."""
     recipe = load_preset("ppo", preset, runs.Preset, steps=sizes.ppo_steps)
     env = recipe.env.changed(world=str(model.world), dynamics=model.dynamics).lasting()
     run = ppo.train(folder, recipe.ppo, env, seed, str(model.device))
-    ours, true = (
+    played = [
         play_episodes(str(folder), settings, sizes.scored_episodes, 0)
         for settings in (model, replace(model, dynamics="game"))
-    )
-    return run, ours, true
+    ]
+    ours, true = (_resampled(getattr(each, score), rng) for each in played)
+    figures = {"gap": estimate(ours - true), "steps": run.steps_done, "seed": seed}
+    return scores_in_both(played, score, rng) | figures
 
 
-def _in_both(ours: Episodes, true: Episodes, rng: np.random.Generator) -> dict[str, Any]:
-    return {
-        place: {
-            "win_rate": {
-                "value": float(played.wins.mean()),
-                "interval": wilson_interval(int(played.wins.sum()), len(played.wins)),
-            },
-            "return": estimate(_resampled(played.returns, rng)),
-        }
-        for place, played in {"model": ours, "game": true}.items()
-    }
+def scores_in_both(
+    played: list[Episodes], score: Score, rng: np.random.Generator
+) -> dict[str, Any]:
+    """The return in the model and in the game, and the win rate too if ``score`` is "wins"."""
+    figures: dict[str, Any] = {"model": {}, "game": {}}
+    for own, episodes in zip(figures.values(), played, strict=True):
+        if score == "wins":
+            interval = wilson_interval(int(episodes.wins.sum()), len(episodes.wins))
+            own["win_rate"] = Estimate(value=float(episodes.wins.mean()), interval=interval)
+        own["return"] = estimate(_resampled(episodes.returns, rng))
+    return figures
 
 
 def _resampled(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
