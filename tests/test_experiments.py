@@ -12,6 +12,8 @@ from marionette_env.engine.settings import Settings
 from marionette_env.metrics import accuracy, obedience
 from marionette_env.metrics.free_play import drift_figures
 from marionette_env.metrics.gauge import Gauge
+from marionette_env.metrics.rollouts import endless_play, roll_out
+from marionette_env.scorecard import report_model, report_text
 from marionette_env.scorecard.plots import PLOTS
 from marionette_env.state.rows import clone, named_tensors
 
@@ -56,6 +58,22 @@ def test_the_gauge_reads_faults_of_known_size(world):
     assert after["hunter"]["bone_error"] == pytest.approx(0.1, abs=1e-3)
 
 
+def test_a_rollout_that_diverges_is_counted_and_is_read_only_until_then(world):
+    def fling_the_first(state, previous, world):
+        pose = state.pose.clone()
+        pose[(state.frame > 5) & (state.seed == first)] *= 1e4
+        return replace(state, pose=pose)
+
+    settings = Settings(dynamics="game", device="cpu")
+    first = endless_play(settings, 2, 0).state.seed[0]
+    play = endless_play(settings, 2, 0, [fling_the_first])
+    states = roll_out(play.engine, play.state, torch.zeros(3, 2, dtype=torch.long), held_frames=4)
+    readings = Gauge(world).of_rollouts(states)
+    assert readings.diverged.tolist() == [True, False]
+    assert readings.played().plays.sum(0).tolist() == [5, 12]
+    assert drift_figures(readings, world)["hunter"]["bone_error"] < 1e-3
+
+
 @pytest.mark.parametrize("sees_other", [True, False])
 def test_a_blind_model_reads_nothing_of_where_the_other_body_is(world, sees_other):
     duel = Duel(world).run(3)
@@ -67,13 +85,21 @@ def test_a_blind_model_reads_nothing_of_where_the_other_body_is(world, sees_othe
     assert all(torch.equal(here[name], there[name]) for name in here) != sees_other
 
 
+def test_a_report_in_python_checks_its_options_and_leaves_no_folder(tmp_path):
+    with pytest.raises(ValueError, match="persistence"):
+        report_model(only=["speed"], out=tmp_path / "report")
+    assert not (tmp_path / "report").exists()
+
+
 def test_the_report_writes_its_table_json_and_plots(tmp_path, capsys):
     arguments = f"report --quick --only experiments --out {tmp_path} --device cpu".split()
     assert main(arguments) == 0
     text = capsys.readouterr().out
     assert text == (tmp_path / "report.txt").read_text()
     assert all(words in text for words in ("21.2 m", "its own game, data", "state+rgb"))
-    figures = json.loads((tmp_path / "report.json").read_text())["experiments"]
+    stored = json.loads((tmp_path / "report.json").read_text())
+    assert (f"{report_text(stored)}\n", stored["paper"]["separation: free"]) == (text, "21.2 m")
+    figures = stored["experiments"]
     assert figures["drift"]["conditions"]["all"]["greatest_separation_m"] <= 6
     assert all((tmp_path / f"{name}.png").stat().st_size > 5000 for name in PLOTS)
     assert main(arguments) == 2

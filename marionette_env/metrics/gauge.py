@@ -54,6 +54,13 @@ class Readings:
         return take_rows(self, slice(1, None))
 
 
+@dataclass(frozen=True)
+class _Placed:
+    state: WorldState
+    points: Tensor  # (rows, points, 3): in the world
+    heights: Tensor  # (rows, points): metres above the ground
+
+
 class Gauge:
     """Rest lengths and feet come from the starts of ``world``. The frames are played on the
     terrain of ``played_in``, which by default is the same world."""
@@ -79,7 +86,7 @@ class Gauge:
 
     def of_rollouts(self, frames: Iterable[WorldState]) -> Readings:
         """From a batch in each of its frames."""
-        later = iter(frames)
+        later = map(self._place, frames)
         start = next(later)
         readings = [self._read(*pair) for pair in pairwise(chain([start, start], later))]
         return map_tensors(lambda *parts: torch.stack(parts), *readings)
@@ -88,14 +95,14 @@ class Gauge:
         """From a recorded episode, which has a row for each frame."""
         frames = to_device(replace(frames, ended=torch.zeros_like(frames.ended)), self.world.device)
         before = (torch.arange(frames.rows, device=frames.device) - 1).clamp_min(0)
-        return self._read(take_rows(frames, before), frames)
+        placed = self._place(frames)
+        return self._read(take_rows(placed, before), placed)
 
-    def _read(self, before: WorldState, state: WorldState) -> Readings:
-        points, heights = self._place(state)
-        earlier_points, earlier_heights = self._place(before)
-        planted = heights.maximum(earlier_heights) <= self.resting + CONTACT_HEIGHT
-        skates = planted * horizontal(points - earlier_points).norm(dim=-1) * FRAMES_PER_SECOND
-        speeds = (state.pose - before.pose).norm(dim=-1) * FRAMES_PER_SECOND
+    def _read(self, before: _Placed, now: _Placed) -> Readings:
+        state, heights = now.state, now.heights
+        planted = heights.maximum(before.heights) <= self.resting + CONTACT_HEIGHT
+        skates = planted * horizontal(now.points - before.points).norm(dim=-1) * FRAMES_PER_SECOND
+        speeds = (state.pose - before.state.pose).norm(dim=-1) * FRAMES_PER_SECOND
         stretches = [self._lengths(state.pose, bones) / rest - 1 for bones, rest in self.bones]
         readings = Readings(
             plays=~state.ended,
@@ -112,10 +119,10 @@ class Gauge:
         # Copies, since a view would keep the whole of its frame alive.
         return map_tensors(lambda each: each.to("cpu", copy=True), readings)
 
-    def _place(self, state: WorldState) -> tuple[Tensor, Tensor]:
-        """World points ``(rows, points, 3)``, and their heights above the ground."""
+    def _place(self, state: WorldState) -> _Placed:
         points = self.world.skeleton.world_points(state)
-        return points, points[..., 1] - self.terrain.height(state.terrain, horizontal(points))
+        ground = self.terrain.height(state.terrain, horizontal(points))
+        return _Placed(state, points, points[..., 1] - ground)
 
     def _lengths(self, pose: Tensor, bones: Tensor) -> Tensor:
         """Metres ``(rows, bones)``, for pairs of points ``(bones, 2)``."""

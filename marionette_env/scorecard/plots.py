@@ -57,7 +57,9 @@ def _draw(figures: dict[str, Any], bodies: list[str]) -> Iterator[Figure]:
         "bone_error": (100, "bone length error (%)"),
     }
     for each, (key, (scale, title)) in zip(axes[1:], measures.items(), strict=True):
-        series = {label[b]: [scale * c[b][key] for c in conditions.values()] for b in bodies}
+        # As floats, so that a figure which was not measured is NaN, and has no bar.
+        found = {b: np.array([c[b][key] for c in conditions.values()], float) for b in bodies}
+        series = {label[body]: list(scale * found[body]) for body in bodies}
         _bars(each, list(conditions), series, title)
     yield figure
 
