@@ -103,7 +103,7 @@ def test_fit_then_report_names_what_a_poor_model_misses(cli, recording, tiny_pre
     )
     assert fit["steps"] > 0
     report = cli("report", "--world", tmp_path, "--quick", "--only", "dynamics", "persistence")
-    assert "hunter: root error after 1 s" in report["missed"]
+    assert report["dynamics"]["tracking"]["hunter"]["root_error_1s_m"] > 0.15
 
 
 def test_bench_counts_frames_and_steps(cli):
@@ -111,7 +111,10 @@ def test_bench_counts_frames_and_steps(cli):
     assert figures["frames_per_second"] == 4 * figures["steps_per_second"] > 0
     assert min(figures["peak_memory_mb"], figures["startup_seconds"]) > 0
     cases = cli("bench", "--num-envs", 2, "--seconds", 0.1, "--load", "policy", "ppo")["cases"]
-    assert [(case["load"], case["face"]) for case in cases] == [("policy", "sb3"), ("ppo", "sb3")]
+    assert [(case["load"], case["interface"]) for case in cases] == [
+        ("policy", "sb3"),
+        ("ppo", "sb3"),
+    ]
     assert "envs need about" in cli(
         "bench", "--num-envs", 2**24, "--dynamics", "learned", "--plain"
     )

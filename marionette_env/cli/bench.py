@@ -5,20 +5,21 @@ from itertools import product
 from typing import Any
 
 from marionette_env.cli import common
-from marionette_env.wording import counted, significant
+from marionette_env.tables import Row, Table, as_text
+from marionette_env.wording import counted
 
 SWEEP_ROWS = (1, 16, 64, 256, 1024, 4096, 16384)
 # A sweep leaves out what would take minutes a step on a CPU: the most rows, by load.
 SWEEP_PIXEL_ROWS = {"env": 1024, "policy": 256, "ppo": 256}
 COLUMNS = {
-    "Observation": "{obs_mode}",
-    "Load": "{load}",
-    "Rows": "{num_envs:,}",
-    "Device": "{device}",
-    "Frames/s": "{frames_per_second}",
-    "Steps/s": "{steps_per_second}",
-    "Peak MB": "{peak_memory_mb}",
-    "Start-up s": "{startup_seconds}",
+    "obs_mode": "Observation",
+    "load": "Load",
+    "num_envs": "Envs",
+    "device": "Device",
+    "frames_per_second": "Frames/s",
+    "steps_per_second": "Steps/s",
+    "peak_memory_mb": "Peak MB",
+    "startup_seconds": "Start-up s",
 }
 
 
@@ -46,8 +47,6 @@ def register(commands: Any) -> None:
     )
     parser.add_argument(
         "--interface",
-        "--face",
-        dest="face",
         choices=("vector", "single", "sb3"),
         default="vector",
         help="the interface to time when --load is env (default: vector)",
@@ -84,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
     settings |= common.given(cuda_graph=arguments.cuda_graph) | common.field_settings(arguments)
     defaults = (OBS_MODES, LOADS, SWEEP_ROWS) if arguments.sweep else (["state"], ["env"], [1024])
     modes, loads = arguments.obs_mode or defaults[0], arguments.load or defaults[1]
-    sizes = arguments.num_envs or ([1] if arguments.face == "single" else defaults[2])
+    sizes = arguments.num_envs or ([1] if arguments.interface == "single" else defaults[2])
     for mode in modes:
         Settings(obs_mode=mode, **settings)
     native = common.given(output=arguments.output)
@@ -97,21 +96,21 @@ def run(arguments: argparse.Namespace) -> None:
     cases = []
     try:
         for case in progress_bar(plan, "bench", unit="case"):
-            cases.append(run_case(arguments.seconds, face=arguments.face, **case, **settings))
+            cases.append(
+                run_case(arguments.seconds, interface=arguments.interface, **case, **settings)
+            )
     finally:  # what has been measured is shown, even if a later case fails
         if cases:
             _show(arguments, cases)
 
 
 def _show(arguments: argparse.Namespace, cases: list[dict[str, Any]]) -> None:
-    worded = (
-        {key: significant(each) if isinstance(each, float) else each for key, each in case.items()}
-        for case in cases
-    )
-    rows = [[form.format(**case) for form in COLUMNS.values()] for case in worded]
     setup = "{dynamics} dynamics in {precision}, with ".format(**cases[0])
     setup += counted(cases[0]["threads"], "thread")
-    text = f"Medians of five windows: {setup}.\n{common.table([list(COLUMNS), *rows])}"
+    speeds = [Row(*(case[key] for key in COLUMNS)) for case in cases]
     stages = dict.fromkeys(tuple(e.values()) for case in cases for e in case["execution_plan"])
-    text += f"\n\n{common.table([('Stage', 'Runs in', 'Why'), *stages])}"
+    text = f"Medians of five windows: {setup}.\n" + as_text(
+        Table([*COLUMNS.values()], speeds),
+        Table(("Stage", "Runs in", "Why"), [Row(*stage) for stage in stages]),
+    )
     common.show(arguments, (cases[0] if len(cases) == 1 else {}) | {"cases": cases}, text)

@@ -6,6 +6,7 @@ from typing import Any
 
 from marionette_env.cli import common
 from marionette_env.cli.settings import add_settings, given_settings
+from marionette_env.tables import aligned
 from marionette_env.wording import counted, significant
 
 DEFAULT_EPISODES = 100
@@ -120,7 +121,7 @@ def show_transitions(arguments: argparse.Namespace, recording: Any, **more: Any)
         f"{counted(totals.episodes, 'episode')}, with {counted(totals.terminations, 'termination')}"
         f". The mean return is {significant(figures['mean_return'])}."
     )
-    common.show(arguments, figures, "\n".join([common.table(rows), *recording.notes, text]))
+    common.show(arguments, figures, "\n".join([aligned(rows), *recording.notes, text]))
 
 
 def _record_world(arguments: argparse.Namespace) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,15 @@ from torch import Tensor
 from marionette_env.data import Recording
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
-from marionette_env.metrics.replay import Segments, after_history, draw_moments, replay, some_of
+from marionette_env.metrics.replay import (
+    Segments,
+    after_history,
+    draw_moments,
+    joint_mean,
+    point_errors,
+    replay,
+    some_of,
+)
 from marionette_env.rules import AutopilotRule
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
@@ -42,9 +49,7 @@ def measure_prediction(
     engine, autopilot = SkeletonEngine(settings), SkeletonEngine(unguided)
     before, now, *truths = (segments.at(at, world.device).pose for at in (-1, 0, *AHEAD))
     copies = segments.repeated(SAMPLES, rng)
-    sampled = _at_horizons(
-        islice(free_frames(autopilot, after_history(autopilot, copies)), 1, 1 + max(AHEAD))
-    )
+    sampled = _at_horizons(_free_frames(autopilot, after_history(autopilot, copies)))
     given = _at_horizons(state for state, _ in replay(engine, copies))
     guesses = {
         "mean_of_samples": list(sampled.mean(1)),
@@ -55,7 +60,7 @@ def measure_prediction(
     }
 
     def error(guess: Tensor, truth: Tensor) -> float:
-        return float((_joints(guess, world) - _joints(truth, world)).norm(dim=-1).mean())
+        return float(joint_mean(world, point_errors(world, guess, truth)).mean())
 
     errors = {name: list(map(error, each, truths)) for name, each in guesses.items()}
     if fitted_on is not None:
@@ -77,24 +82,18 @@ def measure_prediction(
     }
 
 
-def free_frames(engine: SkeletonEngine, state: WorldState) -> Iterator[WorldState]:
-    """``state`` as the rules start it, then its next frames. An autopilot rule must play them."""
+def _free_frames(engine: SkeletonEngine, state: WorldState) -> Iterator[WorldState]:
+    """Unlike a rollout, it goes on out of bounds, so that a divergence shows in the error."""
     state = engine.chain.start(state)
-    while True:
-        yield state
+    for _ in range(max(AHEAD)):
         state = engine.advance(state, torch.zeros_like(state.frame))
+        yield state
 
 
 def _at_horizons(frames: Iterable[WorldState]) -> Tensor:
     """Poses ``(AHEAD, SAMPLES, moments, points, 3)`` on the CPU."""
     poses = [state.pose.cpu() for ahead, state in enumerate(frames, 1) if ahead in AHEAD]
     return torch.stack(poses).unflatten(1, (SAMPLES, -1))
-
-
-def _joints(pose: Tensor, world: World) -> Tensor:
-    return torch.cat(
-        [pose[..., world.skeleton.groups[b.name], :][..., 1:, :] for b in world.bodies], -2
-    )
 
 
 def _ridge_guesses(
