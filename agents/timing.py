@@ -59,7 +59,7 @@ def main(started: float) -> None:
 
 def spread_episodes(simulation: Any) -> None:
     """Set the rows' clocks apart, so that resets come as evenly as they do in a long run."""
-    task = getattr(simulation, "task", None)
+    task = getattr(simulation.engine, "task", None)
     limit = getattr(task, "time_limit_frames", None) or simulation.engine.max_episode_steps
     half = (limit or 1) // 2 or 1
     simulation.state.frame[:] = half + torch.arange(simulation.rows) * 7919 % half

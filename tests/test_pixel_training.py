@@ -10,6 +10,7 @@ from marionette_env.agents.pretrained import load_pretrained
 from marionette_env.agents.stacking import StackedFrames
 from marionette_env.configs import load_preset
 from marionette_env.data import Recording
+from marionette_env.engine.settings import Settings
 
 TINY = ["--steps", 64, "--num-envs", 2, "--episodes", 1, "--set", "env.frame_skip=40"]
 
@@ -92,11 +93,11 @@ def test_a_run_is_scored_in_its_own_precision_and_warns_of_another_painter(
     cli("train", "--out", tmp_path, "--obs-mode", "rgb", "--precision", "float32", *TINY)
     precisions = []
 
-    def score_in(arguments, dynamics, player, env_config, *_):
-        precisions.append(env_config.precision)
+    def evaluate(player, settings, *_):
+        precisions.append(settings.precision)
         raise ValueError
 
-    monkeypatch.setattr("marionette_env.cli.evaluate.score_in", score_in)
+    monkeypatch.setattr("marionette_env.agents.scoring.evaluate", evaluate)
     assert "painter" not in cli("evaluate", tmp_path)
     runs.write_run(tmp_path, runs.read_run(tmp_path).model_copy(update={"painter_hash": "0"}))
     assert "with another painter" in cli("evaluate", tmp_path, "--precision", "auto")
@@ -123,7 +124,7 @@ def test_a_taught_run_trains_its_teacher_once_and_resumes(cli, tmp_path):
 
 
 def test_a_run_that_stopped_with_its_teacher_says_to_resume(tmp_path):
-    env = runs.EnvConfig(obs_mode="control", image_size=16)
+    env = Settings(obs_mode="control", image_size=16)
     ppo.train(tmp_path, pixel_preset(teacher_steps=10**6), env, should_stop=lambda: True)
     with pytest.raises(ValueError, match="no policy yet"):
         runs.load_policy(tmp_path)

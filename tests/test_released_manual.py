@@ -9,7 +9,6 @@ from release import manual
 DELIBERATE_BREAKS = {
     "marionette bench --face": "it was kept only for old command lines",
     "marionette_env.agents.flat_collection.record_env(seed)": "unseeded recordings now differ",
-    "marionette_env.flat.FlatRecording.add(number)": "a part takes the number of its journal",
     "preset painter/small": "control painters are no longer fitted",
     "marionette_env.fitting.painter_config.NetworkConfig.pixel_channels": "the same",
     "marionette_env.fitting.painter_config.PainterConfig.anchor_dropout": "the same",

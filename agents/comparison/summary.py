@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from marionette_env.agents import runs
+from marionette_env.agents import run_settings, runs
 from marionette_env.agents.bootstrap import estimate, resampled
 from marionette_env.agents.comparison.config import ComparisonConfig
 from marionette_env.agents.comparison.trial import Played, Trial
@@ -22,7 +23,7 @@ def summarise(config: ComparisonConfig, trials: list[Trial]) -> dict[str, Any]:
     for name in config.arms:
         own = [trial for trial in trials if trial.arm == name]
         scores = [each.worlds for trial in own if (each := trial.scores())]
-        judged_in = [*own[0].preset.env.places()][-1]
+        judged_in = [*run_settings.places(own[0].env)][-1]
         random = [trial.play("random", judged_in, obs_mode="state") for trial in own]
         returns = {
             where: _resampled([s[where] for s in scores], "returns", rng) for where in scores[0]
@@ -30,7 +31,7 @@ def summarise(config: ComparisonConfig, trials: list[Trial]) -> dict[str, Any]:
         random_returns = _resampled(random, "returns", rng)
         gains[name] = returns[judged_in] - random_returns
         arms[name] = {
-            "settings": own[0].preset.model_dump(mode="json"),
+            "settings": _stored_settings(own[0]),
             "worlds": {
                 where: {
                     "success_rate": estimate(_resampled([s[where] for s in scores], "wins", rng)),
@@ -82,3 +83,8 @@ def summary_table(results: dict[str, Any]) -> Table:
 
 def _resampled(played: list[Played], key: str, rng: np.random.Generator) -> np.ndarray:
     return resampled(np.array([getattr(each, key) for each in played], float), rng)
+
+
+def _stored_settings(trial: Trial) -> dict[str, Any]:
+    env = TypeAdapter(run_settings.StoredSettings).dump_python(trial.env, mode="json")
+    return trial.ppo.model_dump(mode="json") | {"env": env}

@@ -58,7 +58,7 @@ class Trial:
     def settings(self, **changes: Any) -> Settings:
         """For scoring. A world that has no game has no test split either."""
         split = self.score_split if "game" in places(self.env) else self.env.split
-        return replace(self.env, **{"device": self.device, "split": split} | changes)
+        return replace(replace(self.env, device=self.device, split=split), **changes)
 
     def steps_done(self) -> int:
         done = runs.read_run(self.folder).steps_done if runs.is_run(self.folder) else 0

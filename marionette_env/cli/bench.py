@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.cli.settings import add_settings, given_settings
 from marionette_env.tables import Row, Table, as_text
 from marionette_env.wording import counted
 
@@ -54,13 +55,9 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--seconds", type=common.positive, default=5, help="how long to time each case (default: 5)"
     )
-    common.add_dynamics(parser, "learned", "learned")
-    common.add_painter(parser)
-    common.add_world(parser)
-    common.add_split(parser)
-    common.add_fields(parser, "the world's")
-    common.add_task_flags(parser)
-    common.add_precision(parser)
+    add_settings(parser, "dynamics", "painter", "world", "split", "task", "rules", "precision")
+    add_settings(parser, fields="the world's")
+    parser.set_defaults(dynamics="learned", world="arena", precision="auto")
     parser.add_argument(
         "--plain", action="store_true", help="no kernels on the CPU, and no compiling on a GPU"
     )
@@ -77,10 +74,9 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.engine.settings import OBS_MODES, Settings
     from marionette_env.progress import progress_bar
 
-    settings = {name: getattr(arguments, name) for name in ("dynamics", "world", "precision")}
-    settings |= {"device": common.device_name(arguments), "fused": not arguments.plain}
-    settings |= common.task_settings(arguments) | common.given(painter=arguments.painter)
-    settings |= common.given(cuda_graph=arguments.cuda_graph) | common.field_settings(arguments)
+    settings = given_settings(arguments) | {"device": common.device_name(arguments)}
+    settings["fused"] = not arguments.plain
+    settings.pop("obs_mode", None)  # each case has its own
     defaults = (OBS_MODES, LOADS, SWEEP_ROWS) if arguments.sweep else (["state"], ["env"], [1024])
     modes, loads = arguments.obs_mode or defaults[0], arguments.load or defaults[1]
     sizes = arguments.num_envs or ([1] if arguments.interface == "single" else defaults[2])

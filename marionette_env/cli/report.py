@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.cli.settings import add_settings
 
 PARTS = ("dynamics", "experiments", "persistence", "painter")
 
@@ -16,14 +17,13 @@ def register(commands: Any) -> None:
         "  marionette report --world worlds/salsa --recordings recordings/salsa/held-out"
     )
     parser = common.add_command(commands, "report", run, summary, example)
-    common.add_world(parser)
-    common.add_split(parser, "newly generated terrain")
+    add_settings(parser, "world", "painter", "precision", split="newly generated terrain")
+    parser.set_defaults(world="arena", precision="auto")
     parser.add_argument(
         "--dynamics",
         default="learned",
         help="the model to measure: learned (the default) or module:name",
     )
-    common.add_painter(parser)
     parser.add_argument(
         "--recordings", type=Path, metavar="DIR", help="score on these, and not on the game"
     )
@@ -37,7 +37,6 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, help="default: all; the painter if the world has one"
     )
-    common.add_precision(parser)
     parser.add_argument("--quick", action="store_true", help="far fewer samples, and noisy figures")
     parser.add_argument(
         "--out", type=Path, metavar="FOLDER", help="also write the table, the JSON and plots there"

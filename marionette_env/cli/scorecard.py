@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env.cli import common
+from marionette_env.cli.settings import add_settings
 from marionette_env.tables import as_text
 
 DEFAULT_OUT = "scorecard"
@@ -15,7 +16,8 @@ def register(commands: Any) -> None:
     example = "scorecard arena --dynamics my_module:MyModel --out scorecards/mine"
     parser = common.add_command(commands, "scorecard", run, summary, example)
     parser.add_argument("world", metavar="WORLD", help="arena, lair or a world folder")
-    common.add_dynamics(parser, "learned, the world's own model", "learned")
+    add_settings(parser, dynamics="learned, the world's own model")
+    parser.set_defaults(dynamics="learned")
     parser.add_argument(
         "--out",
         type=Path,
@@ -30,11 +32,12 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from marionette_env.flat.real_env import import_needed
     from marionette_env.scorecard import card, page
 
     device = common.device_name(arguments)
     job = (arguments.world, arguments.dynamics, arguments.seed, device, arguments.quick)
-    common.import_true_env(arguments, arguments.world)
+    import_needed(arguments.world, arguments.allow_import)
     usual = [Path(DEFAULT_OUT), *sorted(Path().glob(f"{DEFAULT_OUT}-[0-9]*"))]
     out = arguments.out or card.find_unfinished(usual, *job) or common.unused_path(DEFAULT_OUT)
     try:

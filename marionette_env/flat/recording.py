@@ -107,16 +107,16 @@ class FlatRecording:
     def step_count(self) -> int:
         return sum(map(self._length, self.paths))
 
-    def add(self, transitions: Transitions, number: int) -> None:
-        """An interruption leaves either all of the part's file or none."""
+    def add(self, transitions: Transitions, number: int | None = None) -> None:
+        """As the next part, or that of ``number``. An interruption leaves all of it or none."""
+        number = self._next_number() if number is None else number
         storage.write_tensors(self._path(number, PART_SUFFIX), "transitions", vars(transitions))
         vars(self).pop("transitions", None)
 
     def new_journal(self) -> journal.Journal:
         """For the next part. Only one who has locked the folder may write it."""
         self.finish_journals()
-        number = int(paths[-1].stem) + 1 if (paths := self.paths) else 0
-        return journal.Journal(self._path(number, journal.SUFFIX), self.source)
+        return journal.Journal(self._path(self._next_number(), journal.SUFFIX), self.source)
 
     def finish_journals(self) -> None:
         """Turn each into a part. At every moment, one of the two holds its steps."""
@@ -152,6 +152,9 @@ class FlatRecording:
         """Tells a resumed fit whether it has the same data."""
         hashes = "".join(map(storage.file_hash, self.paths))
         return [hashlib.sha256(hashes.encode()).hexdigest()]
+
+    def _next_number(self) -> int:
+        return int(paths[-1].stem) + 1 if (paths := self.paths) else 0
 
     def _path(self, number: int, suffix: str) -> Path:
         return self.folder / "parts" / f"{number:08d}{suffix}"

@@ -93,7 +93,7 @@ def measure_free_play(
         figures["recorded"] = _episode_figures(episodes, world)
     for name, rules in progress_bar(conditions.items(), "rollouts"):
         play = endless_play(settings, rows, first_seed, (AutopilotRule(), *rules))
-        readings = _on_autopilot(play.engine, play.state, frames)
+        readings = _on_autopilot(play.skeleton_engine, play.state, frames)
         episodes = [
             take_rows(readings, np.s_[:, at]) for at in range(rows) if readings.plays[-1, at]
         ]

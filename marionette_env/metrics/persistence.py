@@ -96,7 +96,10 @@ def measure_persistence(
     """At least ``frames`` frames of ``settings.task`` under random commands."""
     task = resolve_task(settings.task, load_world(settings.world))
     simulation = Simulation(rows, replace(settings, task=HeldOpen(task)))
-    auditor, generator = Auditor(simulation.world), torch.Generator().manual_seed(first_seed)
+    auditor, generator = (
+        Auditor(simulation.skeleton_engine.world),
+        torch.Generator().manual_seed(first_seed),
+    )
     with (
         simulation.watched_by(auditor),
         progress_bar(total=frames, desc="persistence", unit="frame") as bar,

@@ -31,7 +31,7 @@ def drawing_seconds(
     """The median time to draw a batch, by default at the painter's usual size."""
     simulation, times = Simulation(rows, replace(settings, dynamics="game")), []
     simulation.reset(range(rows))
-    vision, generator = simulation.vision, torch.Generator().manual_seed(0)
+    vision, generator = simulation.skeleton_engine.vision, torch.Generator().manual_seed(0)
     canvas, side = simulation.state.canvas, size or vision.painter.size
 
     def draw(state: WorldState) -> WorldState:

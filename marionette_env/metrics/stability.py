@@ -48,11 +48,11 @@ def _random_play(settings: Settings, rows: int, frames: int, first_seed: int) ->
     generator.manual_seed(first_seed)
     steps = range(-(-frames // settings.frame_skip))
     actions = (
-        torch.randint(len(play.commands), (rows,), generator=generator)
+        torch.randint(len(play.world.commands), (rows,), generator=generator)
         for _ in progress_bar(steps, f"rollouts, {play.engine.identity[1]}", unit="step")
     )
-    states = roll_out(play.engine, play.state, actions, settings.frame_skip)
-    return Gauge(play.world).of_rollouts(states)
+    states = roll_out(play.skeleton_engine, play.state, actions, settings.frame_skip)
+    return Gauge(play.skeleton_engine.world).of_rollouts(states)
 
 
 def _chosen_moves(readings: Readings, world: World) -> Tensor:

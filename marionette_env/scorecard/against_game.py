@@ -117,7 +117,7 @@ def measure_painter(
     settings: Settings, held_out: Recording, sizes: Sizes, seed: int
 ) -> dict[str, Any]:
     simulation, rng = Simulation(1, settings), np.random.default_rng(seed)
-    vision = simulation.vision
+    vision = simulation.skeleton_engine.vision
     figures: dict[str, Any] = {
         "speed": speed.measure_drawing(settings, sizes.timed_envs, sizes.timed_drawings),
         "fidelity": painting.measure_fidelity(vision, held_out, sizes.painted_clips, rng),
@@ -142,6 +142,6 @@ def measure_painter(
     except OSError:
         return figures | {"frechet": {"skipped": f"{frechet.NETWORK} could not be downloaded"}}
     distances = frechet.measure_frechet(
-        encoder, simulation.engine, vision, held_out, sizes.frechet_clips, rng
+        encoder, simulation.skeleton_engine, vision, held_out, sizes.frechet_clips, rng
     )
     return figures | {"frechet": distances}

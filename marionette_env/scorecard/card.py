@@ -22,7 +22,7 @@ from marionette_env.engine.devices import resolve_device
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.vector import MarionetteEnv
-from marionette_env.flat import is_flat, load_any_world
+from marionette_env.flat import FlatWorld, load_any_world
 from marionette_env.isolation import isolated
 from marionette_env.metrics import timer
 from marionette_env.plugins import names_code
@@ -111,7 +111,9 @@ def _plan(
         raise ValueError(
             f"{world} has no game or real env to be scored against. Use `marionette report`."
         )
-    if is_flat(world):
+    digest = None
+    truth: dict[str, Any]
+    if isinstance(loaded, FlatWorld):
         if dynamics != "learned":
             raise ValueError("A flat world's scorecard is of its own model. Leave out --dynamics.")
         precision, truth = "float32", {"env": loaded.source.env_id}
@@ -120,6 +122,7 @@ def _plan(
         model = replace(model, split="test")
         precision, truth = _engine(model).precision, {"split": "test"}
         measures = partial(_of_bodies, model, QUICK if quick else FULL, seed)
+        digest = model_digest(dynamics, loaded) if names_code(dynamics) else None
     protocol = f"{VERSION}-quick" if quick else str(VERSION)
     labels = {"protocol": protocol, "world": str(world), "world_hash": loaded.hash}
     labels |= {"dynamics": dynamics, "precision": precision} | truth
@@ -127,7 +130,7 @@ def _plan(
         "protocol": protocol,
         "world": loaded.hash,
         "dynamics": dynamics,
-        "model's code or weights": model_digest(dynamics, loaded) if names_code(dynamics) else None,
+        "model's code or weights": digest,
         "seed": whole_number("seed", seed, 0, 2**32 - 1),
         "precision": precision,
     }

@@ -23,9 +23,14 @@ def measure_faults(
     """Shares of frames that break a rule, the share of rollouts that diverge, and attacks."""
     play = endless_play(settings, sizes.rollouts, SEED, rules=())
     shape = (sizes.rollout_frames // settings.frame_skip, sizes.rollouts)
-    actions = torch.from_numpy(np.random.default_rng(SEED).integers(len(play.commands), size=shape))
-    states = roll_out(play.engine, play.state, actions, settings.frame_skip)
-    readings, moves = Gauge(play.world).of_rollouts(states).played(), play.world.moves
+    actions = torch.from_numpy(
+        np.random.default_rng(SEED).integers(len(play.world.commands), size=shape)
+    )
+    states = roll_out(play.skeleton_engine, play.state, actions, settings.frame_skip)
+    readings, moves = (
+        Gauge(play.skeleton_engine.world).of_rollouts(states).played(),
+        play.world.moves,
+    )
     strikes = moves.strikes[moves.entry(readings.begun_move.clamp_min(0).to(play.device))].cpu()
     attacks = (strikes & (readings.begun_move != NO_MOVE))[..., OPPONENT]
 

@@ -70,7 +70,7 @@ def measure_transfer(
 ) -> dict[str, Any]:
     """PPO trains in the model's train split, into ``folder``, and is scored in both worlds."""
     recipe = load_preset("ppo", preset, runs.Preset, steps=sizes.ppo_steps)
-    env = recipe.env.changed(world=str(model.world), dynamics=model.dynamics).lasting()
+    env = Settings(**recipe.env, world=model.world, dynamics=model.dynamics)
     run = ppo.train(folder, recipe.ppo, env, seed, str(model.device))
     played = [
         play_episodes(str(folder), settings, sizes.scored_episodes, 0)

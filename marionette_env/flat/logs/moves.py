@@ -62,7 +62,7 @@ class Moves:
         return bool(is_rare or are_far or size > JUMP * max(steps[-1], 1))
 
     def offset_of_resets(self, rows: np.ndarray) -> int | None:
-        """Whether resets follow ``rows`` (0), the rows before (-1) or those after (1), if it shows."""
+        """Whether resets follow ``rows`` (0), the rows before (-1) or those after (1)."""
         inner = spread(rows[rows + 2 < len(self.seen)], 256)
         like_first = [n for n in OFFSETS if is_same(self.seen[inner + n + 1], self.seen[:1]).all()]
         if len(inner) > 1 and len(like_first) == 1 and self.usual_size(rows) < np.inf:

@@ -39,7 +39,7 @@ def without_placeholders(log: Log) -> Log:
 
 
 def _has_numbers(values: np.ndarray) -> np.ndarray:
-    return values.any(1)
+    return np.count_nonzero(values, axis=1) > 0
 
 
 def _fits(values: np.ndarray) -> np.ndarray:
