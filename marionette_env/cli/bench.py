@@ -74,7 +74,8 @@ def run(arguments: argparse.Namespace) -> None:
     from marionette_env.engine.settings import OBS_MODES, Settings
     from marionette_env.progress import progress_bar
 
-    settings = given_settings(arguments) | {"device": common.device_name(arguments)}
+    settings = given_settings(arguments)
+    settings["device"] = common.device_name(arguments)
     settings["fused"] = not arguments.plain
     settings.pop("obs_mode", None)  # each case has its own
     defaults = (OBS_MODES, LOADS, SWEEP_ROWS) if arguments.sweep else (["state"], ["env"], [1024])
