@@ -1,14 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: train test lint docs install gpu
+# Without bytecode on disk, each of the tests' many processes would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: train test test-manual lint docs install gpu
 
 train: $(VENV)/.installed
 	$(BIN)/marionette train $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) --dist loadfile --no-loadscope-reorder -m "not manual" $(ARGS)
+
+# Runs the examples of the README and of every page of the manual.
+test-manual: $(VENV)/.installed-dev
+	$(PYTEST) --dist worksteal -m manual tests/test_docs.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

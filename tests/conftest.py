@@ -1,4 +1,10 @@
+import gc
 import json
+
+# It must come before torch and Numba.
+import environment  # noqa: F401
+
+# isort: split
 
 import pytest
 import torch
@@ -31,6 +37,16 @@ mlp_width = 32
 
 def pytest_addoption(parser):
     parser.addoption("--default-threads", action="store_true", help="leave torch its threads")
+
+
+def pytest_collection_finish():
+    # The libraries hold a million objects, which every full collection would go through again.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton would report its objects as leaked
 
 
 @pytest.fixture(scope="session", autouse=True)

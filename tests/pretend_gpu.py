@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import (
     _disable_current_modes,
     _get_current_dispatch_mode,
 )
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from marionette_env.engine import capture, graphs, parts
 from marionette_env.kernels import gpu
@@ -24,6 +24,19 @@ aten = torch.ops.aten
 META, CPU = torch.device("meta"), torch.device("cpu")
 COMPILE = torch.compile
 FOREACH, FUSED = "torch.utils._foreach_utils._get", "torch.optim.optimizer._get"
+
+
+def leaves(value):
+    """This and ``mapped`` run for every operation, where torch's pytrees would be slow."""
+    if isinstance(value, list | tuple):
+        return [leaf for each in value for leaf in leaves(each)]
+    return [value]
+
+
+def mapped(function, value):
+    if isinstance(value, list | tuple):
+        return type(value)([mapped(function, each) for each in value])
+    return function(value)
 
 
 def is_on_device(value):
@@ -61,14 +74,14 @@ class Device(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if function.is_view or not any(map(is_on_device, tree_leaves((args, kwargs)))):
+        if function.is_view or not any(map(is_on_device, leaves((*args, *kwargs.values())))):
             return function(*args, **kwargs)
-        given, named = tree_map(data_of, (args, kwargs))
+        given, named = mapped(data_of, args), {k: mapped(data_of, v) for k, v in kwargs.items()}
         found = function(*given, **named)
         if function._schema.is_mutable:
             result, found = kwargs.get("out", args[0]) if found is not None else None, None
         else:
-            result = found if kwargs.get("device") == CPU else tree_map(on_device, found)
+            result = found if kwargs.get("device") == CPU else mapped(on_device, found)
         if (
             self.probe.needs_host(function, args, result)
             and function is not aten.lift_fresh.default
@@ -97,13 +110,13 @@ class Device(TorchDispatchMode):
             # Unlike CUDA's recording, this one ran the operations, and so counts as a replay.
             for function, given, named, kept in recorded if replays else ():
                 found = function(*given, **named)
-                for old, new in zip(tree_leaves(kept), tree_leaves(found), strict=False):
+                for old, new in zip(leaves(kept), leaves(found), strict=False):
                     if torch.is_tensor(old):
                         old.copy_(new)
             replays.append(True)
 
         def unobserved():
-            with torch._C._DisableTorchDispatch():
+            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 replay()
 
         return unobserved

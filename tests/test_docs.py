@@ -92,6 +92,7 @@ def run_line(line, monkeypatch):
             assert line.startswith((*SETTING_UP, "git clone")), f"Nothing here can run: {line}"
 
 
+@pytest.mark.manual
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -84,13 +84,14 @@ def checkout(tmp_path_factory):
     """Runs an edited copy of the files. Gives the result, and whether the cache had the kernel."""
     shared = tmp_path_factory.mktemp("cache")
 
-    def run(old="", new=""):
-        (folder := tmp_path_factory.mktemp("checkout") / "drawn_on").mkdir()
+    def run(old="", new="", cache_dir=str(shared)):
+        run.folder = folder = tmp_path_factory.mktemp("checkout") / "drawn_on"
+        folder.mkdir()
         assert any(old in text for text in FILES.values())
         for name, text in FILES.items():
             (folder / f"{name}.py").write_text(text.replace(old, new))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(numba.config, "CACHE_DIR", str(shared))
+            patch.setattr(numba.config, "CACHE_DIR", cache_dir)
             patch.syspath_prepend(folder.parent)
             kernel = importlib.import_module("drawn_on.whole").run
         for name in [name for name in sys.modules if name.startswith("drawn_on")]:
@@ -110,6 +111,11 @@ def test_a_kernel_is_kept_across_checkouts_and_edits_that_cannot_change_it(check
 def test_a_change_to_anything_that_a_kernel_draws_on_renews_it(checkout, edit):
     old, new, difference = TELLING[edit]
     assert checkout(old, new) == (RESULT + difference, False)
+
+
+def test_without_a_shared_folder_kernels_are_kept_beside_their_source(checkout):
+    assert checkout(cache_dir="") == (RESULT, False)
+    assert len([*checkout.folder.glob("__pycache__/*.nbc")]) == 1
 
 
 def test_the_order_of_an_arguments_fields_counts():
