@@ -1,6 +1,7 @@
 """How closely the model follows held-out recordings when it is given their tokens."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.replay import (
     HISTORY,
     Segments,
+    after_history,
     draw_segments,
     joint_mean,
     point_errors,
@@ -24,6 +26,7 @@ from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 
 HORIZON, LONGEST_HORIZON = 100, 200  # frames
+VITALS_FRAMES = 40
 LOOKUP_PHASES = 128
 
 
@@ -153,3 +156,34 @@ def _active_spans(frames: WorldState, recording: Recording) -> list[tuple[int, i
     edges = np.diff(active.numpy().T.astype(int), prepend=0, append=0)
     starts, stops = np.argwhere(edges > 0).tolist(), np.argwhere(edges < 0).tolist()
     return [(body, first, stop - 1) for (body, first), (_, stop) in zip(starts, stops, strict=True)]
+
+
+def measure_vitals(
+    engine: SkeletonEngine, recording: Recording, count: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """By body: the damage that the learned head deals in 2 s, on the model's own motion and
+    vitals. ``always_guess`` is the agreement of always giving the commoner answer."""
+    segments = draw_segments(recording, VITALS_FRAMES, count, rng).repeated(1, rng)
+    state = after_history(engine, segments)
+    ledgers = [(state.ledger, state.ledger)]
+    for offset in range(1, VITALS_FRAMES + 1):
+        truth = segments.at(offset, state.device).ledger
+        state = engine.replay(state, replace(state.ledger, move=truth.move, phase=truth.phase))
+        ledgers.append((state.ledger, truth))
+    health = torch.stack([torch.stack([each.health for each in pair]) for pair in ledgers])
+    lost = (-health.diff(dim=0)).clamp_min(0).sum(0)  # (model and recorded, windows, bodies)
+    stamina_error = (ledgers[-1][0].stamina - ledgers[-1][1].stamina).abs().mean(0)
+    stamina_change = (ledgers[0][1].stamina - ledgers[-1][1].stamina).abs().mean(0)
+    bodies = {}
+    for index, body in enumerate(engine.world.bodies):
+        predicted, recorded = lost[..., index]
+        hurt = float((recorded > 0).float().mean())
+        bodies[body.name] = {
+            "damage": float(predicted.mean()),
+            "recorded_damage": float(recorded.mean()),
+            "hurt_as_recorded": float(((predicted > 0) == (recorded > 0)).float().mean()),
+            "always_guess": max(hurt, 1 - hurt),
+            "stamina_error": float(stamina_error[index]),
+            "stamina_error_if_held": float(stamina_change[index]),
+        }
+    return {"windows": len(segments), "bodies": bodies}

@@ -1,4 +1,4 @@
-"""How closely the painter follows the game's pictures. The bars' pixels are left out throughout."""
+"""How closely the painter follows true pictures. In the game's, the bars' pixels are left out."""
 
 import math
 from collections import defaultdict
@@ -14,11 +14,13 @@ from torch import Tensor
 from marionette_env.bridge.bars import bar_mask
 from marionette_env.bridge.camera import FAR
 from marionette_env.data import Recording
+from marionette_env.data.footage import as_filmed
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.vision import Vision
 from marionette_env.metrics.replay import draw_segments
 from marionette_env.metrics.rollouts import endless_play
 from marionette_env.progress import progress_bar
+from marionette_env.state.rows import to_device
 from marionette_env.state.world_state import WorldState
 
 CLIP_STEPS, STEP_FRAMES = 16, 4
@@ -172,3 +174,28 @@ def measure_long_run(
         }
         for variant in films
     }
+
+
+def measure_pictures(
+    vision: Vision, recording: Recording, count: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """PSNR on imported pictures. Each is painted alone, through its own camera."""
+    lengths, device = recording.frame_counts(), vision.world.device
+    filmed, pairs = [at for at in range(len(recording)) if recording.has_footage(at)], []
+    for episode in rng.choice(filmed, count):
+        frame = int(rng.integers(lengths[episode]))
+        part = recording.read(episode, frame, frame + 1, footage=True)
+        footage = to_device(part.footage, device)
+        state, camera = as_filmed(to_device(part.frames, device), footage, vision.world)
+        truth = footage["picture"]
+        vision.check("painted", truth.shape[1], 1)
+        alone = torch.zeros_like(state.ended)
+        pairs.append(
+            torch.cat([vision.painter.paint(state, 0 * truth, alone, camera=camera), truth])
+        )
+    painted, truths = (torch.stack(pairs) / 255).unbind(1)
+
+    def psnr(guesses: Tensor) -> float:
+        return float(-10 * (guesses - truths).square().mean().clamp_min(1e-10).log10())
+
+    return {"pictures": count, "psnr": psnr(painted), "mean_image_psnr": psnr(truths.mean(0))}

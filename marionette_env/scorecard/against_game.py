@@ -1,7 +1,6 @@
 """The report's measures for a world with a game, on new recordings of that game."""
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -38,14 +37,12 @@ PARTS = ("dynamics", "experiments", "persistence", "painter")
 
 
 def measure(
-    settings: Settings, only: Sequence[str] | None, sizes: Sizes, seed: int, new_terrain: bool
+    settings: Settings, only: list[str] | None, sizes: Sizes, seed: int, new_terrain: bool
 ) -> dict[str, Any]:
     """The parts in ``only``, or else all that the world has."""
     world, first_seed = load_world(settings.world), first_row_seed(Use.REPORT, seed)
     paints = can_paint(world, settings)
-    parts = [
-        one_of("only", part, PARTS) for part in ([only] if isinstance(only, str) else only or ())
-    ]
+    parts = [one_of("only", part, PARTS) for part in only or ()]
     parts = parts or [part for part in PARTS if part != "painter" or paints]
     if "painter" in parts and not paints:
         world.require_painter()

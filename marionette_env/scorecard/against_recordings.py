@@ -1,5 +1,6 @@
 """The report's measures on recordings, for which no game is needed."""
 
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,7 @@ from marionette_env.data import Recording
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
-from marionette_env.metrics import free_play, prediction, vitals
-from marionette_env.metrics.imported_pictures import measure_pictures
+from marionette_env.metrics import accuracy, free_play, painting, prediction
 from marionette_env.metrics.replay import HISTORY
 from marionette_env.metrics.rollouts import Endless
 from marionette_env.scorecard.protocol import Sizes
@@ -22,18 +22,17 @@ from marionette_env.worlds.folder import load_world
 @torch.no_grad()
 def measure(
     settings: Settings,
-    recording: Recording | None,
-    fitted_on: Recording | None,
+    recordings: str | os.PathLike[str] | None,
+    baselines_from: str | os.PathLike[str] | None,
     sizes: Sizes,
     seed: int,
 ) -> dict[str, Any]:
-    """Without a ``recording``, only the free rollouts."""
+    """Without ``recordings``, only the free rollouts."""
     world, first_seed = load_world(settings.world), first_row_seed(Use.REPORT, seed)
-    measured_on = "free rollouts" if recording is None else str(recording.folder)
     recording, fitted_on = (
-        None if each is None else each.seen_from(world) for each in (recording, fitted_on)
+        Recording(each).seen_from(world) if each else None for each in (recordings, baselines_from)
     )
-    figures: dict[str, Any] = {"measured_on": measured_on}
+    figures: dict[str, Any] = {"measured_on": str(recordings or "free rollouts")}
     figures["precision"] = SkeletonEngine(settings).precision
     if recording is not None:
         # The model is played on the ground that the recording was made on.
@@ -48,15 +47,15 @@ def measure(
         figures["prediction"] = prediction.measure_prediction(
             settings_there, recording, fitted_on, sizes.predicted_moments, rng
         )
-        has_windows = max(recording.frame_counts()) > HISTORY + vitals.WINDOW
+        has_windows = max(recording.frame_counts()) > HISTORY + accuracy.VITALS_FRAMES
         if world.manifest.learned_vitals and has_windows:
-            figures["vitals"] = vitals.measure_vitals(
+            figures["vitals"] = accuracy.measure_vitals(
                 simulation.engine, recording, sizes.vitals_windows, rng
             )
         if "painted" in simulation.vision.views and any(
             map(recording.has_footage, range(len(recording)))
         ):
-            figures["pictures"] = measure_pictures(
+            figures["pictures"] = painting.measure_pictures(
                 simulation.vision, recording, sizes.pictures, rng
             )
     figures["free_play"] = free_play.measure_free_play(

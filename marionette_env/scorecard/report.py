@@ -2,14 +2,12 @@
 
 import json
 import os
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from marionette_env import writing
-from marionette_env.data import Recording
 from marionette_env.engine.devices import resolve_device
 from marionette_env.engine.parts import make_world
 from marionette_env.engine.settings import Settings
@@ -29,7 +27,7 @@ def report_model(
     world: Folder = "arena",
     dynamics: str = "learned",
     *,
-    only: Sequence[str] | None = None,
+    only: list[str] | None = None,
     recordings: Folder | None = None,
     baselines_from: Folder | None = None,
     split: str | None = None,
@@ -79,10 +77,9 @@ def report_model(
                     "--only picks among the measures against a game. Leave it out here."
                 )
             else:
-                scored, fitted_on = (
-                    Recording(f) if f else None for f in (recordings, baselines_from)
+                figures |= against_recordings.measure(
+                    settings, recordings, baselines_from, sizes, seed
                 )
-                figures |= against_recordings.measure(settings, scored, fitted_on, sizes, seed)
         figures |= {"seed": seed, "model": dynamics}
         if folder:
             _save(figures, folder)
