@@ -50,13 +50,13 @@ def measure(
         has_windows = max(recording.frame_counts()) > HISTORY + accuracy.VITALS_FRAMES
         if world.manifest.learned_vitals and has_windows:
             figures["vitals"] = accuracy.measure_vitals(
-                simulation.engine, recording, sizes.vitals_windows, rng
+                simulation.skeleton_engine, recording, sizes.vitals_windows, rng
             )
         if "painted" in simulation.skeleton_engine.vision.views and any(
             map(recording.has_footage, range(len(recording)))
         ):
             figures["pictures"] = painting.measure_pictures(
-                simulation.vision, recording, sizes.pictures, rng
+                simulation.skeleton_engine.vision, recording, sizes.pictures, rng
             )
     figures["free_play"] = free_play.measure_free_play(
         settings, recording, sizes.free_rollouts, sizes.autopilot_frames, first_seed
