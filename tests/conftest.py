@@ -34,9 +34,21 @@ layers = 2
 mlp_width = 32
 """
 
+# Workers take files in this order, then the short ones, so that they finish together. While the
+# first file compiles most kernels, the next ones need none of those.
+FIRST_FILES = """
+kernels inductor triton without_a_gpu graphs pixel_envs small_data surroundings cli launchers
+own_models scorecard examples ray compare writing
+"""
+
 
 def pytest_addoption(parser):
     parser.addoption("--default-threads", action="store_true", help="leave torch its threads")
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(FIRST_FILES.split())}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 def pytest_collection_finish():

@@ -131,6 +131,8 @@ def run_python(script, *arguments, cwd=None, limits=None, **variables):
         f"resource.setrlimit(resource.{name}, ({most}, {most}));"
         for name, most in (limits or {}).items()
     )
+    if limits:  # under a limit on a file's size, Python 3.11 leaves bytecode that is cut short
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"
     paths = os.pathsep.join(str(each) for each in Path(__file__).parents[:2])
     process = subprocess.Popen(
         [sys.executable, "-c", f"import resource;{caps}\n{dedent(script)}", *map(str, arguments)],

@@ -15,6 +15,8 @@ from captures import bvh_text, dance, write_duets
 
 from marionette_env.cli.main import build_parser, main
 from marionette_env.fitting import TrainingClips
+from marionette_env.metrics import report
+from marionette_env.scorecard import card
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -31,6 +33,10 @@ SHORTER = {
     "fit": "--steps 2",
     "report": "--quick",
     "scorecard": "--quick",
+}
+QUICKER = {
+    card: {"recorded_episodes": 4, "ranked_episodes": 2, "scored_episodes": 2, "ppo_steps": 512},
+    report: {"episodes": 4, "segments": 8, "attacks": 8, "rollouts": 4, "rollout_frames": 200},
 }
 # These need a screen, a cluster, a large download or a corpus. Other tests run them on stand-ins.
 ONLY_PARSED = {"play", "--ray", "--photoreal", "wildworld", "torchrun", "accelerate"}
@@ -97,6 +103,8 @@ def run_line(line, monkeypatch):
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    for module, sizes in QUICKER.items():
+        monkeypatch.setattr(module, "QUICK", module.QUICK._replace(**sizes))
     readers_code = ModuleType("readers_code")
     for name in ("readers_code", "my_model", "my_task"):
         monkeypatch.setitem(sys.modules, name, readers_code)
