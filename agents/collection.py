@@ -15,7 +15,7 @@ from marionette_env.agents.players import absolute_name, make_player, own_observ
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
-from marionette_env.engine.parts import find_world
+from marionette_env.engine.builders import find_world
 from marionette_env.engine.settings import Settings
 from marionette_env.envs import bodies
 from marionette_env.envs.simulation import Simulation

@@ -22,7 +22,7 @@ from marionette_env.flat import FlatWorld, Guard
 from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.isolation import isolated
 from marionette_env.state.noise import MAX_SEED
-from marionette_env.state.rows import take_rows, where_rows
+from marionette_env.state.trees import take_rows, where_rows
 from marionette_env.state.world_state import WorldState
 
 ELITE_SHARE = 0.125

@@ -9,7 +9,7 @@ from typing import Any
 from marionette_env.agents import run_settings, runs
 from marionette_env.agents.evaluation import Score, evaluate
 from marionette_env.agents.players import run_of
-from marionette_env.engine.parts import find_world
+from marionette_env.engine.builders import find_world
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import load_any_world
 from marionette_env.flat.real_env import import_needed

@@ -14,7 +14,7 @@ import torch
 import marionette_env
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.checks import one_of
-from marionette_env.engine import graphs
+from marionette_env.engine.cuda import graphs
 from marionette_env.flat import is_flat
 from marionette_env.metrics.timer import WINDOWS, Work, clock, rate
 
@@ -136,7 +136,7 @@ def random_play(env: Any, interface: str = "vector") -> Work:
         if interface == "single":
             if any(env.step(actions.sample(1)[0])[2:4]):
                 env.reset()
-        elif simulation.may_wait:
+        elif simulation.can_sync:
             env.step(actions.sample(rows))
         else:
             env.step(next(on_device))

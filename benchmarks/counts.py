@@ -31,7 +31,7 @@ from torch.utils._pytree import tree_leaves
 
 import marionette_env
 from marionette_env.agents.timing import spread_episodes
-from marionette_env.state import rows as trees
+from marionette_env.state import trees
 
 META, CUDA = torch.device("meta"), torch.device("cuda", 0)
 H100 = SimpleNamespace(

@@ -17,7 +17,7 @@ from marionette_env.agents.collection import record
 from marionette_env.agents.planner import Planner
 from marionette_env.configs import load_preset
 from marionette_env.data import Recording
-from marionette_env.engine import graphs
+from marionette_env.engine.cuda import graphs
 from marionette_env.engine.devices import GPU_FROM, resolve_device
 from marionette_env.engine.settings import Settings
 from marionette_env.fitting.dynamics import FitConfig, fit_world

@@ -14,7 +14,7 @@ from marionette_env.dynamics.networks import ModelConfig, WorldModel
 from marionette_env.fitting.dynamics import FitConfig
 from marionette_env.metrics.timer import rates, rates_in_turns, timed
 from marionette_env.precision import has_fast_int8, in_bfloat16
-from marionette_env.state.rows import map_tensors
+from marionette_env.state.trees import map_tensors
 from marionette_env.worlds.folder import load_world
 
 CPU = torch.device("cpu")

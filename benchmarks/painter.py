@@ -40,9 +40,9 @@ def parts(game: Settings, painters: list[str], clips: int) -> dict[str, Any]:
         held_out = record(Path(scratch) / "held_out", game, episodes=clips, use=Use.REPORT)
 
         def score(*variants: str, **changes: Any) -> dict[str, Any]:
-            vision = Simulation(1, replace(game, **changes)).vision
+            renderer = Simulation(1, replace(game, **changes)).renderer
             rng = np.random.default_rng(SEED)
-            return measure_fidelity(vision, held_out, clips, rng, chosen=variants)
+            return measure_fidelity(renderer, held_out, clips, rng, chosen=variants)
 
         figures = score("draft", "without_previous")
         for steps in (1, 2, 4):
@@ -56,7 +56,7 @@ def policy(game: Settings, run: str, episodes: int) -> dict[str, Any]:
     """The true game is played once for each source of frames. While the policy plays on the game's
     own, copies of it are shown the same states painted."""
     game = replace(game, obs_mode="rgb")
-    visions = {name: Simulation(1, replace(game, painter=name)).vision for name in PAINTERS}
+    visions = {name: Simulation(1, replace(game, painter=name)).renderer for name in PAINTERS}
     figures: dict[str, Any] = {}
     for steering in ("game", *PAINTERS):
         simulation = Simulation(episodes, game)

@@ -22,7 +22,7 @@ from marionette_env.fitting.flat import FlatFitConfig, fit_flat_world
 from marionette_env.fitting.loop import Budget
 from marionette_env.rules import DEFAULT_RULES
 from marionette_env.rules.gate import Gate
-from marionette_env.state.rows import map_tensors, named_tensors
+from marionette_env.state.trees import map_tensors, named_tensors
 from marionette_env.tasks import Hunt, Verdict
 
 MONSTER, HUNTER = 0, 1

@@ -23,10 +23,10 @@ def subject_and_network():
     env = make_vec(3, dynamics="game", task="crests", fused=False)
     env.reset(seed=0)
     play(env, random_actions(2, 3))
-    state, vision = env.simulation.state, env.simulation.skeleton_engine.vision
+    state, renderer = env.simulation.state, env.simulation.skeleton_engine.renderer
     state.ledger.enraged[0] = True
     camera = replace(follow_camera(state, env.world), is_on=torch.tensor([True, True, False]))
-    subject = Subject(vision.bridge, state, camera, vision.props(state))
+    subject = Subject(renderer.bridge, state, camera, renderer.props(state))
     return subject, load_painter(env.world.painter_folder).network
 
 

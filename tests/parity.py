@@ -6,7 +6,7 @@ import numpy as np
 from helpers import make_vec
 
 from marionette_env.agents.baselines import NoisyPolicy
-from marionette_env.state.rows import named_tensors
+from marionette_env.state.trees import named_tensors
 
 
 def side_by_side(rows, steps, precision="float32", wounded=False, player=None, **settings):

@@ -17,7 +17,8 @@ from torch.utils._python_dispatch import (
 )
 from torch.utils._pytree import tree_map
 
-from marionette_env.engine import capture, graphs, parts
+from marionette_env.engine import builders
+from marionette_env.engine.cuda import capture, graphs
 from marionette_env.kernels import gpu
 
 aten = torch.ops.aten
@@ -198,7 +199,7 @@ def pretend_gpu(compiler=None):
     with ExitStack() as stack:
         for context in (
             mock.patch.object(capture, "graph_maker", graph_maker),
-            mock.patch.object(parts, "Graphs", make_graphs),
+            mock.patch.object(builders, "Graphs", make_graphs),
             mock.patch.object(graphs, "_compiled", compiled),
             mock.patch.object(torch, "compile", compiler),
             mock.patch.object(torch, "Generator", HostGenerator),

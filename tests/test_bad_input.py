@@ -28,7 +28,7 @@ from marionette_env.engine import memory
 from marionette_env.flat import load_flat_world
 from marionette_env.flat.network import FlatModel
 from marionette_env.rules import random_draws, shift_roots
-from marionette_env.state.rows import named_tensors
+from marionette_env.state.trees import named_tensors
 from marionette_env.worlds.folder import BUNDLED
 
 GIB = 2**30

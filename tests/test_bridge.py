@@ -14,7 +14,7 @@ from marionette_env.bridge.camera import FAR, HALF_VIEW, NEAR, Camera, follow_ca
 from marionette_env.bridge.control import Bridge
 from marionette_env.bridge.raster import rasterise
 from marionette_env.game.renderer import GameRenderer
-from marionette_env.state.rows import map_tensors, take_rows
+from marionette_env.state.trees import map_tensors, take_rows
 from marionette_env.tasks import PropKind, Props
 from marionette_env.terrain.bank import TerrainBank
 

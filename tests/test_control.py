@@ -9,7 +9,7 @@ from helpers import HUNTER, MONSTER, frames_of, make, make_vec, random_actions, 
 
 from marionette_env.cli.main import main
 from marionette_env.data import Recording
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.wrappers import Autopilot
 
 

@@ -6,7 +6,7 @@ from helpers import Staggered, make_vec, play, random_actions
 from own_code import glide_with
 
 from marionette_env import ENV_ID, Snapshot, make_sb3_env
-from marionette_env.engine import graphs
+from marionette_env.engine.cuda import graphs
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),

@@ -15,7 +15,7 @@ from marionette_env.dynamics.transformer import TransformerConfig, WindowTransfo
 from marionette_env.engine.settings import Settings
 from marionette_env.fitting.dynamics import FitConfig
 from marionette_env.metrics import accuracy, stability
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 
 
 @given(layers=st.integers(1, 3), window=st.integers(1, 6), reset_at=st.integers(1, 12))

@@ -15,7 +15,7 @@ from marionette_env.metrics.gauge import Gauge
 from marionette_env.metrics.rollouts import endless_play, roll_out
 from marionette_env.scorecard import report_model, report_text
 from marionette_env.scorecard.plots import PLOTS
-from marionette_env.state.rows import clone, named_tensors
+from marionette_env.state.trees import clone, named_tensors
 
 
 def deaf(world):

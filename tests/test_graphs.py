@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 from marionette_env import make_sb3_env
 from marionette_env.agents.planner import Planner
 from marionette_env.configs import load_preset
-from marionette_env.engine import capture, graphs
+from marionette_env.engine.cuda import capture, graphs
 from marionette_env.fitting import painter
 from marionette_env.fitting.dynamics import FitConfig, fit_world
 from marionette_env.fitting.loop import CHECKPOINT_FILE, Budget

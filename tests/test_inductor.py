@@ -6,7 +6,7 @@ from helpers import make_vec, random_actions
 from pretend_gpu import inductor, pretend_gpu
 from torch._inductor import config, cpp_builder, exc, metrics
 
-from marionette_env.engine import graphs
+from marionette_env.engine.cuda import graphs
 
 
 @pytest.mark.filterwarnings("error:.*CUDA graph")

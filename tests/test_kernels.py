@@ -24,12 +24,12 @@ from parity import assert_kernels_equal_torch, side_by_side
 from release.episodes import CASES
 
 from marionette_env.agents.crest_runner import CrestRunner
-from marionette_env.engine import memory, parts
+from marionette_env.engine import builders, memory
 from marionette_env.kernels import matmul, tiles
 from marionette_env.kernels.jit import kernel
 from marionette_env.precision import has_fast_int8
 from marionette_env.rules import DEFAULT_RULES
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.tasks import TASKS
 
 Workspace = namedtuple("Workspace", "product quantised ranges")
@@ -157,7 +157,7 @@ def test_precision_is_detected_and_can_be_overridden(monkeypatch):
     assert make_vec(1).precision == ("int8" if HAS_INT8 else "float32")
     assert make_vec(1, precision="bfloat16").precision == "bfloat16"
     assert make_vec(1, fused=False).precision == "float32"
-    monkeypatch.setattr(parts, "has_fast_int8", lambda _: False)
+    monkeypatch.setattr(builders, "has_fast_int8", lambda _: False)
     assert make_vec(1).precision == "float32"
     with pytest.raises(ValueError, match="needs a processor with"):
         make_vec(1, precision="int8")

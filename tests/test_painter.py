@@ -40,7 +40,7 @@ def test_the_bundled_painters_are_in_diffusers_format(world):
 def test_the_bundled_painter_follows_the_game(simulation, recording, size):
     rng, chosen = np.random.default_rng(0), ("painter", "mean_image")
     figures = painting.measure_fidelity(
-        simulation.skeleton_engine.vision, recording, 3, rng, size, chosen
+        simulation.skeleton_engine.renderer, recording, 3, rng, size, chosen
     )
     assert figures["painter"]["psnr"] > 34 > 25 > figures["mean_image"]["psnr"]
     assert figures["painter"]["body_psnr"] > 26
@@ -48,8 +48,8 @@ def test_the_bundled_painter_follows_the_game(simulation, recording, size):
 
 
 def test_the_first_painter_follows_the_game(recording):
-    vision = Simulation(1, Settings(device="cpu", painter="arena-v1")).vision
-    figures = painting.measure_fidelity(vision, recording, 8, np.random.default_rng(0))
+    renderer = Simulation(1, Settings(device="cpu", painter="arena-v1")).renderer
+    figures = painting.measure_fidelity(renderer, recording, 8, np.random.default_rng(0))
     assert figures["painter"]["psnr"] > max(26, figures["mean_image"]["psnr"] + 5)
     assert figures["painter"]["body_psnr"] > figures["mean_image"]["body_psnr"] + 7
     assert figures.keys() == {"painter", "without_previous", "mean_image"}
@@ -76,7 +76,7 @@ def test_a_painter_is_refused_for_other_bodies(world):
 def test_it_paints_once_per_step_at_any_skip_and_with_more_steps(settings):
     env, calls = make_vec(4, obs_mode="rgb", **settings), []
     env.reset(seed=0)
-    env.simulation.skeleton_engine.vision.painter.network.register_forward_hook(
+    env.simulation.skeleton_engine.renderer.painter.network.register_forward_hook(
         lambda *_: calls.append(1)
     )
     painted = play(env, random_actions(6, 4))[-1]
@@ -86,7 +86,7 @@ def test_it_paints_once_per_step_at_any_skip_and_with_more_steps(settings):
 
 def test_the_previous_frame_and_each_rows_noise_reach_the_network():
     env, inputs = make_vec(3, obs_mode="rgb"), []
-    env.simulation.skeleton_engine.vision.painter.network.register_forward_pre_hook(
+    env.simulation.skeleton_engine.renderer.painter.network.register_forward_pre_hook(
         lambda _, given: inputs.append(given)
     )
     first = env.reset(seed=[5, 5, 6])[0]

@@ -12,7 +12,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
 from marionette_env import Snapshot, make_sb3_env
-from marionette_env.engine import vision
+from marionette_env.engine import rendering
 from marionette_env.tasks import Hunt, PropKind, Props
 from marionette_env.worlds.folder import save_world
 
@@ -120,7 +120,7 @@ def test_chunks_do_not_change_the_picture(monkeypatch):
         return play(env, random_actions(4, 6))
 
     whole = pictures()
-    monkeypatch.setitem(vision.PIXELS_AT_ONCE, "painted", 1)
+    monkeypatch.setitem(rendering.PIXELS_AT_ONCE, "painted", 1)
     assert_alike(pictures(), whole)
 
 

@@ -9,7 +9,7 @@ from marionette_env.agents.collection import record
 from marionette_env.data import Recording
 from marionette_env.data import recorder as recorder_module
 from marionette_env.engine.settings import Settings
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 
 GAME = Settings(dynamics="game", device="cpu")
 QUICK = {"attack_only": 1}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from own_code import Glide, Inverter, tire
 
 from marionette_env.rules import DEFAULT_RULES, SeparationCapRule
-from marionette_env.state.rows import clone
+from marionette_env.state.trees import clone
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import TASKS
 

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from marionette_env.painter import network
-from marionette_env.state.rows import clone, named_tensors
+from marionette_env.state.trees import clone, named_tensors
 
 
 class OnlyOnTheDevice(TorchDispatchMode):
@@ -103,7 +103,7 @@ def test_the_frame_traces_as_one_graph(settings):
     simulation, graphs = env.simulation, []
 
     def frame(state, commands):
-        following, outcome = simulation.engine.step(state, commands, may_wait=False)
+        following, outcome = simulation.engine.step(state, commands, can_sync=False)
         return {
             "state": following,
             "outcome": outcome,

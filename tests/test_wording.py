@@ -11,7 +11,7 @@ from marionette_env.metrics import flat
 from marionette_env.pages import panels
 from marionette_env.scorecard.plots import _bars
 from marionette_env.scorecard.report_rows import report_tables
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.tables import Row, Table, as_html, as_text, shown
 from marionette_env.wording import counted, percent, signed, significant
 

@@ -206,7 +206,7 @@ def test_where_a_step_may_not_wait_a_nan_ends_its_row_and_shows_in_info():
         return state
 
     env = make_vec(2, rules=[faulty])
-    env.simulation.may_wait = False
+    env.simulation.can_sync = False
     env.reset(seed=0)
     info = env.step([1, 1])[-1]
     assert (

@@ -15,7 +15,7 @@ from pathlib import Path
 from marionette_env import storage
 from marionette_env.agents import datasets
 from marionette_env.game.arena import TEST_TERRAIN_SEED, build_arena
-from marionette_env.state.rows import named_tensors
+from marionette_env.state.trees import named_tensors
 from marionette_env.worlds.folder import BUNDLED, load_world, save_world
 from marionette_env.worlds.splits import TEST_FILE
 

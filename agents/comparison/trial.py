@@ -102,7 +102,7 @@ def _film(trial: Trial, dynamics: str) -> None:
     """The first scored episode: in the view that the arm was trained on, and in the game's."""
     simulation = Simulation(1, trial.settings(dynamics=dynamics))
     own = [trial.settings().view] if simulation.engine.has_pixels else []
-    views = list(dict.fromkeys([*own, simulation.skeleton_engine.vision.views[-1]]))
+    views = list(dict.fromkeys([*own, simulation.skeleton_engine.renderer.views[-1]]))
     panels, seed = Panels(simulation, views, CLIP_SIZE), first_row_seed(Use.EVALUATION, trial.seed)
     simulation.reset([seed])
     shape, frames = (CLIP_SIZE, len(views) * CLIP_SIZE), CLIP_SECONDS * FRAMES_PER_SECOND

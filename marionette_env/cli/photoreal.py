@@ -58,5 +58,5 @@ def prepare(arguments: argparse.Namespace, simulation: Any) -> tuple[tuple, Call
     reference = photoreal.read_reference(arguments.reference)
     pipeline = photoreal.load_pipeline(arguments.photoreal, simulation.device)
     return (options.height, options.width), lambda write: photoreal.Relay(
-        pipeline, reference, options, simulation.skeleton_engine.vision, write
+        pipeline, reference, options, simulation.skeleton_engine.renderer, write
     )

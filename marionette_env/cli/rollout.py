@@ -80,7 +80,9 @@ def run(arguments: argparse.Namespace) -> None:
     simulation.reset([seed])
     if not (photographic := photoreal.prepare(arguments, simulation)):
         panels = Panels(
-            simulation, arguments.panels or simulation.skeleton_engine.vision.views, arguments.size
+            simulation,
+            arguments.panels or simulation.skeleton_engine.renderer.views,
+            arguments.size,
         )
     shape = photographic[0] if photographic else panels.draw(simulation.state).shape
     recorder = EpisodeWriter(simulation, arguments.record) if arguments.record else Watcher()

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marionette_env.state.rows import named_tensors, pop_branch
 from marionette_env.state.skeleton import Skeleton
+from marionette_env.state.trees import named_tensors, pop_branch
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marionette_env.data.episode import NO_COMMAND, Episode
 from marionette_env.data.labels import label_frames
-from marionette_env.state.rows import named_tensors
+from marionette_env.state.trees import named_tensors
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 

@@ -16,7 +16,7 @@ from marionette_env.data.matching import check_match
 from marionette_env.data.tokens import retokenised
 from marionette_env.isolation import isolated
 from marionette_env.rules.checked import indices_in_range
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.worlds.folder import MANIFEST_FILE, load_world, save_world
 from marionette_env.worlds.world import PLAYER, World
 

@@ -10,7 +10,7 @@ from marionette_env.checks import prepared
 from marionette_env.dynamics.protocol import Choice, Motion
 from marionette_env.rules import checked
 from marionette_env.state.layout import describe, in_words
-from marionette_env.state.rows import clone, named_tensors, where_rows
+from marionette_env.state.trees import clone, named_tensors, where_rows
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.worlds.world import World
 

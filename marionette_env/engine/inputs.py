@@ -11,7 +11,7 @@ from gymnasium.error import ResetNeeded
 from torch import Tensor
 
 from marionette_env.checks import one_of, whole_number
-from marionette_env.state.rows import where_rows
+from marionette_env.state.trees import where_rows
 
 MAX_PLANNED_STEPS = 2**26
 MAX_SEED = 2**64 - 1  # a state holds those from 2**63 on as negative numbers, with the same bits

@@ -7,17 +7,21 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from marionette_env.engine.cpu.index_checks import GIVEN, refuse_out_of_range
+from marionette_env.engine.cpu.observation_kernel import (
+    each_known_env,
+    observe_bodies,
+    observe_other,
+)
 from marionette_env.engine.fields import Fields, choose_fields
-from marionette_env.engine.guards import GIVEN, refuse_out_of_range
-from marionette_env.engine.observation_kernel import each_known_env, observe_bodies, observe_other
 from marionette_env.engine.runner import PlanEntry, plan_entry
 from marionette_env.kernels.programs import NO_COPIES, Call, Program
 from marionette_env.kernels.structs import Slot, Struct
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import facing, horizontal, rotate
 from marionette_env.state.layout import Layout, addresses
-from marionette_env.state.rows import as_numpy
 from marionette_env.state.stage import Kernel, each_env, offer
+from marionette_env.state.trees import as_numpy
 from marionette_env.state.world_state import POSE_LIMIT, RANGE_LIMIT, WorldState
 from marionette_env.tasks import Field, Task
 from marionette_env.worlds.world import OPPONENT, PLAYER, World

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marionette_env.engine.graphs import Graphs
+from marionette_env.engine.cuda.graphs import Graphs
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameCallback, Outcome
@@ -84,7 +84,7 @@ class Engine(Protocol[State]):
     def check_savable(self) -> None:
         """Raise, if a state does not hold all of an episode."""
 
-    # Playing
+    # Playing. ``can_sync`` says whether the host may wait for the device, to read from it.
 
     def start(self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = ...) -> State:
         """The first state of each row's episode, from int64 ``(rows,)`` counters."""
@@ -94,19 +94,19 @@ class Engine(Protocol[State]):
         before: State,
         actions: Tensor,
         on_frame: FrameCallback | None = None,
-        may_wait: bool = True,
+        can_sync: bool = True,
     ) -> tuple[State, Outcome]:
-        """Rows that have ended stand still. Errors are raised only if it ``may_wait`` for them."""
+        """Rows that have ended stand still. Errors are raised only if it ``can_sync``."""
 
     def observe(
-        self, state: State, may_wait: bool = True, most: int | None = None
+        self, state: State, can_sync: bool = True, most: int | None = None
     ) -> tuple[State, Observation]:
         """The state, which may now remember a picture, and a new observation.
 
         ``most`` is a bound on the rows that have changed since they were last observed.
         """
 
-    def glimpse(self, state: State, wanted: Tensor) -> Observation:
+    def observe_unsynced(self, state: State, wanted: Tensor) -> Observation:
         """An observation that need only hold in the ``wanted`` rows, made without waiting."""
 
     def state_observation(self, state: State) -> Tensor:

@@ -7,7 +7,7 @@ from marionette_env.engine.step import in_bounds
 from marionette_env.rules import with_facts
 from marionette_env.rules.checked import sound_rows
 from marionette_env.state.bodies import FOREVER
-from marionette_env.state.rows import named_tensors
+from marionette_env.state.trees import named_tensors
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 

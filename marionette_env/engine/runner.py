@@ -8,14 +8,14 @@ from typing import TypedDict
 import torch
 from torch import Tensor
 
-from marionette_env.engine.capture import run_stage
-from marionette_env.engine.interleaving import Interleaving
+from marionette_env.engine.cpu.fusion import FusedStages
+from marionette_env.engine.cpu.interleaving import Interleaving
+from marionette_env.engine.cuda.capture import run_stage
 from marionette_env.engine.settings import Settings
-from marionette_env.engine.spans import Spans
 from marionette_env.kernels.structs import Struct
 from marionette_env.rules.checked import check_result, editable_copy
-from marionette_env.state.rows import clone
 from marionette_env.state.stage import Frame, Offer, Stage
+from marionette_env.state.trees import clone
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.worlds.tables import tabulate
 from marionette_env.worlds.world import World
@@ -45,17 +45,17 @@ def kernel_tables(world: World, settings: Settings) -> Struct | str:
 
 
 class Runner:
-    """Runs ``stages`` on states like ``example``. Neighbours with kernels run as one span."""
+    """Runs ``stages`` on states like ``example``. Neighbours with kernels run as one group."""
 
     def __init__(
         self, stages: Iterable[Stage], example: WorldState, rules: list[str], tables: Struct | str
     ) -> None:
-        self.rules, self.spans = rules, None
+        self.rules, self.fused = rules, None
         if isinstance(tables, str):
             self.stages = [replace(stage, kernels=tables) for stage in stages]
         else:
             self.stages = [replace(stage, kernels=stage.offered()) for stage in stages]
-            self.spans = Spans(self.stages, example, rules, tables)
+            self.fused = FusedStages(self.stages, example, rules, tables)
 
     def plan(self) -> list[PlanEntry]:
         return [plan_entry(stage.name, stage.offered()) for stage in self.stages if stage.name]
@@ -70,12 +70,12 @@ class Runner:
     ) -> Frame:
         """Gives the last frame, with the totals of all. ``state`` is left as it is."""
         frame = Frame(actions=actions, given=given)
-        if self.spans is None:
+        if self.fused is None:
             return self._run_in_torch(frame, state, frames, after_frame)
-        start = self.spans.start(state, frame)
-        if len(self.spans.parts) == 1 and after_frame is None:
-            return self.spans.run_at_once(start, frames, state.canvas)
-        step = Interleaving(self.spans, start, state.canvas)
+        start = self.fused.start(state, frame)
+        if len(self.fused.parts) == 1 and after_frame is None:
+            return self.fused.run_at_once(start, frames, state.canvas)
+        step = Interleaving(self.fused, start, state.canvas)
         for _ in range(frames):
             step.play_frame()
             if after_frame is not None:

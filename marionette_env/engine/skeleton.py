@@ -12,20 +12,20 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marionette_env.dynamics.checked import CheckedDynamics, faults_of, refuse_faults
-from marionette_env.engine import inputs, parts, restoring, starting
+from marionette_env.engine import builders, inputs, restoring, starting
 from marionette_env.engine.devices import choose_device
 from marionette_env.engine.frame import frame_stages
 from marionette_env.engine.observation import Observer
+from marionette_env.engine.rendering import Renderer
 from marionette_env.engine.runner import PlanEntry, Runner, kernel_tables
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameCallback, Outcome, step_stages
-from marionette_env.engine.vision import Vision
 from marionette_env.rules import Rule, RuleSpec, resolve_rules, with_facts
 from marionette_env.rules.chain import RuleChain
 from marionette_env.rules.checked import initial_facts
 from marionette_env.rules.gate import Gate
 from marionette_env.rules.registry import make_rule
-from marionette_env.state import rows as trees
+from marionette_env.state import trees
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.stage import Frame
 from marionette_env.state.world_state import Ledger, WorldState
@@ -48,21 +48,21 @@ class SkeletonEngine:
     ) -> None:
         if settings.guard:
             raise ValueError("guard is for flat worlds. Leave it out in a world of bodies.")
-        self.rows = parts.checked_rows(rows)
-        self.max_episode_steps = parts.checked_time_limit(max_episode_steps)
-        world = parts.find_world(settings)
+        self.rows = builders.checked_rows(rows)
+        self.max_episode_steps = builders.checked_time_limit(max_episode_steps)
+        world = builders.find_world(settings)
         device, self._device_reason = choose_device(settings, world, self.rows, gives_tensors)
         self.world = world = world.to(device)
         self.device, self.tables = world.device, kernel_tables(world, settings)
         self.task = resolve_task(settings.task, world)
         self.task.check(world)
-        self.dynamics, self._dynamics_name, self.precision = parts.make_dynamics(
+        self.dynamics, self._dynamics_name, self.precision = builders.make_dynamics(
             world, settings, not isinstance(self.tables, str)
         )
-        self.vision, self._gate = Vision(world, self.task, settings), Gate(world)
+        self.renderer, self._gate = Renderer(world, self.task, settings), Gate(world)
         self.has_pixels = settings.obs_mode != "state"
         if self.has_pixels:
-            self.vision.check(settings.view, settings.image_size, self.rows)
+            self.renderer.check(settings.view, settings.image_size, self.rows)
         if isinstance(settings.look, list | tuple) and len(settings.look) > 1:
             raise ValueError("look takes one name. For a list, use reset(options={'look': names}).")
         self._fixed_look = starting.look_indices(settings.look, 1, world)
@@ -90,7 +90,7 @@ class SkeletonEngine:
         fields = settings.fields or self.world.manifest.fields
         self.observer = Observer(self.world, self.task, self.example, self.tables, fields)
         self._runners: dict[tuple, Runner] = {}
-        self.graphs = parts.make_graphs(self.world, settings, self._users_code())
+        self.graphs = builders.make_graphs(self.world, settings, self._users_code())
 
     def _users_code(self) -> list[str]:
         found = [f"Rule {name!r}" for name in self.chain.unchecked]
@@ -99,7 +99,7 @@ class SkeletonEngine:
         if isinstance(self.dynamics, CheckedDynamics):
             found.append(self.dynamics.author)
         if self.has_pixels and self.settings.view == "painted" and self.settings.has_users_painter:
-            found.append(self.vision.painter.author)
+            found.append(self.renderer.painter.author)
         return found
 
     @property
@@ -171,14 +171,14 @@ class SkeletonEngine:
         before: WorldState,
         actions: Tensor,
         on_frame: FrameCallback | None = None,
-        may_wait: bool = True,
+        can_sync: bool = True,
     ) -> tuple[WorldState, Outcome]:
         frames, show = (
             self.settings.frame_skip,
-            on_frame and partial(self._show, on_frame, may_wait),
+            on_frame and partial(self._show, on_frame, can_sync),
         )
         frame = self._runner("step", self.example).run(before, actions, frames, show)
-        if may_wait:
+        if can_sync:
             self.refuse_nan(frame)
         state, reward, running = frame.state, frame.reward, ~before.ended
         if trees.may_be_set(frame.diverged):
@@ -191,22 +191,24 @@ class SkeletonEngine:
         return state, Outcome(reward, *flags, frame.corrections, faults_of(frame))
 
     def observe(
-        self, state: WorldState, may_wait: bool = True, most: int | None = None
+        self, state: WorldState, can_sync: bool = True, most: int | None = None
     ) -> tuple[WorldState, Any]:
         if self.has_pixels:
             view, size = self.settings.view, self.settings.image_size
-            state = self.vision.refresh(state, view, size, may_wait, most)
-            seen = self._with_picture(state, self.vision.picture(state, view))
+            state = self.renderer.refresh(state, view, size, can_sync, most)
+            seen = self._with_picture(state, self.renderer.picture(state, view))
         else:
             seen = self.observer.observe(state)
-        if may_wait:
+        if can_sync:
             self.refuse_nan_observed(seen)
         return state, seen
 
-    def glimpse(self, state: WorldState, wanted: Tensor) -> Any:
+    def observe_unsynced(self, state: WorldState, wanted: Tensor) -> Any:
         if not self.has_pixels:
             return self.observer.observe(state)
-        picture = self.vision.glimpse(state, self.settings.view, self.settings.image_size, wanted)
+        picture = self.renderer.draw_unsynced(
+            state, self.settings.view, self.settings.image_size, wanted
+        )
         return self._with_picture(state, picture)
 
     def _with_picture(self, state: WorldState, picture: Tensor) -> Any:
@@ -243,10 +245,10 @@ class SkeletonEngine:
     def execution_plan(self) -> list[PlanEntry]:
         plan = self._runner("step", self.example).plan()
         plan += self.observer.plan() if "state" in self.settings.obs_mode else []
-        return plan + (self.vision.plan(self.settings.view) if self.has_pixels else [])
+        return plan + (self.renderer.plan(self.settings.view) if self.has_pixels else [])
 
     def device_plan(self) -> list[PlanEntry]:
-        return parts.device_plan(self.device, self._device_reason, self.graphs)
+        return builders.device_plan(self.device, self._device_reason, self.graphs)
 
     def with_own_facts(self, state: WorldState, renewed: str | None = None) -> WorldState:
         facts = dict(state.ledger.facts)
@@ -269,7 +271,7 @@ class SkeletonEngine:
     def with_blank_canvas(self, state: WorldState) -> WorldState:
         view, size = self.settings.view, self.settings.image_size
         return replace(
-            state, canvas=self.vision.blank_canvas(state, view, size) if self.has_pixels else {}
+            state, canvas=self.renderer.blank_canvas(state, view, size) if self.has_pixels else {}
         )
 
     def advance(self, state: WorldState, actions: Tensor) -> WorldState:
@@ -311,8 +313,8 @@ class SkeletonEngine:
             self._runners[key] = Runner(stages, example, rules, self.tables)
         return self._runners[key]
 
-    def _show(self, on_frame: FrameCallback, may_wait: bool, frame: Frame) -> None:
-        if may_wait:
+    def _show(self, on_frame: FrameCallback, can_sync: bool, frame: Frame) -> None:
+        if can_sync:
             self.refuse_nan(frame)
         state, plays = replace(frame.state, memory={}), frame.plays.clone()
         on_frame(state, frame.actions, torch.where(plays, frame.earned, 0), plays)

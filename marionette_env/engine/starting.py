@@ -9,7 +9,7 @@ from torch import Tensor
 from marionette_env.bridge import camera
 from marionette_env.checks import one_of
 from marionette_env.state import noise
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 

@@ -11,8 +11,8 @@ from marionette_env.dynamics.checked import Faults
 from marionette_env.kernels.formulas import Value, formula, single, where
 from marionette_env.kernels.jit import helper
 from marionette_env.kernels.programs import copy_rows
-from marionette_env.state.rows import may_be_set, where_rows
 from marionette_env.state.stage import Frame, Kernel, Stage, all_at_once
+from marionette_env.state.trees import may_be_set, where_rows
 from marionette_env.state.world_state import POSE_LIMIT, RANGE_LIMIT, WorldState
 from marionette_env.tasks.base import Task, judging_stage
 from marionette_env.worlds.world import OPPONENT, PLAYER, World

@@ -14,7 +14,7 @@ from marionette_env.envs.arguments import is_plain, plain_arguments
 from marionette_env.envs.simulation import Simulation
 from marionette_env.painter.protocol import MAX_IMAGE_SIZE
 from marionette_env.rules import quantities
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 
 MAX_ARGUMENTS_BYTES = 2**16  # every episode's file repeats them
 
@@ -23,22 +23,22 @@ def render(
     simulation: Simulation, rows: Any = None, view: str | None = None, size: int | None = None
 ) -> Tensor:
     """Pictures of ``rows``, uint8 ``(K, size, size, 3)``. Nothing in the env changes."""
-    vision, settings = simulation.skeleton_engine.vision, simulation.settings
+    renderer, settings = simulation.skeleton_engine.renderer, simulation.settings
     if view is None:
         view = settings.render_view or (
-            settings.view if settings.view in vision.views else "control"
+            settings.view if settings.view in renderer.views else "control"
         )
     one_of("view", view, VIEWS)
     if size is None and view == "painted":
         wanted = settings.image_size
-        pictures = render(simulation, rows, view, vision.painted_size(wanted))
+        pictures = render(simulation, rows, view, renderer.painted_size(wanted))
         return pictures if wanted == Settings.image_size else _resized(pictures, wanted)
     size = settings.image_size if size is None else size
     chosen = inputs.row_indices(rows, simulation.rows, simulation.device)
-    vision.check(view, whole_number("size", size, 8, MAX_IMAGE_SIZE), len(chosen))
+    renderer.check(view, whole_number("size", size, 8, MAX_IMAGE_SIZE), len(chosen))
     canvas = simulation.state.canvas if size == settings.image_size else {}
     state = take_rows(replace(simulation.state, memory={}, canvas=canvas), chosen)
-    return vision.picture(vision.refresh(state, view, size), view)
+    return renderer.picture(renderer.refresh(state, view, size), view)
 
 
 def _resized(pictures: Tensor, size: int) -> Tensor:

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from marionette_env.engine.memory import check_total
 from marionette_env.engine.protocol import Engine
-from marionette_env.state.rows import named_tensors
+from marionette_env.state.trees import named_tensors
 from marionette_env.wording import counted
 
 # In copies of a row's state, and a little above the peaks that `marionette bench` measures.

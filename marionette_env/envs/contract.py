@@ -11,7 +11,7 @@ from marionette_env.checks import real_number, whole_number
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.isolation import isolated
-from marionette_env.state.rows import map_tensors, named_tensors, take_rows
+from marionette_env.state.trees import map_tensors, named_tensors, take_rows
 
 ROWS = 5  # no axis of a state has this length, so a mixed-up axis fails
 

@@ -19,7 +19,7 @@ from marionette_env.envs.snapshot import Snapshot, adopt
 from marionette_env.flat.world import NeedsSkeletons
 from marionette_env.isolation import isolated
 from marionette_env.rules import ForceMovesRule, ScriptPathRule
-from marionette_env.state.rows import map_tensors, to_host
+from marionette_env.state.trees import map_tensors, to_host
 
 RENDER_MODES = ["rgb_array"]
 
@@ -125,7 +125,7 @@ class Face:
         plans = inputs.plans(commands, starts.rows, own, engine.checked_actions).to(self.device)
         if seeds is not None:
             seeds = inputs.seed_table(seeds, plans.shape[:2]).to(self.device)
-        futures = roll_out(engine, starts, plans, seeds, None, self.simulation.may_wait)
+        futures = roll_out(engine, starts, plans, seeds, None, self.simulation.can_sync)
         return map_tensors(self._output, self._fetched(futures))
 
     def edit(self, *edits: str, rows: Any = None) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from marionette_env.engine.protocol import Engine
 from marionette_env.envs import capacity
-from marionette_env.state.rows import map_tensors, take_rows, to_host
+from marionette_env.state.trees import map_tensors, take_rows, to_host
 
 ROWS_AT_ONCE = {"cpu": 2048, "other": 65536}
 GUIDED = -1  # in a plan: the guide gives this command
@@ -36,7 +36,7 @@ def roll_out(
     plans: Tensor,
     seeds: Tensor | None = None,
     guide: Callable[[Tensor], Tensor] | None = None,
-    may_wait: bool = True,
+    can_sync: bool = True,
 ) -> Rollouts:
     """``plans`` is ``(starts, candidates, horizon, ...)``. ``guide`` maps observations to commands.
 
@@ -55,7 +55,7 @@ def roll_out(
         state = take_rows(starts, torch.arange(count, device=starts.device).repeat(len(some)))
         if seeds is not None:
             state = replace(state, seed=seeds[:, chosen].T.flatten())
-        played = _play(engine, state, some.flatten(0, 1), guide, may_wait)
+        played = _play(engine, state, some.flatten(0, 1), guide, can_sync)
         parts.append(map_tensors(lambda each: each.unflatten(0, (-1, count)), played))
     return map_tensors(lambda *each: torch.cat(each).transpose(0, 1).contiguous(), *parts)
 
@@ -65,9 +65,9 @@ def _play(
     state: Any,
     plans: Tensor,
     guide: Callable[[Tensor], Tensor] | None,
-    may_wait: bool,
+    can_sync: bool,
 ) -> Rollouts:
-    step = partial(engine.step, may_wait=state.device.type == "cpu")
+    step = partial(engine.step, can_sync=state.device.type == "cpu")
     played, outcomes, counts, on_host = [], [], [], state.device.type == "cpu"
     has_asks = (plans == GUIDED).any(0).tolist() if guide else [False] * plans.shape[1]
     for commands, is_guided in zip(plans.transpose(0, 1), has_asks, strict=True):
@@ -80,7 +80,7 @@ def _play(
         played.append(commands)
         outcomes.append(outcome)
     seen = engine.state_observation(state)
-    if may_wait and not on_host:
+    if can_sync and not on_host:
         engine.refuse_nan(to_host(map_tensors(lambda *each: torch.stack(each).sum(0), *outcomes)))
         engine.refuse_nan_observed(seen)
     steps = torch.stack(counts).sum(0)

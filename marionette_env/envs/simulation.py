@@ -27,7 +27,7 @@ from marionette_env.flat.true_env import TrueFlatEngine
 from marionette_env.flat.world import FlatWorld, NeedsSkeletons
 from marionette_env.isolation import isolated
 from marionette_env.rules import Rule, RuleSpec
-from marionette_env.state import rows as trees
+from marionette_env.state import trees
 from marionette_env.worlds.folder import has_bundled_painter
 from marionette_env.worlds.world import World
 
@@ -50,7 +50,7 @@ class Simulation:
         self.rows, self.device = engine.rows, engine.device
         self.row_bytes = capacity.bytes_per_row(engine)
         memory.check_fits(rows, self.row_bytes, self.device)
-        self.may_wait = not gives_tensors or self.device.type == "cpu"  # for the device
+        self.can_sync = not gives_tensors or self.device.type == "cpu"  # for the device
         self.watchers: list[Watcher] = []
         self._state: Any = None
 
@@ -103,7 +103,7 @@ class Simulation:
         """Play valid ``actions`` ``(rows, ...)``, with no reset and no observation."""
         frames: list[tuple] = []
         on_frame = (lambda *frame: frames.append(frame)) if self.watchers else None
-        self._state, outcome = self.engine.step(self.state, actions, on_frame, self.may_wait)
+        self._state, outcome = self.engine.step(self.state, actions, on_frame, self.can_sync)
         self._tell_of_step(frames, outcome)
         return outcome
 
@@ -113,21 +113,21 @@ class Simulation:
         Unless the caller takes tensors, the result is on the CPU.
         """
         engine, frames = self.engine, list[tuple]()
-        if self.works_unseen:
-            step = partial(stepping.step, engine, mode=mode._replace(may_wait=False))
+        if self.is_graphed:
+            step = partial(stepping.step, engine, mode=mode._replace(can_sync=False))
             state, result = engine.graphs.run(mode, step, self.state, actions)
             result = self._fetched(result)
-            if self.may_wait:
+            if self.can_sync:
                 stepping.refuse_afterwards(engine, result, mode)
         else:
             on_frame = (lambda *frame: frames.append(frame)) if self.watchers else None
-            mode = mode._replace(may_wait=self.may_wait)
+            mode = mode._replace(can_sync=self.can_sync)
             state, result = stepping.step(engine, self.state, actions, mode, on_frame)
         self._state = state
         if self.watchers:
             self._tell_of_step(frames, result.outcome)
             self._tell_of_starts(result.restarted)
-        return result if self.works_unseen else self._fetched(result)
+        return result if self.is_graphed else self._fetched(result)
 
     def restart_as_graph(self, mask: Tensor, most: int | None) -> tuple[Observation, Info]:
         """Restart the rows in ``mask``, and observe. At ``most`` so many need a new picture."""
@@ -145,17 +145,17 @@ class Simulation:
             ("restart", most), restart, self.state, mask, compiles=False
         )
         first = self._fetched(first)
-        if self.may_wait:
+        if self.can_sync:
             engine.refuse_nan_observed(first["seen"])
         return first["seen"], first["info"]
 
     @property
-    def works_unseen(self) -> bool:
+    def is_graphed(self) -> bool:
         """Whether a step runs in one piece on the device. Watchers look on from the host."""
         return self.device.type != "cpu" and not self.watchers
 
     def observe(self) -> Observation:
-        self._state, observation = self.engine.observe(self.state, self.may_wait)
+        self._state, observation = self.engine.observe(self.state, self.can_sync)
         return observation
 
     def first_info(self) -> Info:
@@ -247,7 +247,7 @@ class Simulation:
         return torch.where(keeps, seed, torch.from_numpy(bits).to(self.device)), episode * keeps
 
     def _fetched(self, results: Any) -> Any:
-        return trees.to_host(results) if self.may_wait and self.device.type != "cpu" else results
+        return trees.to_host(results) if self.can_sync and self.device.type != "cpu" else results
 
     def _tell_of_starts(self, mask: Tensor | None) -> None:
         if self.watchers and (mask is None or trees.may_be_set(mask)):

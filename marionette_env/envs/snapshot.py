@@ -10,7 +10,7 @@ import torch
 from marionette_env import storage
 from marionette_env.engine.protocol import Engine, State
 from marionette_env.flat.state import FlatState
-from marionette_env.state.rows import named_tensors, take_rows
+from marionette_env.state.trees import named_tensors, take_rows
 from marionette_env.state.world_state import WorldState
 
 

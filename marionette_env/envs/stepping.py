@@ -17,7 +17,7 @@ from torch import Tensor
 from marionette_env.engine import inputs
 from marionette_env.engine.protocol import Engine, Observation
 from marionette_env.engine.step import FrameCallback, Outcome
-from marionette_env.state import rows as trees
+from marionette_env.state import trees
 
 Info = dict[str, Tensor]
 
@@ -28,7 +28,7 @@ class Mode(NamedTuple):
     autoreset: AutoresetMode | None = None  # None is the single env, whose info has no masks
     is_dense: bool = False  # final observations are given even if no episode has ended
     flags_actions: bool = False  # they have not been checked, so bad ones idle and are flagged
-    may_wait: bool = True  # for the device: to look for a NaN, or for the rows to draw
+    can_sync: bool = True  # for the device: to look for a NaN, or for the rows to draw
 
 
 @dataclass
@@ -46,11 +46,11 @@ def step(
 ) -> tuple[Any, StepResult]:
     """Play ``actions``, reset what ``mode`` says, and observe."""
     had_ended, invalid = state.ended, None
-    if mode.may_wait:
+    if mode.can_sync:
         refuse_ended(had_ended, mode)
     if mode.flags_actions:
         actions, invalid = inputs.flagged(actions, engine.action_space)
-    state, outcome = engine.step(state, actions, on_frame, mode.may_wait)
+    state, outcome = engine.step(state, actions, on_frame, mode.can_sync)
 
     restarted, final = torch.zeros_like(had_ended), dict[str, Any]()
     if mode.autoreset is AutoresetMode.NEXT_STEP:
@@ -68,7 +68,7 @@ def step(
         info = masked(info, ~had_ended | restarted)
     if invalid is not None:
         info |= masked({"invalid_action": invalid}, ~had_ended)
-    state, seen = engine.observe(state, mode.may_wait)
+    state, seen = engine.observe(state, mode.can_sync)
     return state, StepResult(had_ended, outcome, restarted, seen, info, final)
 
 
@@ -77,7 +77,9 @@ def _final(engine: Engine, state: Any, outcome: Outcome, mode: Mode) -> tuple[An
     done = outcome.terminated | outcome.truncated
     if not (mode.is_dense or trees.may_be_set(done)):
         return state, {}
-    state, seen = engine.observe(state) if mode.may_wait else (state, engine.glimpse(state, done))
+    state, seen = (
+        engine.observe(state) if mode.can_sync else (state, engine.observe_unsynced(state, done))
+    )
     info = masked(engine.info(state, outcome), done)
     masks = {"_final_obs": done.clone(), "_final_info": done.clone()}
     return state, {"final_obs": seen, "final_info": info, **masks}

@@ -19,7 +19,7 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import NO_RENDER_MODE, SingleMarionetteEnv
 from marionette_env.envs.stepping import Mode, masked
 from marionette_env.isolation import isolated
-from marionette_env.state.rows import map_tensors
+from marionette_env.state.trees import map_tensors
 
 _AUTORESET_MODES = {
     spelling: mode for mode in AutoresetMode for spelling in (mode.value, mode.name.lower())
@@ -101,7 +101,7 @@ class MarionetteEnv(Face, VectorEnv):
             actions, flags_actions = actions.detach(), True
         else:
             actions = simulation.engine.checked_actions(actions, (self.num_envs,))
-            flags_actions = not simulation.may_wait
+            flags_actions = not simulation.can_sync
         mode = Mode(self.autoreset_mode, is_dense, flags_actions)
         result = simulation.step(actions.to(self.device, non_blocking=True), mode)
         outcome = result.outcome
@@ -146,7 +146,7 @@ class MarionetteEnv(Face, VectorEnv):
         return {name: value for name, value in vars(self).items() if name != "_shown"}
 
     def _shown_as(self, observations: Any) -> Any:
-        if self.simulation.works_unseen:
+        if self.simulation.is_graphed:
             self._shown = weakref.ref(self.simulation.state)
         return map_observation(self._output, observations)
 

@@ -17,13 +17,13 @@ from marionette_env.data import Episode, Recording
 from marionette_env.data.importers.rigs import composed
 from marionette_env.engine.fields import Fields
 from marionette_env.engine.observation import Observer
+from marionette_env.engine.rendering import Renderer
 from marionette_env.engine.settings import DYNAMICS, MAX_FRAME_SKIP, Settings
-from marionette_env.engine.vision import Vision
 from marionette_env.envs.arguments import is_plain, plain_arguments
 from marionette_env.exporters import common, transitions
 from marionette_env.isolation import isolated
 from marionette_env.rules import resolve_rules
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import TASKS, Task, resolve_task
 from marionette_env.worlds.folder import BUNDLED, lasting_name, load_world
@@ -168,9 +168,9 @@ class _Replayer:
             if self.fitted is None:
                 raise ValueError("Painted frames need a painter. Give its world with --world.")
             self.world = replace(self.world, painter_folder=load_world(self.fitted).painter_folder)
-        self.vision = Vision(self.world, self.task, self.settings)
+        self.renderer = Renderer(self.world, self.task, self.settings)
         if obs_mode == "rgb" and self.settings.view == "painted":
-            self.settings = replace(self.settings, image_size=self.vision.painter.size)
+            self.settings = replace(self.settings, image_size=self.renderer.painter.size)
         self.action_space = gym.spaces.Discrete(len(self.world.commands))
 
     def steps(self, index: int, episode: Episode) -> list[transitions.Steps]:
@@ -196,8 +196,8 @@ class _Replayer:
         # The painter goes on from its last frame, so it takes them one by one.
         for rows in torch.arange(states.rows).split(1 if view == "painted" else states.rows):
             state = replace(take_rows(states, rows), canvas=shown.canvas)
-            shown = self.vision.refresh(state, view, size)
-            pictures.append(self.vision.picture(shown, view))
+            shown = self.renderer.refresh(state, view, size)
+            pictures.append(self.renderer.picture(shown, view))
         return torch.cat(pictures).numpy()
 
     def env_spec(self, report: common.ExportReport) -> gym.envs.registration.EnvSpec | None:

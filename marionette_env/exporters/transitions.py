@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.data import Episode
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import Task
 from marionette_env.worlds.world import World

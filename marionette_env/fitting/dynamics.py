@@ -36,7 +36,7 @@ from marionette_env.fitting.sparing import (
 from marionette_env.isolation import isolated
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.rows import take_rows, to_device
+from marionette_env.state.trees import take_rows, to_device
 from marionette_env.worlds.folder import save_world
 from marionette_env.worlds.world import World
 

@@ -26,7 +26,7 @@ from marionette_env.flat.source import Source
 from marionette_env.flat.transitions import Transitions
 from marionette_env.flat.world import FlatWorld, Samples, save_flat_world
 from marionette_env.isolation import isolated
-from marionette_env.state.rows import take_rows, to_device
+from marionette_env.state.trees import take_rows, to_device
 
 LEAST_TRANSITIONS = 100
 DATA_COPIES = 1.25  # in memory, at the peak

@@ -17,7 +17,7 @@ from marionette_env.painter.network import CONTROL_SCALE
 from marionette_env.painter.shapes import Subject
 from marionette_env.state.geometry import facing, horizontal
 from marionette_env.state.props import PropKind, Props
-from marionette_env.state.rows import map_tensors, take_rows
+from marionette_env.state.trees import map_tensors, take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import PLAYER
 

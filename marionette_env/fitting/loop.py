@@ -17,7 +17,7 @@ from marionette_env.data import Recording
 from marionette_env.fitting.process_group import ProcessGroup
 from marionette_env.flat import FlatRecording
 from marionette_env.progress import progress_bar
-from marionette_env.state.rows import named_tensors, pop_branch
+from marionette_env.state.trees import named_tensors, pop_branch
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 CURVES_FOLDER = "tensorboard"

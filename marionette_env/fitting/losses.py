@@ -13,8 +13,8 @@ from marionette_env.fitting.dataset import Clips
 from marionette_env.fitting.process_group import ProcessGroup
 from marionette_env.precision import full_precision
 from marionette_env.state.geometry import horizontal
-from marionette_env.state.rows import take_rows
 from marionette_env.state.skeleton import Skeleton
+from marionette_env.state.trees import take_rows
 from marionette_env.worlds.world import MIN_BONE, OPPONENT
 
 # Errors in the step and the turn add up from frame to frame, so they weigh more than the joints'.

@@ -30,7 +30,7 @@ from marionette_env.painter.folder import load_painter, save_painter
 from marionette_env.painter.layers import from_bytes, placed, to_bytes
 from marionette_env.painter.textured import Drafted, TexturedNetwork
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
-from marionette_env.state.rows import to_device
+from marionette_env.state.trees import to_device
 from marionette_env.worlds.folder import PAINTER_FOLDER, find_painter, load_world, save_world
 from marionette_env.worlds.world import World
 

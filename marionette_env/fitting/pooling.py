@@ -13,7 +13,7 @@ from gymnasium import spaces
 from marionette_env.flat.recording import FlatRecording, read_transitions
 from marionette_env.flat.source import Source
 from marionette_env.flat.transitions import Transitions
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.wording import counted
 
 BY_CHANCE = 0.02  # if a recording repeats such a share of its own episodes, the env has few

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from marionette_env.state.rows import map_tensors
+from marionette_env.state.trees import map_tensors
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -12,7 +12,7 @@ from marionette_env.dynamics.features import AIMING_ANGLES, SIGHT_OF_OTHER, Feat
 from marionette_env.dynamics.networks import WorldModel
 from marionette_env.fitting.dataset import Clips
 from marionette_env.fitting.losses import recorded_inputs
-from marionette_env.state.rows import map_tensors
+from marionette_env.state.trees import map_tensors
 
 RIDGE = 1e-3
 FINE_RANGES = (1 / 32, 1 / 6)  # of each of AIMING_ANGLES, in half turns

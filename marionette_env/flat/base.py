@@ -8,8 +8,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marionette_env.engine import parts
-from marionette_env.engine.graphs import Graphs
+from marionette_env.engine import builders
+from marionette_env.engine.cuda.graphs import Graphs
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import DYNAMICS, Settings
 from marionette_env.flat.rules import resolve_flat_rules
@@ -39,9 +39,9 @@ class FlatEngine:
 
     def __init__(self, settings: Settings, rows: int, max_episode_steps: int | None) -> None:
         _refuse_the_rest(settings)
-        self.settings, self.rows = settings, parts.checked_rows(rows)
+        self.settings, self.rows = settings, builders.checked_rows(rows)
         self.world: FlatWorld = load_flat_world(settings.world)
-        self.max_episode_steps = parts.checked_time_limit(
+        self.max_episode_steps = builders.checked_time_limit(
             self.world.source.max_episode_steps if max_episode_steps is None else max_episode_steps
         )
         self.device, self._device_reason = self.world.device, "the real env runs on the CPU"
@@ -80,18 +80,18 @@ class FlatEngine:
         return seen.to(self._dtype, copy=True)
 
     def observe(
-        self, state: FlatState, may_wait: bool = True, most: int | None = None
+        self, state: FlatState, can_sync: bool = True, most: int | None = None
     ) -> tuple[FlatState, Tensor]:
         return state, self.state_observation(state)
 
-    def glimpse(self, state: FlatState, wanted: Tensor) -> Tensor:
+    def observe_unsynced(self, state: FlatState, wanted: Tensor) -> Tensor:
         return self.state_observation(state)
 
     def refuse_nan_observed(self, seen: Tensor) -> None:
         """No code of a user's makes a flat world's observation."""
 
     def device_plan(self) -> list[PlanEntry]:
-        return parts.device_plan(self.device, self._device_reason, self.graphs)
+        return builders.device_plan(self.device, self._device_reason, self.graphs)
 
 
 def _refuse_the_rest(settings: Settings) -> None:

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marionette_env import plugins
-from marionette_env.engine import parts, restoring
-from marionette_env.engine.capture import run_stage
+from marionette_env.engine import builders, restoring
+from marionette_env.engine.cuda.capture import run_stage
 from marionette_env.engine.devices import choose_device
 from marionette_env.engine.inputs import actions_in, look_option
 from marionette_env.engine.runner import PlanEntry, plan_entry
@@ -26,8 +26,7 @@ from marionette_env.flat.world import NeedsSkeletons
 from marionette_env.rules import Rule
 from marionette_env.rules.base import check_arguments, function_name
 from marionette_env.rules.chain import RuleChain
-from marionette_env.state import noise
-from marionette_env.state import rows as trees
+from marionette_env.state import noise, trees
 from marionette_env.state.stage import Frame
 
 DIVERGED_BEYOND = 20.0  # times an entry's range in the data
@@ -76,7 +75,7 @@ class LearnedFlatEngine(FlatEngine):
         users_code = [f"Rule {name!r}" for name in self.chain.unchecked]
         if self.known_reward:
             users_code.append(f"The reward {function_name(self.known_reward)!r}")
-        self.graphs = parts.make_graphs(world, settings, users_code)
+        self.graphs = builders.make_graphs(world, settings, users_code)
 
     @property
     def working_bytes(self) -> int:
@@ -118,7 +117,7 @@ class LearnedFlatEngine(FlatEngine):
         before: FlatState,
         actions: Tensor,
         on_frame: FrameCallback | None = None,
-        may_wait: bool = True,
+        can_sync: bool = True,
     ) -> tuple[FlatState, Outcome]:
         """Predict, apply the rules, judge the reward and the ending, and then guard."""
         if self._action_limits:
@@ -144,7 +143,7 @@ class LearnedFlatEngine(FlatEngine):
         if trees.may_be_set(before.ended):
             outcome = trees.where_rows(plays, outcome, trees.map_tensors(torch.zeros_like, outcome))
             state = trees.where_rows(plays, state, replace(before, penalty=0 * before.penalty))
-        if may_wait:
+        if can_sync:
             self.refuse_nan(outcome)
         if on_frame:
             on_frame(state, actions, outcome.reward, plays)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from marionette_env.state.rows import pop_branch
+from marionette_env.state.trees import pop_branch
 
 
 @dataclass

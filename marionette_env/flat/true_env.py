@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marionette_env.engine import inputs
-from marionette_env.engine.graphs import Graphs
+from marionette_env.engine.cuda.graphs import Graphs
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameCallback, Outcome
@@ -93,7 +93,7 @@ class TrueFlatEngine(FlatEngine):
         before: FlatState,
         actions: Tensor,
         on_frame: FrameCallback | None = None,
-        may_wait: bool = True,
+        can_sync: bool = True,
     ) -> tuple[FlatState, Outcome]:
         given, plays = self._actions or self._split(actions.numpy()), ~before.ended
         self._actions = None

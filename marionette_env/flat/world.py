@@ -16,7 +16,7 @@ from marionette_env.flat.network import FlatModel, NetworkSizes
 from marionette_env.flat.source import Source
 from marionette_env.flat.transitions import Transitions
 from marionette_env.isolation import isolated
-from marionette_env.state.rows import named_tensors, pop_branch
+from marionette_env.state.trees import named_tensors, pop_branch
 from marionette_env.worlds.folder import BUNDLED, FLAT_WORLD_FILE, WEIGHTS_FILE, load_world
 from marionette_env.worlds.world import World
 

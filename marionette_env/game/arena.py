@@ -13,7 +13,7 @@ from marionette_env.game.looks import LOOKS
 from marionette_env.game.monster import MONSTER
 from marionette_env.game.monster_animation import MonsterAnimator
 from marionette_env.state.geometry import facing, with_height, wrap_angle
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.terrain import hills
 from marionette_env.worlds.world import Manifest, Starts, World
 

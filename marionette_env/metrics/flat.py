@@ -11,7 +11,7 @@ from torch import Tensor
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatState, Transitions
 from marionette_env.flat.learned import LearnedFlatEngine
-from marionette_env.state.rows import take_rows, to_device
+from marionette_env.state.trees import take_rows, to_device
 
 HORIZONS = (1, 2, 5, 10, 20, 50)  # steps
 MOST_STEPS, MOST_STARTS = 65536, 2048

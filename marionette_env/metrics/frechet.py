@@ -10,13 +10,13 @@ from torch import Tensor
 
 from marionette_env.bridge.bars import bar_mask
 from marionette_env.data import Recording
+from marionette_env.engine.rendering import Renderer
 from marionette_env.engine.skeleton import SkeletonEngine
-from marionette_env.engine.vision import Vision
 from marionette_env.metrics.painting import Film
 from marionette_env.metrics.replay import Segments, draw_moments, replay
 from marionette_env.precision import has_fast_bfloat16
 from marionette_env.progress import progress_bar
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.state.world_state import WorldState
 
 NETWORK = "facebook/dinov2-small"
@@ -52,14 +52,14 @@ class FrameEncoder:
 def measure_frechet(
     encoder: Any,
     engine: SkeletonEngine,
-    vision: Vision,
+    renderer: Renderer,
     recording: Recording,
     clips: int,
     rng: np.random.Generator,
 ) -> dict[str, Any]:
     """Distances from one half of the held-out episodes, as the game draws them, to the other half:
     as the game draws it, shuffled in time, and painted from recorded and from predicted poses."""
-    horizon, size = LEAD + CLIP_FRAMES * FRAME_GAP, (vision.painter.size,) * 2
+    horizon, size = LEAD + CLIP_FRAMES * FRAME_GAP, (renderer.painter.size,) * 2
     moments = draw_moments(recording, horizon, 2 * clips, rng)
     reference, compared = (
         Segments(recording, [moment for moment in moments if moment[0] % 2 == half], horizon)
@@ -74,9 +74,9 @@ def measure_frechet(
     def encode(states: list[WorldState], painted: bool) -> Tensor:
         chunks = []
         for rows in progress_bar(torch.arange(states[0].rows).split(CHUNK), "clip features"):
-            film, clip = Film(vision), [take_rows(state, rows) for state in states]
+            film, clip = Film(renderer), [take_rows(state, rows) for state in states]
             pictures = [
-                film.paint(state) if painted else vision.renderer.draw(state, size)
+                film.paint(state) if painted else renderer.game_renderer.draw(state, size)
                 for state in clip
             ]
             chunks.append(torch.stack([encoder(picture) for picture in pictures], 1))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from marionette_env.data import Recording
-from marionette_env.engine.parts import make_world
+from marionette_env.engine.builders import make_world
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.gauge import Gauge, Readings, measured
@@ -20,7 +20,7 @@ from marionette_env.progress import progress_bar
 from marionette_env.rules import DEFAULT_RULES, AutopilotRule
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import horizontal, separation
-from marionette_env.state.rows import map_tensors, take_rows, to_device
+from marionette_env.state.trees import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 

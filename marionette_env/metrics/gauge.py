@@ -9,7 +9,7 @@ from torch import Tensor
 
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import horizontal, separation
-from marionette_env.state.rows import map_tensors, take_rows, to_device
+from marionette_env.state.trees import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import NO_MOVE, WorldState
 from marionette_env.worlds.world import MIN_BONE, World
 

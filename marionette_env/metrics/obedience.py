@@ -14,7 +14,7 @@ from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.replay import HISTORY, Segments, after_history, some_of
 from marionette_env.rules import DEFAULT_RULES, ForceMovesRule
 from marionette_env.state.geometry import facing, horizontal, rotate
-from marionette_env.state.rows import map_tensors, take_rows, to_device
+from marionette_env.state.trees import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import NO_MOVE, WorldState
 from marionette_env.worlds.folder import load_world
 

@@ -15,12 +15,12 @@ from marionette_env.bridge.bars import bar_mask
 from marionette_env.bridge.camera import FAR
 from marionette_env.data import Recording
 from marionette_env.data.footage import as_filmed
+from marionette_env.engine.rendering import Renderer
 from marionette_env.engine.settings import Settings
-from marionette_env.engine.vision import Vision
 from marionette_env.metrics.replay import draw_segments
 from marionette_env.metrics.rollouts import endless_play
 from marionette_env.progress import progress_bar
-from marionette_env.state.rows import to_device
+from marionette_env.state.trees import to_device
 from marionette_env.state.world_state import WorldState
 
 CLIP_STEPS, STEP_FRAMES = 16, 4
@@ -32,8 +32,14 @@ VARIANTS = ("painter", "without_previous")
 class Film:
     """Paints successive states of a batch, each over the last."""
 
-    def __init__(self, vision: Vision, variant: str = "painter", size: int | None = None) -> None:
-        self.painter, self.variant, self.size = vision.painter, variant, size or vision.painter.size
+    def __init__(
+        self, renderer: Renderer, variant: str = "painter", size: int | None = None
+    ) -> None:
+        self.painter, self.variant, self.size = (
+            renderer.painter,
+            variant,
+            size or renderer.painter.size,
+        )
         self.last: Tensor | None = None
 
     def paint(self, state: WorldState) -> Tensor:
@@ -91,7 +97,7 @@ class Fidelity:
 
 
 def measure_fidelity(
-    vision: Vision,
+    renderer: Renderer,
     recording: Recording,
     clips: int,
     rng: np.random.Generator,
@@ -102,12 +108,12 @@ def measure_fidelity(
 
     By default it scores every variant, at the painter's usual size.
     """
-    horizon, size = CLIP_STEPS * STEP_FRAMES, (image_size or vision.painter.size,) * 2
+    horizon, size = CLIP_STEPS * STEP_FRAMES, (image_size or renderer.painter.size,) * 2
     segments = draw_segments(recording, horizon, clips, rng)
-    states = [segments.at(frame, vision.world.device) for frame in range(0, horizon, STEP_FRAMES)]
-    shots = [vision.renderer.draw_with_mask(state, size) for state in states]
+    states = [segments.at(frame, renderer.world.device) for frame in range(0, horizon, STEP_FRAMES)]
+    shots = [renderer.game_renderer.draw_with_mask(state, size) for state in states]
     grounds = [
-        (vision.bridge.depth(state, size) < FAR) & (F.max_pool2d(on_body.float(), 3, 1, 1) == 0)
+        (renderer.bridge.depth(state, size) < FAR) & (F.max_pool2d(on_body.float(), 3, 1, 1) == 0)
         for state, (_, on_body) in zip(states, shots, strict=True)
     ]
     # Taken from the very frames that it is scored on, which can only flatter it.
@@ -120,9 +126,9 @@ def measure_fidelity(
         "ab,bhwc->ahwc", same_look / same_look.sum(1, keepdim=True), clip_means
     )
 
-    figures, drafts = {}, ("draft",) if vision.painter.is_textured else ()
+    figures, drafts = {}, ("draft",) if renderer.painter.is_textured else ()
     for variant in progress_bar(chosen or (*VARIANTS, *drafts, "mean_image"), "painting"):
-        film, fidelity = Film(vision, variant, size[0]), Fidelity()
+        film, fidelity = Film(renderer, variant, size[0]), Fidelity()
         for state, (truth, on_body), on_ground in zip(states, shots, grounds, strict=True):
             picture = mean_images if variant == "mean_image" else film.paint(state)
             fidelity.add(picture, truth, on_body)
@@ -136,7 +142,7 @@ def measure_fidelity(
 
 
 def measure_long_run(
-    vision: Vision, settings: Settings, rows: int, frames: int, first_seed: int
+    renderer: Renderer, settings: Settings, rows: int, frames: int, first_seed: int
 ) -> dict[str, Any]:
     """Paint ``frames`` of the game in a row, and then ``WINDOW`` more.
 
@@ -144,8 +150,8 @@ def measure_long_run(
     frames of a new film, and ``decay`` is the PSNR that it loses by coming late instead.
     """
     simulation = endless_play(replace(settings, dynamics="game"), rows, first_seed)
-    looks = torch.arange(rows, device=simulation.device) // 2 % len(vision.world.manifest.looks)
-    films = {variant: (Film(vision, variant), Film(vision, variant)) for variant in VARIANTS}
+    looks = torch.arange(rows, device=simulation.device) // 2 % len(renderer.world.manifest.looks)
+    films = {variant: (Film(renderer, variant), Film(renderer, variant)) for variant in VARIANTS}
     scores: dict[tuple[str, str], Fidelity] = defaultdict(Fidelity)
     generator = torch.Generator().manual_seed(first_seed)
     # Played unpainted, so that both ends of the film are from the thick of the fight.
@@ -157,7 +163,11 @@ def measure_long_run(
         simulation.advance(commands.to(simulation.device))
         state, span = replace(simulation.state, look=looks), "first" if frame < WINDOW else "last"
         scored = frame < WINDOW or frame >= frames
-        shot = vision.renderer.draw_with_mask(state, (vision.painter.size,) * 2) if scored else None
+        shot = (
+            renderer.game_renderer.draw_with_mask(state, (renderer.painter.size,) * 2)
+            if scored
+            else None
+        )
         for variant, (long_film, new_film) in films.items():
             if shot is not None:
                 scores[variant, span].add(long_film.paint(state), *shot)
@@ -177,21 +187,21 @@ def measure_long_run(
 
 
 def measure_pictures(
-    vision: Vision, recording: Recording, count: int, rng: np.random.Generator
+    renderer: Renderer, recording: Recording, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """PSNR on imported pictures. Each is painted alone, through its own camera."""
-    lengths, device = recording.frame_counts(), vision.world.device
+    lengths, device = recording.frame_counts(), renderer.world.device
     filmed, pairs = [at for at in range(len(recording)) if recording.has_footage(at)], []
     for episode in rng.choice(filmed, count):
         frame = int(rng.integers(lengths[episode]))
         part = recording.read(episode, frame, frame + 1, footage=True)
         footage = to_device(part.footage, device)
-        state, camera = as_filmed(to_device(part.frames, device), footage, vision.world)
+        state, camera = as_filmed(to_device(part.frames, device), footage, renderer.world)
         truth = footage["picture"]
-        vision.check("painted", truth.shape[1], 1)
+        renderer.check("painted", truth.shape[1], 1)
         alone = torch.zeros_like(state.ended)
         pairs.append(
-            torch.cat([vision.painter.paint(state, 0 * truth, alone, camera=camera), truth])
+            torch.cat([renderer.painter.paint(state, 0 * truth, alone, camera=camera), truth])
         )
     painted, truths = (torch.stack(pairs) / 255).unbind(1)
 

@@ -12,7 +12,7 @@ from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Watcher
 from marionette_env.progress import progress_bar
 from marionette_env.rules import Rule, horizontal, random_draws
-from marionette_env.state.rows import where_rows
+from marionette_env.state.trees import where_rows
 from marionette_env.state.world_state import NO_MOVE, WorldState
 from marionette_env.tasks import Task, Verdict, resolve_task
 from marionette_env.tasks.crests import CRESTS

@@ -13,7 +13,7 @@ from marionette_env.data import Recording
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import wrap_angle
-from marionette_env.state.rows import map_tensors, take_rows, to_device
+from marionette_env.state.trees import map_tensors, take_rows, to_device
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 

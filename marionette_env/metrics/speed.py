@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from marionette_env.engine.parts import can_paint, make_world
+from marionette_env.engine.builders import can_paint, make_world
 from marionette_env.engine.settings import OBS_MODES, VIEWS, Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.single import SingleMarionetteEnv
@@ -31,12 +31,12 @@ def drawing_seconds(
     """The median time to draw a batch, by default at the painter's usual size."""
     simulation, times = Simulation(rows, replace(settings, dynamics="game")), []
     simulation.reset(range(rows))
-    vision, generator = simulation.skeleton_engine.vision, torch.Generator().manual_seed(0)
-    canvas, side = simulation.state.canvas, size or vision.painter.size
+    renderer, generator = simulation.skeleton_engine.renderer, torch.Generator().manual_seed(0)
+    canvas, side = simulation.state.canvas, size or renderer.painter.size
 
     def draw(state: WorldState) -> WorldState:
-        drawn = vision.refresh(state, view, side)
-        vision.picture(drawn, view).cpu()
+        drawn = renderer.refresh(state, view, side)
+        renderer.picture(drawn, view).cpu()
         return drawn
 
     for step in range(CLOSING_STEPS + repeats + 1):

@@ -10,7 +10,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.metrics.gauge import Gauge, Readings, measured
 from marionette_env.metrics.rollouts import endless_play, roll_out
 from marionette_env.progress import progress_bar
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.worlds.folder import load_world
 from marionette_env.worlds.world import OPPONENT, World
 

@@ -10,7 +10,7 @@ from marionette_env.kernels import gpu
 from marionette_env.painter.shader import DRAFT_CHANNELS, RAYS
 from marionette_env.painter.shapes import Subject
 from marionette_env.painter.textured import TexturedNetwork
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 
 
 class GpuDraft:

@@ -20,7 +20,7 @@ from marionette_env.painter.textured import Drafted, TexturedNetwork
 from marionette_env.painter.textured_kernels import TexturedKernels
 from marionette_env.state import noise
 from marionette_env.state.props import Props
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 

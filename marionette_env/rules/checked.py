@@ -11,7 +11,7 @@ from marionette_env.kernels.formulas import Value, formula
 from marionette_env.kernels.jit import helper
 from marionette_env.state.bodies import FOREVER
 from marionette_env.state.layout import describe, in_words, paths, refuse_layout, tensors
-from marionette_env.state.rows import clone, named_tensors
+from marionette_env.state.trees import clone, named_tensors
 from marionette_env.state.world_state import NO_MOVE, Ledger, WorldState
 from marionette_env.worlds.world import World
 

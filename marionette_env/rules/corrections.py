@@ -12,8 +12,8 @@ from marionette_env.kernels.programs import copy_rows, pointer, row_address
 from marionette_env.rules.checked import sound_rows
 from marionette_env.state.kernels import facing, vector
 from marionette_env.state.layout import Layout
-from marionette_env.state.rows import where_rows
 from marionette_env.state.stage import Frame, Kernel, Stage, all_at_once
+from marionette_env.state.trees import where_rows
 from marionette_env.state.world_state import RANGE_LIMIT, WorldState
 from marionette_env.worlds.world import World
 

@@ -12,8 +12,8 @@ from marionette_env.rules.base import Rule, check_arguments, function_name, with
 from marionette_env.rules.checked import check_result, editable_copy
 from marionette_env.rules.quantities import Statement
 from marionette_env.rules.trigger_kernel import trigger_kernels
-from marionette_env.state.rows import where_rows
 from marionette_env.state.stage import Offer
+from marionette_env.state.trees import where_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import World
 

@@ -13,7 +13,7 @@ from marionette_env.agents.collection import record
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.checks import one_of
 from marionette_env.data import Recording
-from marionette_env.engine.parts import can_paint
+from marionette_env.engine.builders import can_paint
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
@@ -114,19 +114,19 @@ def measure_painter(
     settings: Settings, held_out: Recording, sizes: Sizes, seed: int
 ) -> dict[str, Any]:
     simulation, rng = Simulation(1, settings), np.random.default_rng(seed)
-    vision = simulation.skeleton_engine.vision
+    renderer = simulation.skeleton_engine.renderer
     figures: dict[str, Any] = {
         "speed": speed.measure_drawing(settings, sizes.timed_envs, sizes.timed_drawings),
-        "fidelity": painting.measure_fidelity(vision, held_out, sizes.painted_clips, rng),
+        "fidelity": painting.measure_fidelity(renderer, held_out, sizes.painted_clips, rng),
         "long_run": painting.measure_long_run(
-            vision, settings, sizes.films, sizes.film_frames, seed
+            renderer, settings, sizes.films, sizes.film_frames, seed
         ),
         "larger": {},
     }
-    for size in vision.painter.sizes[1:]:
+    for size in renderer.painter.sizes[1:]:
         own = np.random.default_rng(seed)  # the same clips, and none of the later draws
         found = painting.measure_fidelity(
-            vision, held_out, sizes.painted_clips, own, size, ["painter"]
+            renderer, held_out, sizes.painted_clips, own, size, ["painter"]
         )
         one_ms = 1000 * speed.drawing_seconds(
             settings, "painted", 1, 5 * sizes.timed_drawings, size
@@ -139,6 +139,6 @@ def measure_painter(
     except OSError:
         return figures | {"frechet": {"skipped": f"{frechet.NETWORK} could not be downloaded"}}
     distances = frechet.measure_frechet(
-        encoder, simulation.skeleton_engine, vision, held_out, sizes.frechet_clips, rng
+        encoder, simulation.skeleton_engine, renderer, held_out, sizes.frechet_clips, rng
     )
     return figures | {"frechet": distances}

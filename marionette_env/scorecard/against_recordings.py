@@ -52,11 +52,11 @@ def measure(
             figures["vitals"] = accuracy.measure_vitals(
                 simulation.skeleton_engine, recording, sizes.vitals_windows, rng
             )
-        if "painted" in simulation.skeleton_engine.vision.views and any(
+        if "painted" in simulation.skeleton_engine.renderer.views and any(
             map(recording.has_footage, range(len(recording)))
         ):
             figures["pictures"] = painting.measure_pictures(
-                simulation.skeleton_engine.vision, recording, sizes.pictures, rng
+                simulation.skeleton_engine.renderer, recording, sizes.pictures, rng
             )
     figures["free_play"] = free_play.measure_free_play(
         settings, recording, sizes.free_rollouts, sizes.autopilot_frames, first_seed

@@ -10,7 +10,7 @@ from marionette_env.agents.bootstrap import mean_estimate
 from marionette_env.data import Recording
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.metrics.replay import HISTORY, Segments, after_history, replay_errors
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.state.world_state import Ledger, WorldState
 from marionette_env.tables import Estimate
 from marionette_env.worlds.world import OPPONENT, PLAYER, World

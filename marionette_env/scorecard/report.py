@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from marionette_env import writing
+from marionette_env.engine.builders import make_world
 from marionette_env.engine.devices import resolve_device
-from marionette_env.engine.parts import make_world
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatRecording, is_flat, load_flat_world
 from marionette_env.isolation import isolated

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from marionette_env.kernels.memory import allocate
 from marionette_env.state.layout import Layout, Specs
-from marionette_env.state.rows import from_numpy
+from marionette_env.state.trees import from_numpy
 from marionette_env.state.world_state import Ledger, WorldState
 
 

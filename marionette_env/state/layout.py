@@ -13,7 +13,7 @@ from torch import Tensor
 
 from marionette_env.kernels.programs import group
 from marionette_env.kernels.structs import Slot, Struct
-from marionette_env.state.rows import as_numpy, from_numpy
+from marionette_env.state.trees import as_numpy, from_numpy
 from marionette_env.state.world_state import Ledger, WorldState
 
 SPARE_BLOCKS = 6  # as many as a frame with a user's rule has in use

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from marionette_env.state.rows import pop_branch
+from marionette_env.state.trees import pop_branch
 
 NO_MOVE = -1
 # A state past these has diverged.

@@ -16,7 +16,7 @@ from marionette_env.engine import inputs
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Outcome, Watcher
 from marionette_env.state.bodies import FRAMES_PER_SECOND
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.viewing.panels import Panels
 from marionette_env.viewing.video import FORMATS, open_video
@@ -44,7 +44,7 @@ class VideoWriter(Watcher):
         file_format: str,
         episode_trigger: Callable[[int], bool] | None,
     ) -> None:
-        known = simulation.skeleton_engine.vision.views
+        known = simulation.skeleton_engine.renderer.views
         if views is None:
             views = [simulation.settings.view if simulation.settings.view in known else known[0]]
         views = [views] if isinstance(views, str) else list(views) or known

@@ -19,14 +19,14 @@ class Panels:
     """Keeps a canvas of its own, so that watching an episode never changes it."""
 
     def __init__(self, simulation: Simulation, views: Sequence[str], size: int) -> None:
-        self.vision, self.size = (
-            simulation.skeleton_engine.vision,
+        self.renderer, self.size = (
+            simulation.skeleton_engine.renderer,
             whole_number("size", size, 32, MAX_PANEL_SIZE),
         )
         self.sizes = {one_of("panel", view, VIEWS): size for view in views}
         if "painted" in self.sizes:  # as an agent that observes pixels sees it
             wanted = simulation.settings.image_size if simulation.engine.has_pixels else size
-            self.sizes["painted"] = self.vision.painted_size(wanted)
+            self.sizes["painted"] = self.renderer.painted_size(wanted)
         self.font = ImageFont.load_default(max(size // 18, 9))
         self.canvas: dict[str, Tensor] = {}
 
@@ -34,8 +34,8 @@ class Panels:
         """uint8 ``(size, panels * size, 3)`` of a state with one row."""
         state, panels = replace(state, canvas=self.canvas), []
         for view, size in self.sizes.items():
-            state = self.vision.refresh(state, view, size)
-            panel = Image.fromarray(self.vision.picture(state, view)[0].cpu().numpy())
+            state = self.renderer.refresh(state, view, size)
+            panel = Image.fromarray(self.renderer.picture(state, view)[0].cpu().numpy())
             panel = panel.resize((self.size, self.size), Image.Resampling.NEAREST)
             label = view if size == self.size else f"{view}, {size}x{size}"
             ImageDraw.Draw(panel).text(

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from marionette_env import storage
 from marionette_env.bridge.camera import FAR
 from marionette_env.checks import real_number, whole_number
-from marionette_env.engine.vision import Vision
+from marionette_env.engine.rendering import Renderer
 from marionette_env.state.world_state import WorldState
 
 SIDE_MULTIPLE, FRAME_MULTIPLE = 16, 4  # of the pipeline's autoencoder and patches
@@ -98,11 +98,11 @@ class Relay:
         pipeline: Any,
         reference: Image.Image,
         options: PhotorealOptions,
-        vision: Vision,
+        renderer: Renderer,
         write: Callable[[np.ndarray], None],
     ) -> None:
         self.pipeline, self.reference, self.options = pipeline, reference, options
-        self.vision, self.write, self.written = vision, write, 0
+        self.renderer, self.write, self.written = renderer, write, 0
         self.generator = torch.Generator().manual_seed(options.seed)
         self.carried: list[Image.Image] = []
         self.waiting: list[Image.Image] = []
@@ -140,7 +140,7 @@ class Relay:
 
     def _depth_picture(self, state: WorldState) -> Image.Image:
         """Inverse depth, as depth estimators give it. The scale is fixed, so it cannot flicker."""
-        size, props = (self.options.height, self.options.width), self.vision.props(state)
-        depth = self.vision.bridge.depth(state, size, props)[0]
+        size, props = (self.options.height, self.options.width), self.renderer.props(state)
+        depth = self.renderer.bridge.depth(state, size, props)[0]
         nearness = ((1 / depth - 1 / FAR) / (1 / WHITE_DEPTH - 1 / FAR)).clamp(0, 1)
         return Image.fromarray((255 * nearness).round().byte().cpu().numpy()).convert("RGB")

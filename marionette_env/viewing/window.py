@@ -42,7 +42,7 @@ class Window:
         self.simulation, self.size, self.first_seed = simulation, size, first_seed
         self.recording = recording
         self.recorder: Recorder | None = None
-        views = simulation.skeleton_engine.vision.views
+        views = simulation.skeleton_engine.renderer.views
         own = simulation.settings.view if simulation.settings.view in views else views[0]
         self.layouts = [[own], views, *([view] for view in views if view != own)]
         has_game = simulation.world.manifest.game

@@ -12,7 +12,7 @@ from marionette_env import storage, writing
 from marionette_env.checks import Record, one_of
 from marionette_env.isolation import isolated
 from marionette_env.migrations import FIRST_PAINTER
-from marionette_env.state.rows import named_tensors, pop_branch
+from marionette_env.state.trees import named_tensors, pop_branch
 from marionette_env.worlds.world import CODEBOOKS, Manifest, Starts, World
 
 BUNDLED = {name: Path(__file__).parent / name for name in ("arena", "lair")}

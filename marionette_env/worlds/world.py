@@ -17,8 +17,8 @@ from marionette_env.isolation import isolated
 from marionette_env.state import noise
 from marionette_env.state.bodies import Body
 from marionette_env.state.move_table import MoveTable
-from marionette_env.state.rows import named_tensors, to_device
 from marionette_env.state.skeleton import Skeleton
+from marionette_env.state.trees import named_tensors, to_device
 from marionette_env.state.world_state import WorldState
 from marionette_env.terrain.bank import TerrainBank
 

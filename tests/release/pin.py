@@ -22,7 +22,7 @@ from release import episodes, manual
 
 from marionette_env import ENV_ID, __version__, make_sb3_env, wrappers
 from marionette_env.cli.main import main
-from marionette_env.state.rows import take_rows
+from marionette_env.state.trees import take_rows
 from marionette_env.tasks import Hunt
 from marionette_env.worlds.folder import load_world
 

@@ -18,7 +18,7 @@ from marionette_env.data.labels import label_frames
 from marionette_env.data.placing import frames_from_points
 from marionette_env.state.bodies import FRAMES_PER_SECOND, Attachment, Body, Footprint, Move, Vitals
 from marionette_env.state.geometry import horizontal, separation
-from marionette_env.state.rows import map_tensors, take_rows
+from marionette_env.state.trees import map_tensors, take_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.worlds.world import PLAYER, Manifest, Starts, World
 

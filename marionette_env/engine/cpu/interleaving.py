@@ -1,16 +1,16 @@
-"""Plays frames one at a time, with stages in torch between the spans of kernels."""
+"""Plays frames one at a time, with stages in torch between the groups of kernels."""
 
 import numpy as np
 from torch import Tensor
 
-from marionette_env.engine.guards import GIVEN, refuse_out_of_range
-from marionette_env.engine.spans import Spans, Start
+from marionette_env.engine.cpu.fusion import FusedStages, Start
+from marionette_env.engine.cpu.index_checks import GIVEN, refuse_out_of_range
 from marionette_env.kernels.programs import NO_COPIES
 from marionette_env.kernels.threads import on_one_thread
 from marionette_env.rules.checked import check_structure
 from marionette_env.state.blocks import Block, StateBlock
-from marionette_env.state.rows import copy_into
 from marionette_env.state.stage import Frame, Stage
+from marionette_env.state.trees import copy_into
 from marionette_env.state.world_state import WorldState
 
 
@@ -28,28 +28,28 @@ class _Frame(Frame):
 class Interleaving:
     """One step. Each of its frames is written into a block of its own."""
 
-    def __init__(self, spans: Spans, start: Start, canvas: dict[str, Tensor]) -> None:
+    def __init__(self, fused: FusedStages, start: Start, canvas: dict[str, Tensor]) -> None:
         self.start = start  # which keeps alive what the table points at
-        self.spans, self.memory, self.canvas, self.rows = spans, start.memory, canvas, start.rows
-        self.block, self.table, at = StateBlock(spans.layout, start.rows), start.table, spans.at
+        self.fused, self.memory, self.canvas, self.rows = fused, start.memory, canvas, start.rows
+        self.block, self.table, at = StateBlock(fused.layout, start.rows), start.table, fused.at
         self.others = {
-            name: Block(spans.groups[name], start.rows) for name in ("handed", "unruled", "scratch")
+            name: Block(fused.groups[name], start.rows) for name in ("handed", "unruled", "scratch")
         }
         for name, block in (self.others | {"state": self.block}).items():
             self.table[at[name]] = block.addresses()
-        first = spans.layout.copies(self.table[at["state"]], start.sources)
+        first = fused.layout.copies(self.table[at["state"]], start.sources)
         self.copies = np.concatenate([start.copies, first])
         self.frame = _Frame(**vars(start.frame), handed=self.others["handed"], state=self._state())
 
     def play_frame(self) -> None:
-        spans, frame, table, earlier = self.spans, self.frame, self.table, self.block
-        self.block, author = StateBlock(spans.layout, self.rows), GIVEN
-        table[spans.at["previous"]] = table[spans.at["state"]]
-        table[spans.at["state"]] = self.block.addresses()
+        fused, frame, table, earlier = self.fused, self.frame, self.table, self.block
+        self.block, author = StateBlock(fused.layout, self.rows), GIVEN
+        table[fused.at["previous"]] = table[fused.at["state"]]
+        table[fused.at["state"]] = self.block.addresses()
         frame.previous, frame.state = frame.state, self._state()
-        for part in spans.parts:
+        for part in fused.parts:
             if isinstance(part, slice):
-                refused = spans.program.run(part, table[None], self.rows, self.copies)
+                refused = fused.program.run(part, table[None], self.rows, self.copies)
                 refuse_out_of_range(refused, author)
                 self.copies = NO_COPIES
                 continue
@@ -60,7 +60,7 @@ class Interleaving:
                 self._run(part)
 
     def finish(self) -> Frame:
-        layout = self.spans.layout
+        layout = self.fused.layout
         tensors = [*map(self.block.tensor, layout.names)]
         self.frame.state = layout.state(tensors, self.memory, self.canvas)
         return self.frame
@@ -82,7 +82,7 @@ class Interleaving:
             frame.handed.store(name, vars(frame).pop(name), author)
         for name, kept in self.memory.items():
             if (value := frame.state.memory.get(name)) is not kept:
-                copy_into(kept, self.spans.memory.check(name, value, self.rows, author))
+                copy_into(kept, self.fused.memory.check(name, value, self.rows, author))
         block.store_state(check_structure(author, frame.state, block.specs.facts), block, author)
         frame.state = self._state()
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marionette_env.engine.capture import Probe, Recorder, observed_by
+from marionette_env.engine.cuda.capture import Probe, Recorder, observed_by
 from marionette_env.isolation import exact_convolutions
-from marionette_env.state import rows as trees
+from marionette_env.state import trees
 
 Work = Callable[[Any], Any]
 """From one tree of tensors to another, with no other effect."""

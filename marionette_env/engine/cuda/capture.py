@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from marionette_env.state import rows as trees
+from marionette_env.state import trees
 from marionette_env.state.stage import Frame
 
 aten = torch.ops.aten

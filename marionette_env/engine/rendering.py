@@ -12,16 +12,16 @@ from torch import Tensor
 from marionette_env.bridge.bars import draw_bars
 from marionette_env.bridge.camera import follow_camera
 from marionette_env.bridge.control import Bridge
-from marionette_env.engine import parts
+from marionette_env.engine import builders
+from marionette_env.engine.cpu.index_checks import GIVEN, refuse_out_of_range
 from marionette_env.engine.devices import free_on_gpu
-from marionette_env.engine.guards import GIVEN, refuse_out_of_range
 from marionette_env.engine.runner import PlanEntry, plan_entry
 from marionette_env.engine.settings import VIEWS, Settings
 from marionette_env.kernels import gpu
 from marionette_env.kernels.jit import runs_on
 from marionette_env.rules.checked import indices_in_range
 from marionette_env.state.props import Props, check_props
-from marionette_env.state.rows import named_tensors, take_rows, where_rows
+from marionette_env.state.trees import named_tensors, take_rows, where_rows
 from marionette_env.state.world_state import WorldState
 from marionette_env.tasks import Task
 from marionette_env.worlds.world import World
@@ -37,12 +37,12 @@ PIXELS_AT_ONCE = {"control": 2**20, "painted": 2**19, "game": 2**19}
 GPU_SHARE, PIXEL_BYTES = 0.25, {True: 2**10, False: 2**13}
 
 
-class Vision:
+class Renderer:
     """A state's ``canvas`` holds the last picture made of it, and what that picture showed."""
 
     def __init__(self, world: World, task: Task, settings: Settings) -> None:
         self.world, self.task, self.settings = world, task, settings
-        present = (True, parts.can_paint(world, settings), world.manifest.game)
+        present = (True, builders.can_paint(world, settings), world.manifest.game)
         self.views = list(compress(VIEWS, present))  # those that this world has
 
     @cached_property
@@ -50,7 +50,7 @@ class Vision:
         return Bridge(self.world)
 
     @cached_property
-    def renderer(self) -> "GameRenderer":
+    def game_renderer(self) -> "GameRenderer":
         from marionette_env.game.renderer import GameRenderer
 
         return GameRenderer(self.world)
@@ -61,7 +61,7 @@ class Vision:
 
     @cached_property
     def _painting(self) -> tuple[Any, str | None]:
-        return parts.make_painter(self.world, self.settings)
+        return builders.make_painter(self.world, self.settings)
 
     def plan(self, view: str) -> list[PlanEntry]:
         device = self.world.device
@@ -108,17 +108,17 @@ class Vision:
         state: WorldState,
         view: str,
         size: int,
-        may_wait: bool = True,
+        can_sync: bool = True,
         most: int | None = None,
     ) -> WorldState:
         """``state`` with a canvas that shows it. Only rows that have changed get a new picture.
 
-        Unless it ``may_wait`` for the device to say which those are, all rows are drawn, or else
+        Unless it ``can_sync`` with the device to learn which those are, all rows are drawn, or else
         the ``most`` that can have changed.
         """
         blank = self.blank_canvas(state, view, size) if f"{view}.image" not in state.canvas else {}
         canvas, props = state.canvas | blank, self.props(state)
-        if may_wait and not (known := indices_in_range(state, self.world)).all():
+        if can_sync and not (known := indices_in_range(state, self.world)).all():
             refuse_out_of_range(int((~known).nonzero()[0]), GIVEN)
         image, drawn_at = canvas[f"{view}.image"], canvas[f"{view}.frame"]
         subject = self._subject(state, props)
@@ -127,26 +127,26 @@ class Vision:
         gap = state.frame - drawn_at
         follows = (drawn_at >= 0) & (gap >= 1) & (gap <= MAX_PAINTED_GAP)
         image, bare = image.clone(), replace(state, memory={}, canvas={})
-        chosen = stale.nonzero()[:, 0] if may_wait else (~stale).byte().argsort(stable=True)[:most]
+        chosen = stale.nonzero()[:, 0] if can_sync else (~stale).byte().argsort(stable=True)[:most]
         for rows in chosen.split(self._rows_at_once(view, size)):
             if len(rows):
                 some, their_props = take_rows(bare, rows), props and take_rows(props, rows)
                 if view == "painted":
                     image[rows] = self.painter.paint(some, image[rows], follows[rows], their_props)
                 else:
-                    artist = self.bridge if view == "control" else self.renderer
+                    artist = self.bridge if view == "control" else self.game_renderer
                     image[rows] = artist.draw(some, (size, size), their_props)
-        if not may_wait:
+        if not can_sync:
             image = where_rows(stale, image, canvas[f"{view}.image"])
         fresh = {f"{view}.image": image, f"{view}.shows": subject, f"{view}.frame": state.frame}
         return replace(state, canvas=canvas | fresh)
 
-    def glimpse(self, state: WorldState, view: str, size: int, wanted: Tensor) -> Tensor:
+    def draw_unsynced(self, state: WorldState, view: str, size: int, wanted: Tensor) -> Tensor:
         """Pictures that need only hold in the ``wanted`` rows, made without waiting. Triton's
         kernels pass over the other rows, so a textured painter gives its draft, which they make."""
         is_drafted = view == "painted" and self.painter.is_textured
         if not (gpu.runs_on(state.device) and (is_drafted or view == "control")):
-            return self.picture(self.refresh(state, view, size, may_wait=False), view)
+            return self.picture(self.refresh(state, view, size, can_sync=False), view)
         camera = replace(follow_camera(state, self.world), is_on=wanted)
         if view == "control":
             return self.bridge.draw(state, (size, size), self.props(state), camera=camera)

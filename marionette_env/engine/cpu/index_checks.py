@@ -1,4 +1,4 @@
-"""Kernels check no index, so every span of them starts by checking those in the state."""
+"""Kernels check no index, so every group of them starts by checking those in the state."""
 
 from collections.abc import Callable
 from typing import Any

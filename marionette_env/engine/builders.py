@@ -12,8 +12,8 @@ from marionette_env.dynamics.checked import CheckedDynamics
 from marionette_env.dynamics.learned import LearnedDynamics, model_config
 from marionette_env.dynamics.packing import int8_obstacle
 from marionette_env.dynamics.protocol import Dynamics
+from marionette_env.engine.cuda.graphs import Graphs
 from marionette_env.engine.devices import resolve_device
-from marionette_env.engine.graphs import Graphs
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import MAX_ROWS, Settings
 from marionette_env.kernels import gpu

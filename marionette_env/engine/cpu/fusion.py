@@ -1,4 +1,4 @@
-"""Lays a frame out for the CPU as spans of kernels, which any stages in torch divide.
+"""Lays a frame out for the CPU as groups of kernels, which any stages in torch divide.
 
 Each frame is written into new tensors, so a step that fails changes nothing, and what has been
 handed out is never written again.
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.engine.guards import CHECK, GIVEN, refuse_out_of_range
+from marionette_env.engine.cpu.index_checks import CHECK, GIVEN, refuse_out_of_range
 from marionette_env.kernels.jit import helper
 from marionette_env.kernels.programs import Call, Program, copy_rows
 from marionette_env.kernels.structs import Slot, Struct
@@ -41,7 +41,7 @@ class Start(NamedTuple):
     borrowed: list[Tensor]  # what else those addresses point at
 
 
-class Spans:
+class FusedStages:
     """Its ``parts`` are the stages that run in torch, and slices of its ``kernels``."""
 
     def __init__(
