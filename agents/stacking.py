@@ -36,7 +36,8 @@ class StackedFrames:
     """
 
     def __init__(self, model: "PPO") -> None:
-        self.model, self.stack = model, Stack((model.observation_space.shape or (3,))[0] // 3)
+        self.model, self._frames = model, Stack((model.observation_space.shape or (3,))[0] // 3)
+        self.stack: np.ndarray | None = None  # what the model last saw
 
     def predict(
         self,
@@ -48,5 +49,6 @@ class StackedFrames:
         """Actions for one image ``(size, size, 3)`` or a batch ``(envs, size, size, 3)``."""
         frames = np.reshape(observation, (-1, *np.shape(observation)[-3:]))
         starts = np.zeros(len(frames), bool) if episode_start is None else episode_start
-        actions, _ = self.model.predict(self.stack.add(frames, starts), deterministic=deterministic)
+        self.stack = self._frames.add(frames, starts)
+        actions, _ = self.model.predict(self.stack, deterministic=deterministic)
         return actions.reshape(np.shape(observation)[:-3]), None

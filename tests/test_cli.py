@@ -131,7 +131,7 @@ def test_bench_counts_frames_and_steps(cli):
         (["train", "--out", "."], "not a run"),
         (["train", "--out", "notes.txt"], "is a file"),
         (["record", "--out", "new", "--players", "random=-1"], "above 0"),
-        (["record", "--out", "new", "--players", "nobody"], "Unknown player"),
+        (["record", "--out", "new", "--players", "nobody"], "Unknown policy"),
         (["fit", "dynamics", "nothing", "--out", "new"], "No recording at"),
     ],
 )

@@ -104,7 +104,7 @@ def test_snapshots_copies_and_rollouts_are_exact_and_envs_are_independent(slider
 
 def test_the_guard_charges_for_uncertainty_and_no_reported_return_includes_it(slider):
     def step(**settings):
-        return placed(make_vec(2, world=slider, **settings), [[0.0, 5], [0.0, 200]]).step(
+        return placed(make_vec(2, world=slider, **settings), [[0.0, 5], [0.0, 500]]).step(
             PUSHES[0, :2]
         )
 
@@ -113,7 +113,7 @@ def test_the_guard_charges_for_uncertainty_and_no_reported_return_includes_it(sl
     assert info["guard_penalty"][0] == 0 < info["guard_penalty"][1]
     np.testing.assert_allclose(guarded + info["guard_penalty"], plain, atol=1e-4)
 
-    far = placed(make_vec(1, world=slider), [[0.0, 200]]).get_state()
+    far = placed(make_vec(1, world=slider), [[0.0, 500]]).get_state()
     venv = make_sb3_env(1, world=slider, guard={"horizon": 1})
     venv.reset()
     venv.set_state(far)

@@ -168,7 +168,7 @@ def test_precision_is_detected_and_can_be_overridden(monkeypatch):
 def test_a_batch_too_large_for_memory_is_refused_with_its_size(monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda _: 2e9)
     with pytest.raises(
-        ValueError, match=r"1,000,000 envs need about \d\d\.\d GB .* 2.0 GB are free"
+        ValueError, match=r"1,000,000 envs need about \d\d\.\d GB .* 2.00 GB are free"
     ):
         make_vec(1_000_000)
     make_vec(20_000)

@@ -52,10 +52,12 @@ class SingleMarionetteEnv(Face, gym.Env):
         actions = self.simulation.engine.checked_actions(action, ())
         result = self.simulation.step(actions.to(self.device, non_blocking=True), Mode())
         if real := self.simulation.real:
-            return real.latest[0]
-        outcome, seen = result.outcome, row_of(map_observation(self._output, result.observation), 0)
-        flags = bool(outcome.terminated), bool(outcome.truncated)
-        return seen, float(outcome.reward), *flags, _numbers(result.info)
+            seen, *_, info = real.latest[0]
+        else:
+            seen = row_of(map_observation(self._output, result.observation), 0)
+            info = _numbers(result.info)
+        outcome = result.outcome
+        return seen, float(outcome.reward), bool(outcome.terminated), bool(outcome.truncated), info
 
     def action_masks(self) -> np.ndarray:
         """Bool ``(actions,)``: which actions the next step would obey. Idle is always set."""
