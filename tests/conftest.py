@@ -38,7 +38,7 @@ mlp_width = 32
 # first file compiles most kernels, the next ones need none of those.
 FIRST_FILES = """
 kernels inductor triton without_a_gpu graphs pixel_envs small_data surroundings cli launchers
-own_models scorecard examples ray compare writing
+own_models release scorecard examples compare painter imported_worlds ray bad_input writing
 """
 
 
@@ -54,7 +54,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     # The libraries hold a million objects, which every full collection would go through again.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000, 5, 5)
 
 
 def pytest_unconfigure():

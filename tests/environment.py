@@ -11,3 +11,6 @@ DEFAULTS = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 os.environ.update(DEFAULTS | dict(os.environ))
+
+STARTUP = str(Path(__file__).with_name("startup"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))

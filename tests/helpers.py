@@ -133,7 +133,9 @@ def run_python(script, *arguments, cwd=None, limits=None, **variables):
     )
     if limits:  # under a limit on a file's size, Python 3.11 leaves bytecode that is cut short
         variables["PYTHONDONTWRITEBYTECODE"] = "1"
-    paths = os.pathsep.join(str(each) for each in Path(__file__).parents[:2])
+    paths = os.pathsep.join(
+        [*map(str, Path(__file__).parents[:2]), os.environ.get("PYTHONPATH", "")]
+    )
     process = subprocess.Popen(
         [sys.executable, "-c", f"import resource;{caps}\n{dedent(script)}", *map(str, arguments)],
         cwd=cwd,
