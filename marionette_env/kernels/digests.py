@@ -19,7 +19,9 @@ from numba.core.typing.templates import builtin_registry
 
 PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = {"llvmlite", "numba", "numpy", "torch", *sys.stdlib_module_names}
-_EXTENDS_NUMBA = re.compile(rb"\b(lower_(builtin|cast|[gs]etattr)|overload_(method|attribute))")
+_EXTENDS_NUMBA = re.compile(
+    rb"\b(lower_(builtin|cast|constant|[gs]etattr)|overload_(method|attribute))"
+)
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
@@ -37,8 +39,8 @@ def kernel_digest(function: Any) -> str:
 
 def signature_digest(kind: Any) -> str:
     """Numba's own name for the type of a named tuple leaves out its fields."""
-    members = kind if isinstance(kind, tuple | types.BaseTuple) else getattr(kind, "args", ())
-    fields = kind.fields if isinstance(kind, types.BaseNamedTuple) else ()
+    members: Any = kind if isinstance(kind, tuple | types.BaseTuple) else getattr(kind, "args", ())
+    fields = kind.fields if isinstance(kind, types.NamedTuple | types.NamedUniTuple) else ()
     return digest(str(kind), fields, [*map(signature_digest, members)])
 
 
@@ -73,7 +75,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.seen: dict[Any, int] = {}
-        self.overloads = defaultdict(list)
+        self.overloads: dict[int, list] = defaultdict(list)
         for function, kind in builtin_registry.globals:
             self.overloads[id(function)] += getattr(kind, "templates", ())
 
@@ -81,7 +83,7 @@ class _Reader:
         """Of a module or a class, only the attributes among ``names`` count."""
         if isinstance(value, FunctionType | ModuleType | type):
             return self._named(value, names)
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray | np.generic):
             return str(value.dtype), value.shape, value.strides, digest(value.tobytes())
         if isinstance(value, tuple | list):
             return getattr(value, "_fields", ()), [self.read(each, names) for each in value]
