@@ -1,3 +1,4 @@
+import atexit
 import gc
 import json
 
@@ -58,7 +59,9 @@ def pytest_collection_finish():
 
 
 def pytest_unconfigure():
-    gc.unfreeze()  # or Triton would report its objects as leaked
+    # Or Triton would report its objects as leaked.
+    gc.unfreeze()
+    atexit.unregister(gc.freeze)
 
 
 @pytest.fixture(scope="session", autouse=True)
