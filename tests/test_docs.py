@@ -15,8 +15,7 @@ from captures import bvh_text, dance, write_duets
 
 from marionette_env.cli.main import build_parser, main
 from marionette_env.fitting import TrainingClips
-from marionette_env.metrics import report
-from marionette_env.scorecard import card
+from marionette_env.scorecard import card, report
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -36,7 +35,13 @@ SHORTER = {
 }
 QUICKER = {
     card: {"recorded_episodes": 4, "ranked_episodes": 2, "scored_episodes": 2, "ppo_steps": 512},
-    report: {"episodes": 4, "segments": 8, "attacks": 8, "rollouts": 4, "rollout_frames": 200},
+    report: {
+        "recorded_episodes": 4,
+        "segments": 8,
+        "attacks": 8,
+        "stability_rollouts": 4,
+        "stability_frames": 200,
+    },
 }
 # These need a screen, a cluster, a large download or a corpus. Other tests run them on stand-ins.
 ONLY_PARSED = {"play", "--ray", "--photoreal", "wildworld", "torchrun", "accelerate"}
@@ -137,11 +142,12 @@ def test_the_sizes_of_the_features_are_as_stated(recording):
 
 
 PUBLIC = (
-    "data data.importers dynamics exporters fitting flat painter rules scorecard tasks wrappers"
+    "agents agents.comparison data data.importers dynamics exporters fitting flat painter rules "
+    "scorecard tasks wrappers"
 )
 
 
-@pytest.mark.parametrize("package", ["", *PUBLIC.split(), "agents.comparison"])
+@pytest.mark.parametrize("package", ["", *PUBLIC.split()])
 def test_every_public_class_and_function_is_in_the_reference(package):
     pages = "".join(path.read_text() for path in ROOT.glob("docs/reference/**/*.md"))
     listed = set(re.findall(r"^::: .*\.(\w+)$", pages, re.MULTILINE))

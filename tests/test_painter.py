@@ -48,7 +48,7 @@ def test_the_bundled_painter_follows_the_game(simulation, recording, size):
 
 
 def test_the_first_painter_follows_the_game(recording):
-    renderer = Simulation(1, Settings(device="cpu", painter="arena-v1")).renderer
+    renderer = Simulation(1, Settings(device="cpu", painter="arena-v1")).engine.renderer
     figures = painting.measure_fidelity(renderer, recording, 8, np.random.default_rng(0))
     assert figures["painter"]["psnr"] > max(26, figures["mean_image"]["psnr"] + 5)
     assert figures["painter"]["body_psnr"] > figures["mean_image"]["body_psnr"] + 7

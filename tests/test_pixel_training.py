@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -44,7 +45,7 @@ def test_a_pixel_run_is_trained_resumed_scored_and_recorded(cli, tmp_path):
 def test_a_users_file_changes_the_preset_that_suits_its_observations(tmp_path):
     (tmp_path / "mine.toml").write_text('gamma = 0.5\n[env]\nobs_mode = "control"')
     chosen = runs.choose_preset(str(tmp_path / "mine.toml"), [], {})
-    assert (chosen.ppo, chosen.env.obs_mode) == (pixel_preset(gamma=0.5), "control")
+    assert (chosen.ppo, chosen.env["obs_mode"]) == (pixel_preset(gamma=0.5), "control")
     assert runs.choose_preset("pixels-long", [], {}).ppo.gamma == pixel_preset().gamma
 
 
@@ -109,7 +110,7 @@ def test_a_taught_run_trains_its_teacher_once_and_resumes(cli, tmp_path):
     cli("train", "--out", tmp_path, "--preset", "pixels-taught", "--obs-mode", "control", *sizes)
     folder = tmp_path / runs.TEACHER_FOLDER
     teacher, first = runs.read_run(folder), runs.load_policy(tmp_path).policy
-    assert teacher.env == runs.read_run(tmp_path).env.changed(obs_mode="state")
+    assert teacher.env == replace(runs.read_run(tmp_path).env, obs_mode="state")
     assert runs.read_run(tmp_path).seconds >= teacher.seconds > 0
 
     assert cli("train", "--out", tmp_path, "--steps", 128, "--episodes", 1)["steps"] == 128

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from functools import partial
 
 import flat_envs
@@ -20,7 +21,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from stable_baselines3.sac.policies import SACPolicy
 
 from marionette_env import make_sb3_env
-from marionette_env.agents import policies, runs
+from marionette_env.agents import policies, runs, score_policy
 from marionette_env.agents.evaluation import evaluate
 from marionette_env.agents.flat_collection import record_env
 from marionette_env.agents.pretrained import load_pretrained
@@ -209,7 +210,8 @@ def test_fields_in_another_order_are_refused(cli, tmp_path):
 def test_one_episode_gives_no_interval_and_no_verdict(cli, slider):
     figures = cli("evaluate", "random", "--world", slider, "--episodes", 1)
     assert (figures["worlds_disagree"], figures["game"]["return_interval"]) == (False, None)
-    scores = {"learned": figures["learned"], "game": figures["game"] | {"mean_return": -0.00412}}
+    scores = score_policy("random", 1, world=slider)
+    scores.by_place["game"] = replace(scores.by_place["game"], mean_return=-0.00412)
     assert "real env: -0.00412 over 1 episode, length" in describe_scores(scores)
 
 

@@ -12,7 +12,7 @@ from release import episodes
 from release.episodes import assert_as_released
 
 from marionette_env import Snapshot, migrations
-from marionette_env.agents import runs
+from marionette_env.agents import run_settings, runs
 from marionette_env.data import Recording
 from marionette_env.worlds.folder import find_painter
 
@@ -70,7 +70,8 @@ def test_a_stored_run_keeps_the_painter_that_it_was_made_with(cli, tmp_path):
     del stored["env"]["painter"]  # as it was written when that was the world's own
     (tmp_path / "run.json").write_text(json.dumps(stored))
     assert runs.read_run(tmp_path).env.painter == "arena-v1"
-    assert runs.read_run(tmp_path).env.changed(world="elsewhere").painter is None
+    elsewhere = run_settings.changed(runs.read_run(tmp_path).env, {"world": "elsewhere"})
+    assert elsewhere.painter is None
     assert migrations.painter_of_arm(None, [None, "arena-v1"]) == "arena-v1"
     assert cli("train", *flags, "--steps", 8)["steps"] == 8
     assert runs.read_run(tmp_path).painter_hash == stored["painter_hash"]

@@ -42,7 +42,7 @@ def test_a_name_that_comes_late_in_a_file_is_not_misread(tmp_path):
 @UNICODE
 def test_presets_and_json_read_the_same(tmp_path, encoding):
     (preset := tmp_path / "mine.toml").write_text('[env]\nworld = "世界"\n', encoding)
-    assert load_preset("ppo", str(preset), Preset).env.world == "世界"
+    assert load_preset("ppo", str(preset), Preset).env["world"] == "世界"
     (edges := tmp_path / "edges.json").write_text('{"竜": [[0, 1]]}', encoding)
     assert _read_edges(tmp_path, edges) == {"竜": [[0, 1]]}
     original = BUNDLED["arena"] / "world.json"

@@ -108,7 +108,7 @@ def flagged(actions: Tensor, space: spaces.Space) -> tuple[Tensor, Tensor]:
 
 def flagged_commands(actions: Tensor, count: int, first: int = 0) -> tuple[Tensor, Tensor]:
     whole = actions.detach().long()
-    bad = (whole != actions) | (whole < first) | (whole >= first + count)
+    bad = whole.clamp(first, first + count - 1) != actions
     return whole.masked_fill(bad, first), bad
 
 
