@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,16 @@ import numpy as np
 import torch
 
 from marionette_env import writing
-from marionette_env.agents.players import absolute_name, make_player, own_observations, play_out
-from marionette_env.agents.seeds import Use, first_row_seed
+from marionette_env.agents.players import (
+    Players,
+    absolute_name,
+    make_player,
+    own_observations,
+    play_out,
+    shares_of,
+)
+from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
+from marionette_env.checks import whole_number
 from marionette_env.data import Recording
 from marionette_env.data.recorder import Recorder
 from marionette_env.engine.builders import find_world
@@ -68,7 +75,7 @@ class _Batch:
 def record(
     folder: str | os.PathLike[str],
     settings: Settings | None = None,
-    players: Mapping[str, float] | None = None,
+    players: Players | None = None,
     episodes: int | None = None,
     hours: float | None = None,
     seed: int = 0,
@@ -84,18 +91,21 @@ def record(
     world has one, unless they or ``settings`` name the dynamics. ``terrain_seed`` gives it
     newly generated terrain.
 
-    ``players`` gives each one's share of the episodes. In a quarter of the bundled game's, the
-    monster starts wounded, so that poor players meet its rage too. An imported world is played in
-    its own task, by default at random. The result does not depend on ``workers``.
+    ``players`` is a name, a list, or each one's share of the episodes. In a quarter of the bundled
+    game's, the monster starts wounded, so that poor players meet its rage too. An imported world is
+    played in its own task, by default at random. The result does not depend on ``workers``.
     """
     settings = _settings_to_record(settings, arguments, terrain_seed)
     folder, world = Path(folder), find_world(settings)
-    if players is None:
-        players = DEFAULT_PLAYERS if world.manifest.game else {"random": 1.0}
+    players = shares_of(players, DEFAULT_PLAYERS if world.manifest.game else "random")
     if episodes is None and hours is None:
         raise ValueError("Say how much to record: give episodes or hours.")
-    if not players or not all(0 < share < math.inf for share in players.values()):
-        raise ValueError(f"Give at least one policy, each with a share above 0; got {players}.")
+    if episodes is not None:
+        whole_number("episodes", episodes, 1, MAX_EPISODES)
+    if hours is not None and not 0 < hours < math.inf:
+        raise ValueError(f"hours must be a number above 0, got {hours!r}.")
+    if type(resolve_task(arguments.get("task"), world)) is not type(resolve_task(None, world)):
+        raise ValueError("A recording is always of its world's own task. Leave out task.")
     task: Any = HuntWithAftermath() if world.manifest.game else resolve_task(None, world)
     settings, longest = replace(settings, task=task), task.time_limit_frames + 1
     first_seed, names = first_row_seed(use, seed), list(players)
@@ -143,7 +153,7 @@ def _settings_to_record(
     if settings is None:
         has_game = load_world(arguments.get("world", Settings.world)).manifest.game
         settings = Settings(dynamics="game" if has_game else "learned")
-    settings = Settings.from_arguments(vars(settings) | arguments)
+    settings = Settings.from_arguments(arguments, settings)
     if terrain_seed is None:
         return settings
     if settings.split == "test":

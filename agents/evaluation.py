@@ -76,7 +76,7 @@ def evaluate(
     ``VecNormalize`` that a policy was trained under, or the path of its saved file. A flat
     world's real env is opened ``real_envs`` times at once.
     """
-    given = Settings.from_arguments((vars(settings) if settings else {}) | arguments)
+    given = Settings.from_arguments(arguments, settings)
     player = os.fspath(player) if isinstance(player, os.PathLike) else player
     before = RealEnv.steps_taken
     played = play_episodes(player, given, episodes, seed, vec_normalize, real_envs)

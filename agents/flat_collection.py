@@ -2,7 +2,6 @@
 
 import os
 import secrets
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from tqdm import tqdm
 
 from marionette_env import writing
 from marionette_env.agents import policies
-from marionette_env.agents.players import check_known
+from marionette_env.agents.players import Players, check_known, shares_of
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.agents.seeds import (
     MAX_EXPERIMENT_SEED,
@@ -48,15 +47,16 @@ def record_env(
     folder: str | os.PathLike[str],
     env: str,
     steps: int,
-    players: Mapping[str, float] | None = None,
+    players: Players | None = None,
     seed: int | None = None,
     append: bool = False,
 ) -> FlatRecording:
     """Take and record exactly ``steps`` in one copy of the registered ``env``.
 
-    ``players`` gives each one's share. Without a ``seed``, every recording has new episodes.
+    ``players`` is a name, a list, or each one's share. Without a ``seed``, every recording has new
+    episodes.
     """
-    folder, players = Path(folder), players or {"random": 1.0}
+    folder, players = Path(folder), shares_of(players or None, "random")
     whole_number("steps", steps, 1, MAX_STEPS)
     first = first_row_seed(Use.RECORDING, fresh_seed() if seed is None else seed)
     marks = np.round(np.cumsum([0, *players.values()]) / sum(players.values()) * steps)

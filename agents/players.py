@@ -1,7 +1,7 @@
 """Players by name or path, and the loop that plays their episodes."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,18 @@ from marionette_env.tasks import TASKS
 
 if TYPE_CHECKING:
     from marionette_env.agents.runs import Run
+
+Players = str | Sequence[str] | Mapping[str, float]
+
+
+def shares_of(players: Players | None, usual: Players) -> dict[str, float]:
+    """Each player's share of a recording. Those that are only named share it equally."""
+    given = usual if players is None else players
+    names = [given] if isinstance(given, str) else given
+    shares = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, 1.0)
+    if not shares or not all(0 < share < np.inf for share in shares.values()):
+        raise ValueError(f"Give at least one policy, each with a share above 0; got {players}.")
+    return shares
 
 
 def _scripted(simulation: Simulation, seed: int) -> Policy:

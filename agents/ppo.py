@@ -29,7 +29,7 @@ CURVE_POINTS = 50
 
 
 @isolated
-def train(
+def train_run(
     folder: Path,
     config: PPOConfig,
     settings: Settings,
@@ -43,10 +43,10 @@ def train(
     ``device`` is the env's, and ``learner_device`` the policy's.
     """
     with writing.locked(folder):
-        return _train(folder, config, settings, seed, device, should_stop, learner_device)
+        return _train_locked(folder, config, settings, seed, device, should_stop, learner_device)
 
 
-def _train(
+def _train_locked(
     folder: Path,
     config: PPOConfig,
     settings: Settings,
@@ -120,7 +120,7 @@ def _train_teacher(folder: Path, pupil: Run, device: str, should_stop: Callable[
     preset = runs.choose_preset(None, [], vars(env), **sizes)
     if not (runs.is_run(folder) and runs.read_run(folder).finished):
         print(f"Training the teacher first, in {folder}.", file=sys.stderr)
-    return train(folder, preset.ppo, env, pupil.seed, device, should_stop)
+    return train_run(folder, preset.ppo, env, pupil.seed, device, should_stop)
 
 
 def resumed(folder: Path, wanted: Run) -> Run:

@@ -10,10 +10,9 @@ from pydantic import PlainSerializer, PlainValidator
 from marionette_env.checks import one_of
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import Guard, load_any_world
-from marionette_env.migrations import FIRST_PAINTER
 from marionette_env.plugins import names_code
 from marionette_env.rules.registry import imports_code
-from marionette_env.worlds.folder import has_bundled_painter, lasting_name
+from marionette_env.worlds.folder import lasting_name
 
 OF_THE_PROCESS = ("device", "fused", "cuda_graph", "render_view")  # they change no result
 STORED = [each.name for each in fields(Settings) if each.name not in OF_THE_PROCESS]
@@ -34,6 +33,8 @@ def from_stored(given: Any) -> Settings:
 
 def _as_stored(name: str, value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, float) and value.is_integer() and type(getattr(Settings, name)) is int:
+        return int(value)
     if name in BY_NAME and not (isinstance(value, str) or value is getattr(Settings, name)):
         raise ValueError(f"A run stores {name} as a name or a module:name, got {value!r:.80}.")
     if name == "rules" and not (
@@ -51,13 +52,6 @@ def to_stored(settings: Settings) -> dict[str, Any]:
 
 
 StoredSettings = Annotated[Settings, PlainValidator(from_stored), PlainSerializer(to_stored)]
-
-
-def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """The arena's first painter stands for that world's own, so it stays behind in another."""
-    if settings.painter == FIRST_PAINTER and not has_bundled_painter(changes.get("world", "arena")):
-        changes = {"painter": None, **changes}
-    return Settings.from_arguments(vars(settings) | dict(changes))
 
 
 def lasting(settings: Settings) -> Settings:
@@ -80,6 +74,7 @@ def code_names(settings: Mapping[str, Any]) -> set[str]:
 
 
 def places(settings: Settings) -> dict[str, Any]:
-    """The ``dynamics=`` to score in: the model as "learned", then the game if there is one."""
+    """Where to score: the ``dynamics=`` of the model, under the key "learned", and then of the
+    true world, under "game", if there is one."""
     own = {"learned": settings.dynamics} if settings.dynamics not in ("learned", "game") else {}
     return own | {name: name for name in load_any_world(settings.world).dynamics_names} | own

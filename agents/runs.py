@@ -21,6 +21,8 @@ from marionette_env.checks import LearningRate, Record
 from marionette_env.configs import load_preset, preset_names
 from marionette_env.engine.settings import MAX_ROWS, Settings
 from marionette_env.flat import load_any_world
+from marionette_env.migrations import FIRST_PAINTER
+from marionette_env.worlds.folder import has_bundled_painter
 
 RUN_FILE = "run.json"
 POLICY_FILE = "policy.zip"
@@ -124,10 +126,20 @@ def settings_for(
     run: Run | None, source: object, changes: Mapping[str, Any], allow_import: bool
 ) -> Settings:
     """Those of the ``run`` in ``source``, or the defaults, with what a user has changed."""
-    settings = run_settings.changed(run.env if run else Settings(), changes)
+    if run and run.env.painter == FIRST_PAINTER and _is_elsewhere(run, changes.get("world")):
+        changes = {"painter": None, **changes}  # it stood for its world's own painter
+    settings = Settings.from_arguments(changes, run.env if run else None)
     unasked = run_settings.code_names(vars(settings)) - run_settings.code_names(changes)
     plugins.refuse_unasked(source, unasked, allow_import)
     return settings
+
+
+def _is_elsewhere(run: Run, world: Any) -> bool:
+    return (
+        world is not None
+        and not has_bundled_painter(world)
+        and load_any_world(world).hash != run.world_hash
+    )
 
 
 def choose_preset(

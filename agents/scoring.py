@@ -62,13 +62,14 @@ def score_policy(
     seed: int = 0,
     real_envs: int = 1,
     allow_import: bool = False,
+    vec_normalize: Any = None,
     **settings: Any,
 ) -> Scores:
     """Score whatever ``evaluate`` takes, in the model and then in the true world.
 
-    A run is scored in its own env, as changed by ``settings``, which are those of ``gym.make``.
-    With ``dynamics=``, it is scored only there. ``allow_import`` lets a run or a world import the
-    code that it names.
+    A run is scored in its own env, as changed by ``settings``, which are the fields of
+    ``Settings``. With ``dynamics=``, it is scored only there. ``allow_import`` lets a run or a
+    world import the code that it names.
     """
     policy = os.fspath(policy) if isinstance(policy, os.PathLike) else policy
     run = run_of(policy) if isinstance(policy, str) and Path(policy).is_dir() else None
@@ -79,8 +80,10 @@ def score_policy(
         import_needed(chosen.world, allow_import)
     if run:
         _warn_of_changes(policy, run, chosen)
-    places = {str(only): only} if only else run_settings.places(chosen)
-    return scores_in(places, policy, chosen, episodes, seed, real_envs)
+    places = (
+        {"game" if only == "game" else "learned": only} if only else run_settings.places(chosen)
+    )
+    return scores_in(places, policy, chosen, episodes, seed, real_envs, vec_normalize)
 
 
 def scores_in(
@@ -90,9 +93,12 @@ def scores_in(
     episodes: int,
     seed: int,
     real_envs: int,
+    vec_normalize: Any = None,
 ) -> Scores:
     scores = {
-        place: evaluate(policy, replace(settings, dynamics=name), episodes, seed, None, real_envs)
+        place: evaluate(
+            policy, replace(settings, dynamics=name), episodes, seed, vec_normalize, real_envs
+        )
         for place, name in places.items()
     }
     steps = sum(each.real_steps for each in scores.values())

@@ -10,10 +10,13 @@ from typing import Any
 
 from marionette_env.agents import ppo, run_settings, runs
 from marionette_env.agents.scoring import Scores, scores_in
+from marionette_env.agents.seeds import MAX_EPISODES
+from marionette_env.checks import whole_number
 from marionette_env.configs import with_changes
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.flat.real_env import import_needed
+from marionette_env.flat.true_env import MAX_COPIES
 from marionette_env.isolation import isolated
 from marionette_env.wording import counted
 
@@ -43,54 +46,60 @@ def train(
     learner_device: str = "auto",
     allow_import: bool = False,
     should_stop: Callable[[], bool] = lambda: False,
-    **settings: Any,
+    after_training: Callable[[], object] = lambda: None,
+    **env_arguments: Any,
 ) -> Trained:
     """Train PPO into the run folder ``out``, or resume the run there, and then score it.
 
-    ``settings`` are those of ``gym.make``, with code of your own as "module:name". ``changes`` are
-    "KEY=VALUE", and the other arguments are the command's flags. Once ``should_stop()`` is true,
-    the run is saved, and not scored.
+    ``env_arguments`` are the fields of ``Settings``, with code of your own as "module:name".
+    ``changes`` are those of ``--set``, such as ``["gamma=0.9"]``, and are applied last. The other
+    arguments are the command's flags. Once ``should_stop()`` is true, the run is saved, and not
+    scored. ``after_training()`` is called between the last save and the scoring.
     """
+    if keys := env_arguments.keys() & runs.PPOConfig.model_fields.keys():
+        key = min(keys)
+        raise TypeError(f'{key} is a key of the preset. Write changes=["{key}=VALUE"].')
     folder = Path(out)
     stored = runs.read_run(folder) if runs.is_run(folder) else None
     sizes = {name: n for name, n in {"steps": steps, "num_envs": num_envs}.items() if n is not None}
-    recipe = _recipe(stored, folder, preset, changes, settings, sizes)
-    chosen = runs.settings_for(stored, folder, recipe.env | settings, allow_import)
-    chosen = run_settings.lasting(chosen)
+    chosen = _choose_preset(stored, folder, preset, changes, env_arguments, sizes)
+    settings = runs.settings_for(stored, folder, chosen.env | env_arguments, allow_import)
+    settings = run_settings.lasting(settings)
     seed = seed if seed is not None else stored.seed if stored else 0
 
-    scoring = replace(chosen, split=score_split or chosen.split, device=device)
-    if episodes:
-        _prepare_scoring(scoring, episodes, allow_import)
-    if stored and stored.steps_done >= recipe.steps:
-        action = "Already trained (raise --steps to go on, or choose another --out):"
-    else:
-        action = "Resuming" if stored else "Training"
-    print(f"{action} {folder}. Curves: {folder / 'tensorboard'}", file=sys.stderr)
-    run = ppo.train(folder, recipe.ppo, chosen, seed, device, should_stop, learner_device)
+    to_score = replace(settings, split=score_split or settings.split, device=device)
+    whole_number("real_envs", real_envs, 1, MAX_COPIES)
+    if whole_number("episodes", episodes, 0, MAX_EPISODES):
+        _prepare_scoring(to_score, episodes, allow_import)
+    where = f"{folder}. Curves: {folder / 'tensorboard'}"
+    if not (is_done := stored and stored.steps_done >= chosen.steps):
+        print(f"{'Resuming' if stored else 'Training'} {where}", file=sys.stderr)
+    run = ppo.train_run(folder, chosen.ppo, settings, seed, device, should_stop, learner_device)
+    if is_done:  # only now is it known that the settings are the run's own
+        advice = "raise --steps to go on, or choose another --out"
+        print(f"Already trained ({advice}): {where}", file=sys.stderr)
+    after_training()
 
-    places = run_settings.places(scoring) if episodes and not should_stop() else {}
-    scores = scores_in(places, str(folder), scoring, episodes, seed, real_envs)
+    places = run_settings.places(to_score) if episodes and not should_stop() else {}
+    scores = scores_in(places, str(folder), to_score, episodes, seed, real_envs)
     return Trained(run.steps_done, run.seconds, scores)
 
 
-def _recipe(
+def _choose_preset(
     stored: runs.Run | None,
     folder: Path,
-    preset: str | None,
+    name: str | None,
     changes: Sequence[str],
-    settings: Mapping[str, Any],
+    env_arguments: Mapping[str, Any],
     sizes: dict[str, int],
 ) -> runs.Preset:
-    """A run's own unless a ``preset`` is named, and for a new run the one that suits its env."""
-    if stored and preset is None:
+    """A run's own unless one is named, and for a new run the one that suits its env."""
+    if stored and name is None:
         return runs.Preset.parse(with_changes(dict(stored.ppo) | sizes, changes), folder)
     kept = (
-        {name: getattr(stored.env, name) for name in ("world", "obs_mode", "fields")}
-        if stored
-        else {}
+        {key: getattr(stored.env, key) for key in ("world", "obs_mode", "fields")} if stored else {}
     )
-    return runs.choose_preset(preset, changes, kept | dict(settings), **sizes)
+    return runs.choose_preset(name, changes, kept | dict(env_arguments), **sizes)
 
 
 def _prepare_scoring(settings: Settings, episodes: int, allow_import: bool) -> None:

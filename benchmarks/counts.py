@@ -79,7 +79,12 @@ def count(rows, **settings):
         env.step(actions)
     with Counter() as eager:
         env.step(actions)
-    _, work, given, _ = run.call_args.args
+    _, step, state, taken = run.call_args.args
+    given = {"state": state, "actions": taken}
+
+    def work(tree):
+        return dict(zip(("state", "result"), step(tree["state"], tree["actions"]), strict=True))
+
     inputs, outputs = trees.leaves(given), trees.leaves(work(given))
     traced = make_fx(lambda *each: trees.leaves(work(trees.with_leaves(given, each))))(*inputs)
     kernels, size = scheduled(traced, inputs)

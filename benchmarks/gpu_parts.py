@@ -158,7 +158,7 @@ def ppo(device, scratch):
     steps = 4096 if device == "cpu" else PPO_STEPS
     config = load_preset("ppo", None, runs.PPOConfig, steps=steps)
     for name, where in {"auto": "auto", "cpu": "cpu", "gpu": device}.items():
-        run = training.train(scratch / f"run-{name}", config, Settings(), 0, where)
+        run = training.train_run(scratch / f"run-{name}", config, Settings(), 0, where)
         yield {name: {"steps_per_second": run.steps_done / run.seconds}}
 
 

@@ -40,7 +40,7 @@ def parts(game: Settings, painters: list[str], clips: int) -> dict[str, Any]:
         held_out = record(Path(scratch) / "held_out", game, episodes=clips, use=Use.REPORT)
 
         def score(*variants: str, **changes: Any) -> dict[str, Any]:
-            renderer = Simulation(1, replace(game, **changes)).renderer
+            renderer = Simulation(1, replace(game, **changes)).skeleton_engine.renderer
             rng = np.random.default_rng(SEED)
             return measure_fidelity(renderer, held_out, clips, rng, chosen=variants)
 
@@ -56,7 +56,10 @@ def policy(game: Settings, run: str, episodes: int) -> dict[str, Any]:
     """The true game is played once for each source of frames. While the policy plays on the game's
     own, copies of it are shown the same states painted."""
     game = replace(game, obs_mode="rgb")
-    visions = {name: Simulation(1, replace(game, painter=name)).renderer for name in PAINTERS}
+    renderers = {
+        name: Simulation(1, replace(game, painter=name)).skeleton_engine.renderer
+        for name in PAINTERS
+    }
     figures: dict[str, Any] = {}
     for steering in ("game", *PAINTERS):
         simulation = Simulation(episodes, game)
@@ -73,8 +76,8 @@ def policy(game: Settings, run: str, episodes: int) -> dict[str, Any]:
                     frames = simulation.observe()
                 else:
                     state = replace(simulation.state, canvas=canvases[name])
-                    state = visions[name].refresh(state, "painted", game.image_size)
-                    frames, canvases[name] = visions[name].picture(state, "painted"), state.canvas
+                    state = renderers[name].refresh(state, "painted", game.image_size)
+                    frames, canvases[name] = renderers[name].picture(state, "painted"), state.canvas
                 actions[name] = player.predict(frames.numpy(), deterministic=True)[0]
             for name in sources:
                 same[name] += int((actions[name] == actions[steering])[playing].sum())

@@ -16,7 +16,7 @@ planner, (observation, _), times = Planner(game), game.reset(seed=0), []
 
 
 def decide_and_step(observation):
-    return game.advance(planner.predict(observation)[0])
+    return game.step(planner.predict(observation)[0])
 
 
 while len(times) <= DECISIONS:

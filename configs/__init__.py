@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,7 +49,9 @@ def load_preset(
 
 def with_changes(values: dict[str, Any], changes: Iterable[str]) -> dict[str, Any]:
     """``values`` after changes such as "gamma=0.9" or "pose.width=64". A bare word is text."""
-    for change in changes:
+    if isinstance(changes, Mapping):
+        raise ValueError('changes must be a list of texts, such as ["gamma=0.95"], not a dict.')
+    for change in [changes] if isinstance(changes, str) else changes:
         key, _, value = change.partition("=")
         is_word = re.fullmatch(r"(?!true$|false$)[^\d\s\[{'\"+-].*", value.strip())
         try:

@@ -21,7 +21,7 @@ from marionette_env.envs.watcher import FrameWatcher
 from marionette_env.fitting.flat import FlatFitConfig, fit_flat_world
 from marionette_env.fitting.loop import Budget
 from marionette_env.rules import DEFAULT_RULES
-from marionette_env.rules.gate import Gate
+from marionette_env.rules.move_filter import MoveFilter
 from marionette_env.state.trees import map_tensors, named_tensors
 from marionette_env.tasks import Hunt, Verdict
 
@@ -91,7 +91,7 @@ class Duel:
             self.world.bodies[HUNTER].move_names.index(self.world.manifest.commands[command]),
         ]
         for _ in range(frames):
-            ledger = Gate(self.world).admit(self.ledger, torch.tensor([tokens]))
+            ledger = MoveFilter(self.world).admit(self.ledger, torch.tensor([tokens]))
             self.state = self.engine.replay(self.state, ledger)
         return self
 

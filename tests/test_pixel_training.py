@@ -126,7 +126,7 @@ def test_a_taught_run_trains_its_teacher_once_and_resumes(cli, tmp_path):
 
 def test_a_run_that_stopped_with_its_teacher_says_to_resume(tmp_path):
     env = Settings(obs_mode="control", image_size=16)
-    ppo.train(tmp_path, pixel_preset(teacher_steps=10**6), env, should_stop=lambda: True)
+    ppo.train_run(tmp_path, pixel_preset(teacher_steps=10**6), env, should_stop=lambda: True)
     with pytest.raises(ValueError, match="no policy yet"):
         runs.load_policy(tmp_path)
 

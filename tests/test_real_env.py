@@ -1,6 +1,7 @@
 """The real env is dear, and it is the user's: one copy, its own ways, and every step counted."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from helpers import fit_flat, make, make_vec, same_tensors
 from marionette_env import make_sb3_env, storage
 from marionette_env.agents.evaluation import evaluate
 from marionette_env.agents.flat_collection import record_env
+from marionette_env.cli.main import main
 from marionette_env.flat import FlatRecording, load_flat_world, recording
 from marionette_env.flat.source import Source
 
@@ -243,3 +245,18 @@ def test_nor_does_ctrl_c_while_a_part_is_written_or_a_row_cut_off(cli, tmp_path,
     path.write_bytes(path.read_bytes()[:-1])
     found = FlatRecording(tmp_path / "cut").transitions.observations
     assert torch.equal(found, whole.transitions.observations[: count - 1])
+
+
+def test_ctrl_c_ends_the_scoring_of_a_run_at_once(talkative, tmp_path, monkeypatch):
+    steps, step = [], flat_envs.Talkative.step
+
+    def interrupted(env, action):
+        steps.append(action)
+        if len(steps) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return step(env, action)
+
+    monkeypatch.setattr(flat_envs.Talkative, "step", interrupted)
+    words = f"train --world {talkative} --out {tmp_path} --allow-import --steps 8 --num-envs 2"
+    assert main([*words.split(), "--set", "rollout_steps=4", "batch_size=8"]) == 130
+    assert len(steps) == 3

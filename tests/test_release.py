@@ -12,7 +12,7 @@ from release import episodes
 from release.episodes import assert_as_released
 
 from marionette_env import Snapshot, migrations
-from marionette_env.agents import run_settings, runs
+from marionette_env.agents import runs
 from marionette_env.data import Recording
 from marionette_env.worlds.folder import find_painter
 
@@ -70,7 +70,7 @@ def test_a_stored_run_keeps_the_painter_that_it_was_made_with(cli, tmp_path):
     del stored["env"]["painter"]  # as it was written when that was the world's own
     (tmp_path / "run.json").write_text(json.dumps(stored))
     assert runs.read_run(tmp_path).env.painter == "arena-v1"
-    elsewhere = run_settings.changed(runs.read_run(tmp_path).env, {"world": "elsewhere"})
+    elsewhere = runs.settings_for(runs.read_run(tmp_path), tmp_path, {"world": "lair"}, False)
     assert elsewhere.painter is None
     assert migrations.painter_of_arm(None, [None, "arena-v1"]) == "arena-v1"
     assert cli("train", *flags, "--steps", 8)["steps"] == 8
@@ -116,3 +116,11 @@ def test_a_stored_comparison_gives_its_results_again(cli, tmp_path):
     found = cli("compare", "--out", folder, "--jobs", 1)["arms"]["state"]
     assert without_new_keys(found, stored) == stored
     assert (folder / "report.html").is_file()
+
+
+def test_a_run_resumes_with_its_painter_when_its_own_world_is_named(cli, tmp_path):
+    flags = ["--out", tmp_path, "--world", "lair", "--episodes", 0, "--set", "num_envs=2"]
+    flags += ["rollout_steps=2", "batch_size=4", "env.frame_skip=2.0"]
+    cli("train", *flags, "--steps", 4, "--painter", "arena-v1")
+    assert cli("train", *flags, "--steps", 8)["steps"] == 8
+    assert runs.read_run(tmp_path).env.painter == "arena-v1"

@@ -281,3 +281,22 @@ def test_a_step_does_not_loop_over_rows(dynamics):
         return counter.count
 
     assert operations(64) == operations(4)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_rules_info_may_have_a_key_only_now_and_then(mode):
+    class Late(Rule):
+        name = "late"
+
+        def apply(self, state, previous, world):
+            return state
+
+        def info(self, state):
+            return {"late": state.frame.float()} if (state.frame > 4).any() else {}
+
+    env = make_vec(2, max_episode_steps=2, rules=[Late()], autoreset_mode=mode)
+    env.reset(seed=0)
+    infos = [env.step(np.zeros(2, int))[-1] for _ in range(4)]
+    last = infos[1] if mode == "NextStep" else infos[1]["final_info"]
+    assert last["late"].tolist() == [8, 8]
+    assert not np.any(infos[2].get("late", 0))

@@ -88,7 +88,7 @@ def complete(trial: Trial) -> None:
     if not (trial.root / SETTINGS_FILE).is_file():
         raise ValueError(f"A worker cannot see {trial.root}. Choose an --out that all nodes share.")
     folder, env = trial.folder, trial.env
-    run = ppo.train(folder, trial.ppo, env, trial.seed, trial.device)
+    run = ppo.train_run(folder, trial.ppo, env, trial.seed, trial.device)
     if trial.scores() is None:
         worlds = {name: trial.play(str(folder), name) for name in places(env)}
         split = trial.settings().split

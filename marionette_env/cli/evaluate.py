@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     figures = {"player": arguments.player, "seed": arguments.seed} | figures_of(scores)
     if arguments.dynamics:
-        figures = figures.pop(arguments.dynamics) | figures | {"dynamics": arguments.dynamics}
+        figures = figures.pop(*scores.by_place) | figures | {"dynamics": arguments.dynamics}
     else:
         figures["worlds_disagree"] = scores.disagreement is not None
     common.show(arguments, figures, describe_scores(scores))

@@ -1,6 +1,7 @@
 """``marionette train``"""
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     names = ("preset", "steps", "num_envs", "seed", "episodes", "score_split", "real_envs")
     advice = f"{arguments.out} is saved. Run the same command to resume."
-    with common.deferred_interrupt(advice) as stopped:
+    with ExitStack() as deferring:
+        stopped = deferring.enter_context(common.deferred_interrupt(advice))
         trained = train(
             arguments.out,
             changes=arguments.set,
@@ -72,6 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
             learner_device=arguments.learner_device,
             allow_import=arguments.allow_import,
             should_stop=stopped,
+            after_training=deferring.close,  # scoring has nothing to save, and may take real steps
             **{name: getattr(arguments, name) for name in names},
             **given_settings(arguments),
         )

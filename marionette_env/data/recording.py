@@ -47,6 +47,9 @@ class Recording:
         files = (self.folder / "episodes").glob("*.safetensors")
         self.paths = sorted(path for path in files if path.stem.isdecimal())
 
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
     @classmethod
     def create(cls, folder: Path, world: World, append: bool = False) -> "Recording":
         """A new recording of ``world``, or with ``append``, the one already in ``folder``."""

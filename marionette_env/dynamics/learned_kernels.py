@@ -9,7 +9,7 @@ from marionette_env.dynamics.transformer_kernel import run_trunk
 from marionette_env.kernels.formulas import rotate
 from marionette_env.kernels.jit import helper, inlined
 from marionette_env.kernels.lanes import LANES, fma, load, store
-from marionette_env.rules.gate import is_free
+from marionette_env.rules.move_filter import is_free
 from marionette_env.state.kernels import f32, facing, pick, uniform
 from marionette_env.state.noise import Purpose
 

@@ -99,7 +99,15 @@ class Settings:
         return jit.obstacle() if self.fused else "fused=False"
 
     @classmethod
-    def from_arguments(cls, arguments: dict[str, Any]) -> "Settings":
+    def from_arguments(
+        cls, arguments: Mapping[str, Any], base: "Settings | None" = None
+    ) -> "Settings":
+        """``base``, or the defaults, as changed by ``arguments``."""
+        if not isinstance(base, Settings | None):
+            raise TypeError(
+                f"settings must be a Settings, got {base!r:.80}. Name the other arguments, as in "
+                "episodes=10."
+            )
         known = [field.name for field in fields(cls)]
         for name in arguments:
             if name not in known:
@@ -107,4 +115,4 @@ class Settings:
                     f"Marionette-v0 got an unexpected keyword argument {name!r}. "
                     + unknown_name("argument", name, known)
                 )
-        return cls(**arguments)
+        return cls(**(vars(base) if base else {}) | dict(arguments))

@@ -23,7 +23,7 @@ from marionette_env.engine.step import FrameCallback, Outcome, step_stages
 from marionette_env.rules import Rule, RuleSpec, resolve_rules, with_facts
 from marionette_env.rules.chain import RuleChain
 from marionette_env.rules.checked import initial_facts
-from marionette_env.rules.gate import Gate
+from marionette_env.rules.move_filter import MoveFilter
 from marionette_env.rules.registry import make_rule
 from marionette_env.state import trees
 from marionette_env.state.bodies import FRAMES_PER_SECOND
@@ -59,7 +59,7 @@ class SkeletonEngine:
         self.dynamics, self._dynamics_name, self.precision = builders.make_dynamics(
             world, settings, not isinstance(self.tables, str)
         )
-        self.renderer, self._gate = Renderer(world, self.task, settings), Gate(world)
+        self.renderer, self._move_filter = Renderer(world, self.task, settings), MoveFilter(world)
         self.has_pixels = settings.obs_mode != "state"
         if self.has_pixels:
             self.renderer.check(settings.view, settings.image_size, self.rows)
@@ -134,7 +134,7 @@ class SkeletonEngine:
         return inputs.commands(actions, shape, self.world.commands)
 
     def action_masks(self, state: WorldState) -> Tensor:
-        return self._gate.obeyed(state.ledger, self.settings.frame_skip)
+        return self._move_filter.obeyed(state.ledger, self.settings.frame_skip)
 
     def make_rule(self, spec: RuleSpec) -> Rule:
         return make_rule(spec)
@@ -274,9 +274,9 @@ class SkeletonEngine:
             state, canvas=self.renderer.blank_canvas(state, view, size) if self.has_pixels else {}
         )
 
-    def advance(self, state: WorldState, actions: Tensor) -> WorldState:
+    def next_frame(self, state: WorldState, actions: Tensor) -> WorldState:
         """The next frame, with no task to judge it and no end."""
-        return self._one_frame("advance", state, actions, None)
+        return self._one_frame("next_frame", state, actions, None)
 
     def replay(self, state: WorldState, ledger: Ledger) -> WorldState:
         """The next frame, with ``ledger`` in place of the move filter's result."""

@@ -1,4 +1,4 @@
-"""One step: frames under one action, each judged by the task, until an env's episode ends."""
+"""A step's outcome, and the two stages that add it up after each frame. ``Runner`` has the loop."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

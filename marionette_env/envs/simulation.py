@@ -33,7 +33,10 @@ from marionette_env.worlds.world import World
 
 
 class Simulation:
-    """Rows stand still from the frame at which their episode ends until they are reset."""
+    """Holds the running state of a batch, which has one row for each env.
+
+    Rows stand still from the frame at which their episode ends until they are reset.
+    """
 
     def __init__(
         self,
@@ -42,7 +45,8 @@ class Simulation:
         max_episode_steps: int | None = None,
         gives_tensors: bool = False,
     ) -> None:
-        """One that ``gives_tensors`` takes any GPU for "auto", and never waits for it."""
+        """``gives_tensors`` is ``output="torch"``: results stay on the device, so "auto" takes any
+        GPU, and the host never waits for it."""
         self._arguments = {"max_episode_steps": max_episode_steps, "gives_tensors": gives_tensors}
         engine = make_engine(settings, rows, max_episode_steps, gives_tensors)
         self.engine: Engine = engine
@@ -50,7 +54,8 @@ class Simulation:
         self.rows, self.device = engine.rows, engine.device
         self.row_bytes = capacity.bytes_per_row(engine)
         memory.check_fits(rows, self.row_bytes, self.device)
-        self.can_sync = not gives_tensors or self.device.type == "cpu"  # for the device
+        # Whether the host may wait for the device, to read from it.
+        self.can_sync = not gives_tensors or self.device.type == "cpu"
         self.watchers: list[Watcher] = []
         self._state: Any = None
 
@@ -108,7 +113,7 @@ class Simulation:
         return outcome
 
     def step(self, actions: Tensor, mode: Mode) -> StepResult:
-        """A whole step of an interface. If it raises, nothing has changed.
+        """A whole step of an interface. If it raises, the state is as it was.
 
         Unless the caller takes tensors, the result is on the CPU.
         """

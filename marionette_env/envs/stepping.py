@@ -28,7 +28,7 @@ class Mode(NamedTuple):
     autoreset: AutoresetMode | None = None  # None is the single env, whose info has no masks
     is_dense: bool = False  # final observations are given even if no episode has ended
     flags_actions: bool = False  # they have not been checked, so bad ones idle and are flagged
-    can_sync: bool = True  # for the device: to look for a NaN, or for the rows to draw
+    can_sync: bool = True  # the host may wait for the device, as to look for a NaN
 
 
 @dataclass
@@ -62,8 +62,10 @@ def step(
     info = engine.info(state, outcome)
     if mode.autoreset is not None and trees.may_be_set(restarted):
         state = restart(engine, state, restarted)
-        first = first_info(engine, state)
-        info = {name: first[name].where(restarted, own) for name, own in info.items()}
+        first = first_info(engine, state)  # a user's rule may leave keys out of it
+        info = {
+            name: torch.where(restarted, first.get(name, False), own) for name, own in info.items()
+        }
     if mode.autoreset is not None:
         info = masked(info, ~had_ended | restarted)
     if invalid is not None:

@@ -49,7 +49,7 @@ def fit_dynamics(
     """
     folders, out = _paths(recordings), Path(out)
     group = launched_group(resolve_device(device))
-    how = budget, seed, group, should_stop
+    how = _checked(budget), seed, group, should_stop
     if any(map(is_flat_recording, folders)):
         flat_config = load_preset("flat", preset, flat.FlatFitConfig, changes)
         progress = flat.fit_flat_world([*map(FlatRecording, folders)], out, flat_config, *how)
@@ -86,9 +86,17 @@ def fit_painter(
     config = load_preset("painter", preset, painter.PainterConfig, changes)
     group = launched_group(resolve_device(device))
     progress = painter.add_painter(
-        opened, out, config, budget, seed, group, should_stop, start_from
+        opened, out, config, _checked(budget), seed, group, should_stop, start_from
     )
     return _result(progress, out / painter.FIT_FOLDER, group)
+
+
+def _checked(budget: Budget) -> Budget:
+    if not isinstance(budget, Budget):
+        raise TypeError(
+            f"budget must be like Budget(minutes=2) or Budget(steps=100), got {budget!r}."
+        )
+    return budget
 
 
 def _paths(recordings: Folder | Sequence[Folder]) -> list[Path]:

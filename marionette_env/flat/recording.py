@@ -57,6 +57,9 @@ class FlatRecording:
             )
         self.source = Source.parse(storage.read_json(path, "transitions"), f"{path} is damaged")
 
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
     @classmethod
     def create(cls, folder: Path, source: Source, append: bool = False) -> "FlatRecording":
         """A new recording, or with ``append``, the one already in ``folder``."""

@@ -6,7 +6,7 @@ from typing import Any
 from marionette_env.game.behaviour import BEARING_FADE, DISTANCE_FADE, RAGE_AGGRESSION
 from marionette_env.kernels.formulas import clamp
 from marionette_env.kernels.jit import helper, variable
-from marionette_env.rules.gate import is_free
+from marionette_env.rules.move_filter import is_free
 from marionette_env.state.kernels import pick, temperament, uniform, wrap_angle
 from marionette_env.state.noise import Purpose
 

@@ -150,6 +150,6 @@ def _forced(
             name: getattr(full, name) for name in ("health", "stamina", "potions", "interrupt")
         }
         state = replace(state, ledger=replace(state.ledger, **vitals))
-        state = engine.advance(state, torch.zeros_like(state.frame))
+        state = engine.next_frame(state, torch.zeros_like(state.frame))
         states.append(replace(state, memory={}))
     return to_device(map_tensors(lambda *parts: torch.stack(parts, 1), *states), "cpu")

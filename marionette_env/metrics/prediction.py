@@ -86,7 +86,7 @@ def _free_frames(engine: SkeletonEngine, state: WorldState) -> Iterator[WorldSta
     """Unlike a rollout, it goes on out of bounds, so that a divergence shows in the error."""
     state = engine.chain.start(state)
     for _ in range(max(AHEAD)):
-        state = engine.advance(state, torch.zeros_like(state.frame))
+        state = engine.next_frame(state, torch.zeros_like(state.frame))
         yield state
 
 

@@ -15,7 +15,7 @@ from marionette_env.checks import MAX_SCRIPT_LENGTH, counted_names, one_of, true
 from marionette_env.kernels.formulas import Value, clamp, formula, length, where
 from marionette_env.kernels.jit import helper
 from marionette_env.rules.base import Rule, shift_roots, with_facts
-from marionette_env.rules.gate import is_free
+from marionette_env.rules.move_filter import is_free
 from marionette_env.state.geometry import bearing, horizontal
 from marionette_env.state.stage import Kernel, Offer
 from marionette_env.state.world_state import NO_MOVE, WorldState

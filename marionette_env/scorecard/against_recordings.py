@@ -32,7 +32,7 @@ def measure(
     recording, fitted_on = (
         Recording(each).seen_from(world) if each else None for each in (recordings, baselines_from)
     )
-    figures: dict[str, Any] = {"measured_on": str(recordings or "free rollouts")}
+    figures: dict[str, Any] = {"measured_on": os.fspath(recordings or "free rollouts")}
     figures["precision"] = SkeletonEngine(settings).precision
     if recording is not None:
         # The model is played on the ground that the recording was made on.

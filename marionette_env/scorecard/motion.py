@@ -79,7 +79,7 @@ def _under_each_command(engine: SkeletonEngine, starts: WorldState) -> Tensor:
     rows = torch.arange(starts.rows * count, device=starts.device)
     state, frames = take_rows(starts, rows // count), []
     for _ in range(COMMAND_FRAMES):
-        state = engine.advance(state, rows % count)
+        state = engine.next_frame(state, rows % count)
         frames.append(world.skeleton.world_points(state)[:, world.skeleton.point_slices[PLAYER]])
     return torch.stack(frames, 1).view(starts.rows, count, -1).cpu()
 

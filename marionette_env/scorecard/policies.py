@@ -71,7 +71,7 @@ def measure_transfer(
     """PPO trains in the model's train split, into ``folder``, and is scored in both worlds."""
     recipe = load_preset("ppo", preset, runs.Preset, steps=sizes.ppo_steps)
     env = Settings(**recipe.env, world=model.world, dynamics=model.dynamics)
-    run = ppo.train(folder, recipe.ppo, env, seed, str(model.device))
+    run = ppo.train_run(folder, recipe.ppo, env, seed, str(model.device))
     played = [
         play_episodes(str(folder), settings, sizes.scored_episodes, 0)
         for settings in (model, replace(model, dynamics="game"))

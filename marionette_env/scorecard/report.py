@@ -27,7 +27,7 @@ def report_model(
     world: Folder = "arena",
     dynamics: str = "learned",
     *,
-    only: list[str] | None = None,
+    only: str | list[str] | None = None,
     recordings: Folder | None = None,
     baselines_from: Folder | None = None,
     split: str | None = None,
@@ -57,7 +57,7 @@ def report_model(
         split=split or "train",
         device=resolve_device(device),  # one for all parts, since they pass states to one another
     )
-    sizes = QUICK if quick else FULL
+    sizes, only = QUICK if quick else FULL, [only] if isinstance(only, str) else only
     with writing.new_folder(Path(out)) if out else nullcontext() as folder:
         if is_flat(world):
             if only or baselines_from:
@@ -92,7 +92,7 @@ def _of_flat_world(settings: Settings, recordings: Folder | None) -> dict[str, A
     if recordings:
         recording = FlatRecording(recordings)
         recording.check_source(world.source)
-        data, measured_on = recording.transitions, str(recordings)
+        data, measured_on = recording.transitions, os.fspath(recordings)
     figures = {"world_hash": world.hash, "measured_on": measured_on, "precision": "float32"}
     return figures | flat.measure(replace(settings, world=world), data) | {"real_steps": 0}
 

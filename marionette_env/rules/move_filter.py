@@ -13,7 +13,7 @@ from marionette_env.state.world_state import NO_MOVE, Ledger
 from marionette_env.worlds.world import PLAYER, World
 
 
-class Gate:
+class MoveFilter:
     """Lets a free body start a move that it can pay for. Only an interrupt cuts a move short."""
 
     def __init__(self, world: World) -> None:
