@@ -59,13 +59,12 @@ def step(
         restarted = had_ended | outcome.terminated | outcome.truncated
         state, final = _final(engine, state, outcome, mode)
 
-    info = engine.info(state, outcome)
+    shown = outcome
     if mode.autoreset is not None and trees.may_be_set(restarted):
         state = restart(engine, state, restarted)
-        first = first_info(engine, state)  # a user's rule may leave keys out of it
-        info = {
-            name: torch.where(restarted, first.get(name, False), own) for name, own in info.items()
-        }
+        if mode.autoreset is AutoresetMode.SAME_STEP:  # their info is now the new episode's
+            shown = trees.map_tensors(lambda each: each.masked_fill(restarted, 0), outcome)
+    info = engine.info(state, shown)
     if mode.autoreset is not None:
         info = masked(info, ~had_ended | restarted)
     if invalid is not None:
