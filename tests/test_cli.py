@@ -89,7 +89,7 @@ def test_ctrl_c_saves_the_run(tmp_path):
     assert runs.load_policy(tmp_path).num_timesteps == runs.read_run(tmp_path).steps_done > 0
 
 
-def test_fit_then_report_names_what_a_poor_model_misses(cli, recording, tiny_preset, tmp_path):
+def test_the_report_shows_the_errors_of_a_poor_model(cli, recording, tiny_preset, tmp_path):
     fit = cli(
         "fit",
         "dynamics",
