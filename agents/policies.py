@@ -57,7 +57,8 @@ def load(given: Any, vec_normalize: Any = None) -> Loaded:
     """``vec_normalize`` is the ``VecNormalize`` that it was trained under, or its file."""
     name, path = getattr(given, "__name__", type(given).__name__), None
     if isinstance(given, str):
-        (name, statistics), path = split_name(given), Path(split_name(given)[0])
+        name, statistics = split_name(given)
+        path = Path(name)
         vec_normalize = statistics if vec_normalize is None else vec_normalize
         given = _stored(path) if path.exists() else _imported(name)
     if inspect.isclass(given) or not (hasattr(given, "predict") or callable(given)):

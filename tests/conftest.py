@@ -38,8 +38,9 @@ mlp_width = 32
 # Workers take files in this order, then the short ones, so that they finish together. While the
 # first file compiles most kernels, the next ones need none of those.
 FIRST_FILES = """
-kernels inductor triton without_a_gpu graphs pixel_envs small_data surroundings cli launchers
-own_models release scorecard examples compare painter imported_worlds ray bad_input writing
+kernels inductor triton without_a_gpu graphs graphs_with_own_code pixel_envs small_data
+surroundings cli launchers own_models release scorecard examples compare painter imported_worlds
+ray bad_input writing
 """
 
 

@@ -17,7 +17,7 @@ from marionette_env.engine.protocol import Engine, Observation
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
-from marionette_env.engine.step import Outcome
+from marionette_env.engine.step import FrameCallback, Outcome
 from marionette_env.envs import capacity, stepping
 from marionette_env.envs.engines import make_engine
 from marionette_env.envs.snapshot import Snapshot, adopt
@@ -106,8 +106,7 @@ class Simulation:
 
     def advance(self, actions: Tensor) -> Outcome:
         """Play valid ``actions`` ``(rows, ...)``, with no reset and no observation."""
-        frames: list[tuple] = []
-        on_frame = (lambda *frame: frames.append(frame)) if self.watchers else None
+        frames, on_frame = self._frame_log()
         self._state, outcome = self.engine.step(self.state, actions, on_frame, self.can_sync)
         self._tell_of_step(frames, outcome)
         return outcome
@@ -117,22 +116,22 @@ class Simulation:
 
         Unless the caller takes tensors, the result is on the CPU.
         """
-        engine, frames = self.engine, list[tuple]()
+        engine = self.engine
         if self.is_graphed:
             step = partial(stepping.step, engine, mode=mode._replace(can_sync=False))
             state, result = engine.graphs.run(mode, step, self.state, actions)
             result = self._fetched(result)
             if self.can_sync:
                 stepping.refuse_afterwards(engine, result, mode)
-        else:
-            on_frame = (lambda *frame: frames.append(frame)) if self.watchers else None
-            mode = mode._replace(can_sync=self.can_sync)
-            state, result = stepping.step(engine, self.state, actions, mode, on_frame)
-        self._state = state
+            self._state = state
+            return result
+        frames, on_frame = self._frame_log()
+        mode = mode._replace(can_sync=self.can_sync)
+        self._state, result = stepping.step(engine, self.state, actions, mode, on_frame)
         if self.watchers:
             self._tell_of_step(frames, result.outcome)
             self._tell_of_starts(result.restarted)
-        return result if self.is_graphed else self._fetched(result)
+        return self._fetched(result)
 
     def restart_as_graph(self, mask: Tensor, most: int | None) -> tuple[Observation, Info]:
         """Restart the rows in ``mask``, and observe. At ``most`` so many need a new picture."""
@@ -253,6 +252,11 @@ class Simulation:
 
     def _fetched(self, results: Any) -> Any:
         return trees.to_host(results) if self.can_sync and self.device.type != "cpu" else results
+
+    def _frame_log(self) -> tuple[list[tuple], FrameCallback | None]:
+        """A list for a step's frames, and what fills it if anyone is watching."""
+        frames: list[tuple] = []
+        return frames, (lambda *frame: frames.append(frame)) if self.watchers else None
 
     def _tell_of_starts(self, mask: Tensor | None) -> None:
         if self.watchers and (mask is None or trees.may_be_set(mask)):
