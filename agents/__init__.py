@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from marionette_env.agents.collection import record
     from marionette_env.agents.evaluation import Score, evaluate
     from marionette_env.agents.flat_collection import record_env
+    from marionette_env.agents.policies import load_policy
     from marionette_env.agents.scoring import Scores, score_policy
     from marionette_env.agents.training import Trained, train
 
@@ -18,6 +19,7 @@ __all__ = [
     "Scores",
     "Trained",
     "evaluate",
+    "load_policy",
     "record",
     "record_env",
     "score_policy",
@@ -28,6 +30,7 @@ _MODULES = {
     "collection": ("record",),
     "evaluation": ("Score", "evaluate"),
     "flat_collection": ("record_env",),
+    "policies": ("load_policy",),
     "scoring": ("Scores", "score_policy"),
     "training": ("Trained", "train"),
 }

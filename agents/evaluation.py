@@ -18,6 +18,7 @@ from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.checks import whole_number
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.flat.real_env import RealEnv, has_time_limit
 from marionette_env.flat.true_env import MAX_COPIES, real_source
 from marionette_env.isolation import isolated
@@ -25,6 +26,7 @@ from marionette_env.progress import progress_bar
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.geometry import separation
 from marionette_env.state.world_state import WorldState
+from marionette_env.trust.off_data import OffData
 
 ROWS_AT_ONCE = 1024
 # A real env with no time limit gets so many times the model's to end an episode by itself.
@@ -46,6 +48,10 @@ class Score:
     mean_steps: float | None = None  # in an episode
     real_steps: int = 0  # that scoring took in a flat world's real env
     cut_at: int | None = None  # steps, if that env never ended an episode, so they were cut there
+    # In a flat world's model: the share of steps that are uncertain or outside the data's range,
+    # and the column that is outside it most often.
+    off_data_rate: float | None = None
+    off_data_column: str | None = None
 
 
 @dataclass
@@ -57,6 +63,7 @@ class Episodes:
     separation: float | None = None  # of any bodies: metres, summed over all but the last steps
     steps: int = 0
     cut_at: int | None = None
+    off_data: OffData | None = None
 
 
 @isolated
@@ -94,6 +101,8 @@ def evaluate(
         real_steps=RealEnv.steps_taken - before,
         cut_at=played.cut_at,
     )
+    if played.off_data:
+        score.off_data_rate, score.off_data_column = played.off_data.rate, played.off_data.column
     if played.separation is not None:
         score.success_rate = float(played.wins.mean())
         score.success_interval = wilson_interval(int(played.wins.sum()), episodes)
@@ -140,6 +149,9 @@ def _play(
     """None, as soon as an episode has lasted ``too_long``. ``seat`` makes a seed's player."""
     count = len(seeds)
     played = Episodes(np.zeros(count), np.zeros(count, bool))
+    if isinstance(simulation.engine, LearnedFlatEngine):
+        simulation.watch(off_data := OffData(simulation.engine.world))
+        played.off_data = off_data
     shown = {"desc": f"{simulation.settings.dynamics!s:.40}", "unit": "episode"}
     with progress_bar(total=count, **shown) as bar:
         for start in range(0, count, simulation.rows):

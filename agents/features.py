@@ -1,11 +1,13 @@
-"""The PPO policy's input layers: one for states, and one for images."""
+"""The PPO policy's own layers: the inputs for states and for images, and the output for a Box."""
 
 from collections.abc import Sequence
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
@@ -32,15 +34,32 @@ class StandardisedFields(BaseFeaturesExtractor):
         self.register_buffer("mean", torch.zeros(len(columns)))
         self.register_buffer("scale", torch.ones(len(columns)))
 
-    def calibrate(self, observations: np.ndarray, least_scale: float = MIN_SCALE) -> None:
+    def calibrate(self, observations: np.ndarray) -> None:
         """Take the statistics from ``observations`` ``(samples, size)``."""
         samples = torch.from_numpy(observations)[:, self.columns]
         self.mean.copy_(samples.mean(0))
-        self.scale.copy_(samples.std(0).clamp_min(least_scale))
+        self.scale.copy_(samples.std(0).clamp_min(MIN_SCALE))
 
     def forward(self, observations: Tensor) -> Tensor:
         picked = observations.index_select(1, self.columns)
         return ((picked - self.mean) / self.scale).clamp(-CLIP, CLIP)
+
+
+class ScaledActionsPolicy(ActorCriticPolicy):
+    """Its network gives -1 to 1 for ``centre - reach`` to ``centre + reach``, so that it learns
+    alike in any units. Its actions are still in those of the env."""
+
+    centre: Tensor
+    reach: Tensor
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.register_buffer("centre", torch.zeros_like(self.log_std))
+        self.register_buffer("reach", torch.ones_like(self.log_std))
+
+    def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Any:
+        mean = torch.addcmul(self.centre, self.action_net(latent_pi), self.reach)
+        return self.action_dist.proba_distribution(mean, self.log_std + self.reach.log())
 
 
 class ImageFeatures(BaseFeaturesExtractor):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.wrappers import FlattenObservation, RescaleAction, TransformAction
 from tqdm import tqdm
 
 from marionette_env import writing
@@ -50,11 +53,12 @@ def record_env(
     players: Players | None = None,
     seed: int | None = None,
     append: bool = False,
+    env_args: Mapping[str, Any] | None = None,
 ) -> FlatRecording:
     """Take and record exactly ``steps`` in one copy of the registered ``env``.
 
     ``players`` is a name, a list, or each one's share. Without a ``seed``, every recording has new
-    episodes.
+    episodes. ``env_args`` are passed to ``gym.make``, and are stored with the recording.
     """
     folder, players = Path(folder), shares_of(players or None, "random")
     whole_number("steps", steps, 1, MAX_STEPS)
@@ -62,7 +66,7 @@ def record_env(
     marks = np.round(np.cumsum([0, *players.values()]) / sum(players.values()) * steps)
     with (
         writing.locked(folder),
-        RealEnv.named(env) as real,
+        RealEnv.named(env, env_args) as real,
         progress_bar(None, "record", total=steps, unit="step") as bar,
     ):
         source = real.source()
@@ -88,9 +92,11 @@ def record_env(
 def _player(name: str, env: RealEnv, seed: int) -> Any:
     """What cannot play is refused before the first step."""
     if name == "ppo":
-        from marionette_env.agents.flat_learner import check_actions  # it loads SB3
-
-        return check_actions(env.action_space)
+        if isinstance(space := env.action_space, spaces.Box) and not space.is_bounded():
+            raise ValueError(
+                f"SB3 cannot act in {space}, which has no bounds. Use other --players."
+            )
+        return None
     if name == "random":
         return RandomActions(env.action_space, seed)
     check_known(name, NAMES)
@@ -169,10 +175,8 @@ class _Taped(gym.Wrapper):
             self.recording.finish_journals()
 
     def _checked(self, observation: Any, reward: float) -> np.ndarray:
-        seen, source = np.array(observation), self.recording.source
-        if seen.shape != source.observation.shape or seen.dtype.kind not in "biuf":
-            fault = f"an observation of shape {seen.shape}, unlike its observation space"
-        elif not (np.abs(seen) <= FLOAT32_MOST).all():
+        source = self.recording.source
+        if not (np.abs(seen := source.columns_of(observation)) <= FLOAT32_MOST).all():
             fault = "an observation with NaN or infinity, or too large for float32"
         elif not abs(reward) <= FLOAT32_MOST:
             fault = f"a reward of {reward:g}, which float32 cannot hold"
@@ -183,12 +187,12 @@ class _Taped(gym.Wrapper):
 
 def _play(player: Any, name: str, env: _Taped, seed: int | None) -> None:
     """A trained policy samples its actions, since a model learns from their variety."""
-    begins, memory = True, None
+    begins, memory, space = True, None, env.observation_space
     while env.left:
         if begins:
             (seen, _), seed = env.reset(seed=seed), None
         starts = np.array([begins])
-        batch = np.array(seen)[None]
+        batch = concatenate(space, [seen], create_empty_array(space, 1))
         actions, memory = player.predict(batch, memory, episode_start=starts, deterministic=False)
         seen, _, terminated, truncated, _ = env.step(_as_action(actions, env.action_space, name))
         begins = bool(terminated or truncated)
@@ -202,7 +206,8 @@ def _as_action(actions: np.ndarray, space: Any, name: str) -> Any:
         raise ValueError(f"The policy {name!r} gave a bad action. {error}") from None
     if isinstance(space, spaces.Discrete):
         return int(actions[0])
-    return np.asarray(actions[0].clip(space.low, space.high), space.dtype)
+    action = actions[0].clip(space.low, space.high) if isinstance(space, spaces.Box) else actions[0]
+    return np.asarray(action, space.dtype)
 
 
 def _learn(env: _Taped, seed: int, env_seed: int) -> None:
@@ -210,7 +215,13 @@ def _learn(env: _Taped, seed: int, env_seed: int) -> None:
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-    envs = VecNormalize(DummyVecEnv([lambda: env]))
+    from marionette_env.agents.flat_view import PolicyActions
+
+    actions = PolicyActions(env.action_space)
+    acting: gym.Env = TransformAction(env, lambda own: actions.for_env(own[None])[0], actions.space)
+    if isinstance(space := env.action_space, spaces.Box) and space.dtype.kind == "f":
+        acting = RescaleAction(env, np.float32(-1), np.float32(1))  # PPO's noise begins at 1
+    envs = VecNormalize(DummyVecEnv([lambda: FlattenObservation(acting)]))
     learner = PPO("MlpPolicy", envs, seed=seed, device="cpu")
     envs.seed(env_seed)
     learner.learn(env.left, callback=lambda *_: env.left > 0)

@@ -10,11 +10,12 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import Tensor
 
+from marionette_env.agents.flat_view import VIEW, View
 from marionette_env.agents.runs import PPOConfig
 from marionette_env.flat import FlatWorld
 
 USUAL_VALUE = 3.0  # what the critic learns for a run of usual rewards
-LEAST_SCALE = 1e-4
+NEVER = -30.0  # the logit of a choice that the data never shows
 CLONE_BATCH, CLONE_RATE = 512, 3e-3
 LEAST_NOISE = 0.1  # of the cloned policy, in standard deviations of the data's actions
 
@@ -34,32 +35,48 @@ class ScaledRewards(VecEnvWrapper):
         return observations, self.scale * rewards, dones, infos
 
 
-def check_actions(space: spaces.Space) -> None:
-    if getattr(space, "start", 0) or (isinstance(space, spaces.Box) and not space.is_bounded()):
-        raise ValueError(
-            f"SB3 cannot act in {space}: it needs a bounded Box, or a Discrete that starts at 0. "
-            "Register the env with a wrapper that gives one, and record that."
-        )
-
-
 def from_data(model: PPO, world: FlatWorld, config: PPOConfig) -> PPO:
-    """``model``, with its input layer calibrated, and as a clone of the best episodes."""
-    if config.state_stack != 1:
-        raise ValueError("A flat world's observation is its whole state. Set state_stack=1.")
-    samples, extractor = world.samples, model.policy.features_extractor
-    extractor.calibrate(samples.visited.numpy(), LEAST_SCALE)  # type: ignore[operator]
+    """``model``, with the data's scales, and as a clone of the best episodes."""
+    samples, view = world.samples, View.of(world)
+    policy: Any = model.policy
+    if not view.changes_nothing:  # SB3 saves it with the rest
+        setattr(model, VIEW, view.stored.model_dump_json())
+    if view.shows_columns:
+        scaling, extractor = world.model.observations, policy.features_extractor
+        extractor.mean.copy_(scaling.mean)
+        extractor.scale.copy_(scaling.scale.where(scaling.scale > 0, torch.inf))
+    actions = view.actions.for_policy(samples.best_actions)
+    if isinstance(space := model.action_space, spaces.Box):
+        low, high = actions.aminmax(dim=0)
+        whole = torch.from_numpy((space.high - space.low).ravel()).float().clamp_min(1e-30)
+        policy.centre.copy_((high + low) / 2)
+        policy.reach.copy_((high - low).where(high > low, whole) / 2)
     if config.clone_updates:
-        clone(model, samples.best_observations, samples.best_actions, config.clone_updates)
+        seen = view.shown(samples.best_observations, samples.best_memory)
+        clone(model, seen, actions, config.clone_updates)
+    if world.survey and not isinstance(space, spaces.Box):
+        policy.action_net.bias.data[~torch.tensor(world.survey.tried(view.stored.layout))] = NEVER
     return model
 
 
 def clone(model: PPO, observations: Tensor, actions: Tensor, updates: int) -> None:
-    """Behaviour cloning. A continuous policy's noise is set to what the clone cannot explain."""
+    """Behaviour cloning, from what the policy sees and ``actions`` ``(rows, columns)``.
+
+    A continuous policy's noise is set to what the clone cannot explain.
+    """
     policy: Any = model.policy
-    is_discrete = isinstance(model.action_space, spaces.Discrete)
+    is_box = isinstance(model.action_space, spaces.Box)
     features = policy.features_extractor(observations.to(model.device))
-    actions = actions.to(model.device).reshape(len(actions), *(() if is_discrete else (-1,)))
+    actions = actions.to(model.device)
+    actions = (actions - policy.centre) / policy.reach if is_box else actions.squeeze(1)
     actor = torch.nn.Sequential(policy.mlp_extractor.policy_net, policy.action_net)
+
+    def loss(outputs: Tensor, taken: Tensor) -> Tensor:
+        if is_box:
+            return F.mse_loss(outputs, taken)
+        choices = policy.action_dist.proba_distribution(outputs)
+        return -choices.log_prob(taken.view(len(taken), *model.action_space.shape or ())).mean()
+
     optimiser = torch.optim.Adam(actor.parameters(), fused=True)
     # A little data would be learned by heart, noise and all.
     updates = min(updates, 20 * len(actions) // CLONE_BATCH + 1)
@@ -67,14 +84,11 @@ def clone(model: PPO, observations: Tensor, actions: Tensor, updates: int) -> No
     for update in range(updates):
         optimiser.param_groups[0]["lr"] = CLONE_RATE * (1 - update / updates)
         rows = torch.randint(len(actions), (CLONE_BATCH,), generator=generator)
-        loss = (F.cross_entropy if is_discrete else F.mse_loss)(
-            actor(features[rows]), actions[rows]
-        )
         optimiser.zero_grad()
-        loss.backward()
+        loss(actor(features[rows]), actions[rows]).backward()
         optimiser.step()
-    if not is_discrete:
+    if is_box:
         with torch.no_grad():
             unexplained = (actor(features) - actions).square().mean(0).sqrt()
-            least = (LEAST_NOISE * actions.std(0, correction=0)).clamp_min(LEAST_SCALE)
+            least = (LEAST_NOISE * actions.std(0, correction=0)).clamp_min(1e-4)
             policy.log_std.copy_(unexplained.maximum(least).log())

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecTransposeImage
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from marionette_env.agents import flat_learner
-from marionette_env.agents.features import ImageFeatures, StandardisedFields
+from marionette_env.agents.features import ImageFeatures, ScaledActionsPolicy, StandardisedFields
+from marionette_env.agents.flat_view import View, ViewedEnv
 from marionette_env.agents.policies import FIELD_NAMES
 from marionette_env.agents.runs import PPOConfig
 from marionette_env.agents.teaching import Lessons, Pupil
@@ -104,7 +106,6 @@ def new_model(
 ) -> PPO:
     """With its input layer calibrated on some random play, or on a flat world's data."""
     if isinstance(env.world, FlatWorld):
-        flat_learner.check_actions(env.action_space)
         return flat_learner.from_data(untrained_model(env, config, seed, device), env.world, config)
     if config.clone_updates:
         raise ValueError("Only a flat world has episodes to clone. Set clone_updates=0.")
@@ -130,9 +131,13 @@ def untrained_model(
 ) -> PPO:
     pixels = env.simulation.engine.has_pixels
     check_teaching(env, config)
-    model = algorithm(config)(
-        "CnnPolicy" if pixels else "MlpPolicy",
+    seen, policy = (
         as_learnt_from(env, config, teacher=teacher),
+        "CnnPolicy" if pixels else "MlpPolicy",
+    )
+    model = algorithm(config)(
+        ScaledActionsPolicy if isinstance(env.action_space, spaces.Box) else policy,
+        seen,
         learning_rate=LinearSchedule(config.learning_rate, 0.0, 1.0),
         n_steps=config.rollout_steps,
         batch_size=min(config.batch_size, config.rollout_steps * config.num_envs),
@@ -143,7 +148,7 @@ def untrained_model(
         target_kl=config.target_kl,
         ent_coef=config.entropy_coefficient,
         stats_window_size=STATISTICS_EPISODES,
-        policy_kwargs=_image_network(config) if pixels else _state_network(env, config),
+        policy_kwargs=_image_network(config) if pixels else _state_network(env, seen, config),
         seed=seed,
         device=policy_device(env, device),
     )
@@ -159,6 +164,12 @@ def hold_actor(model: Any, is_held: bool) -> None:
 
 
 def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
+    if isinstance(env.world, FlatWorld):
+        if config.state_stack != 1:
+            raise ValueError("A flat world gives the policy its history itself. Set state_stack=1.")
+        view = View.of(env.world)
+        _check_memory(seen := env if view.changes_nothing else ViewedEnv(env, view), config)
+        return seen
     if not env.simulation.engine.has_pixels:
         _check_memory(env, config)
         return env if config.state_stack == 1 else VecFrameStack(env, config.state_stack)
@@ -168,7 +179,7 @@ def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
     return VecFrameStack(VecTransposeImage(env), config.frame_stack, "first")
 
 
-def _check_memory(env: MarionetteVecEnv, config: PPOConfig) -> None:
+def _check_memory(env: VecEnv, config: PPOConfig) -> None:
     """For states. SB3 holds a rollout twice while it reorders it, and has two networks."""
     (size,), samples = env.observation_space.shape or (0,), env.num_envs * config.rollout_steps
     size *= config.state_stack
@@ -194,16 +205,20 @@ def _image_network(config: PPOConfig) -> dict[str, Any]:
     }
 
 
-def _state_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
+def _state_network(env: MarionetteVecEnv, seen: VecEnv, config: PPOConfig) -> dict[str, Any]:
     fields = env.observation_fields
+    if isinstance(env.world, FlatWorld):
+        if config.ignored_fields:
+            raise ValueError(
+                "In a flat world, a policy reads the whole observation. Use the preset flat, or "
+                "set ignored_fields=[]."
+            )
+        fields = {"state": slice(0, spaces.flatdim(seen.observation_space))}
     for name in config.ignored_fields:
         one_of("observation field", name, env.simulation.engine.field_names)
     kept = [field for name, field in fields.items() if name not in config.ignored_fields]
     if not kept:
-        raise ValueError(
-            "ignored_fields names every field. Leave the policy something to see. A flat world "
-            "has one field, and needs the preset flat."
-        )
+        raise ValueError("ignored_fields names every field. Leave the policy something to see.")
     columns = [column for field in kept for column in range(field.start, field.stop)]
     size = max(field.stop for field in fields.values())
     return {

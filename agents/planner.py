@@ -13,8 +13,10 @@ from torch import Tensor
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.agents.seeds import Stream, generator
 from marionette_env.checks import real_number, whole_number
+from marionette_env.engine.inputs import choice_limits
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs import capacity
+from marionette_env.envs.face import first_part
 from marionette_env.envs.rollouts import GUIDED, Rollouts, roll_out
 from marionette_env.envs.simulation import Simulation
 from marionette_env.envs.watcher import Watcher
@@ -33,7 +35,7 @@ SMOOTHING = 0.8  # the correlation of a continuous action's noise from step to s
 
 
 class _Restarts(Watcher):
-    """Notes which envs have been reset. That is enough for a model with no memory."""
+    """Notes which envs have been reset. That is enough in a flat world, whose state has all."""
 
     def __init__(self, engine: Any) -> None:
         self.engine, self.restarted = engine, torch.ones(engine.rows, dtype=torch.bool)
@@ -127,11 +129,11 @@ class Planner:
             self.model = SkeletonEngine(settings, live.rows, live.engine.max_episode_steps)
             self.follower = _Follower(self.model)
         self.space = space = self.model.action_space
-        self._is_discrete, self._uniform = (
-            isinstance(space, gym.spaces.Discrete),
-            RandomActions(space, seed),
+        self._is_discrete = not isinstance(space, gym.spaces.Box)
+        self._uniform = RandomActions(space, seed)
+        self._rest = (
+            choice_limits(space)[0] if self._is_discrete else np.clip(0, space.low, space.high)
         )
-        self._rest = space.start if self._is_discrete else np.clip(0, space.low, space.high)
         kind = np.int64 if self._is_discrete else np.float32
         plan = np.full((horizon, *space.shape), self._rest, kind)
         capacity.check_rollouts(self.model, live.rows, candidates, plan.nbytes, is_planned=True)
@@ -156,7 +158,9 @@ class Planner:
         self.plans[self.follower.restarted.numpy()] = self._rest
         self.follower.restarted[:] = False
         deciding = ~now.ended.cpu().numpy()
-        if self._is_discrete:  # a body that is bound for the whole step has nothing to decide
+        if isinstance(
+            now, WorldState
+        ):  # a body that is bound for the whole step has nothing to decide
             deciding &= self.live.action_masks()[:, 1:].any(1).cpu().numpy()
         # A script for each row needs them all, and a GPU's graph is for one number of rows.
         is_per_row = any(getattr(rule, "is_per_row", False) for rule in self.model.chain.rules)
@@ -172,11 +176,8 @@ class Planner:
 
     def _is_single(self, observation: Any) -> bool:
         """SB3 passes a single env's observation as a batch of one."""
-        space: Any = self._single_space
-        if isinstance(space, gym.spaces.Dict):
-            name = next(iter(space))
-            space, observation = space[name], observation[name]
-        return space is not None and np.ndim(observation) <= len(space.shape)
+        space = first_part(self._single_space)
+        return space is not None and np.ndim(first_part(observation)) <= len(space.shape)
 
     def _search(self, starts: WorldState, best: np.ndarray) -> np.ndarray:
         elites, device = best[:, None], starts.device
@@ -195,16 +196,18 @@ class Planner:
 
     def _draw(self, elites: np.ndarray, from_scratch: bool) -> np.ndarray:
         """The elites themselves, then draws from how often each has a command at each step."""
-        rows, count, _ = elites.shape
-        shape, rng = (rows, self.candidates, self.horizon), self.rng
+        rows, count, _, *own = elites.shape
+        shape, rng = (rows, self.candidates, self.horizon, *own), self.rng
         plans = np.take_along_axis(elites, rng.integers(count, size=shape), 1)
-        chance = np.full((self.candidates, 1), EXPLORATION)
+        chance = np.full((self.candidates, 1, *[1] * len(own)), EXPLORATION)
         chance[self.candidates // 2 :] = 1 if from_scratch else EXPLORATION
-        uniform = self.space.start + rng.integers(self.space.n, size=shape)
+        first, last = choice_limits(self.space)
+        uniform = first + rng.integers(last - first + 1, size=shape)
         explores, holds = rng.random(shape) < chance, rng.random(shape) < REPEAT
         for step in range(self.horizon):
-            new = np.where(holds[..., step] & (step > 0), plans[..., step - 1], uniform[..., step])
-            plans[..., step] = np.where(explores[..., step], new, plans[..., step])
+            held = holds[:, :, step] & (step > 0)
+            new = np.where(held, plans[:, :, step - 1], uniform[:, :, step])
+            plans[:, :, step] = np.where(explores[:, :, step], new, plans[:, :, step])
         plans[:, :count] = elites
         if self.guide is not None and from_scratch:
             plans[:, -max(round(GUIDED_SHARE * self.candidates), 1) :] = GUIDED

@@ -6,6 +6,7 @@ a function, and gives an object that plays a batch as the policy was trained to.
 
 import inspect
 import math
+import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,8 +20,8 @@ from marionette_env import plugins
 from marionette_env.agents.seeds import Stream, generator
 from marionette_env.agents.stacking import Stack
 from marionette_env.engine.inputs import as_array
-from marionette_env.envs.face import row_of
-from marionette_env.flat.source import same_layout
+from marionette_env.envs.face import first_part, row_of
+from marionette_env.flat.spaces import same_layout
 
 FIELD_NAMES = "marionette_fields"  # an attribute of a model: the observation's fields, in order
 OFFERED = ("state", "episode_start", "deterministic", "action_masks")  # to a predict() that asks
@@ -60,7 +61,7 @@ def load(given: Any, vec_normalize: Any = None) -> Loaded:
         name, statistics = split_name(given)
         path = Path(name)
         vec_normalize = statistics if vec_normalize is None else vec_normalize
-        given = _stored(path) if path.exists() else _imported(name)
+        given = load_policy(path) if path.exists() else _imported(name)
     if inspect.isclass(given) or not (hasattr(given, "predict") or callable(given)):
         raise ValueError(
             f"The policy {name!r} is of type {type(given).__name__}. Give an object with SB3's "
@@ -82,13 +83,21 @@ def load(given: Any, vec_normalize: Any = None) -> Loaded:
     return loaded
 
 
-def _stored(path: Path) -> Any:
+def load_policy(run: str | os.PathLike[str]) -> Any:
+    """The policy of a run folder or an SB3 zip, as an object with SB3's ``predict``.
+
+    That of a flat world takes the real env's observations, gives its actions, and keeps the
+    history that it needs. Pass it ``episode_start=True`` after a reset. SB3 unpickles part of the
+    file, so load only what you trust.
+    """
     from marionette_env.agents import (  # they load SB3, which a function does without
+        flat_view,
         runs,
         sb3_files,
     )
 
-    return sb3_files.load_to_play(runs.policy_path(path))
+    model = sb3_files.load_to_play(runs.policy_path(Path(run)))
+    return flat_view.ViewedPolicy(model) if hasattr(model, flat_view.VIEW) else model
 
 
 def _imported(name: str) -> Any:
@@ -125,9 +134,7 @@ class Player:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, Any]:
-        rows = len(
-            next(iter(observation.values())) if isinstance(observation, dict) else observation
-        )
+        rows = len(first_part(observation))
         starts = np.zeros(rows, bool) if episode_start is None else episode_start
         observation = self._normalised(observation)
         if self.stack:
@@ -138,7 +145,7 @@ class Player:
             if not deterministic and getattr(self.model, "use_sde", False):
                 self.model.policy.reset_noise(rows)  # or else it is the same at every step
             offered = {"state": state, "episode_start": starts, "deterministic": deterministic}
-            if "action_masks" in self._keywords and isinstance(self.space, spaces.Discrete):
+            if "action_masks" in self._keywords and not isinstance(self.space, spaces.Box):
                 offered["action_masks"] = self.action_masks()
             named = {self._keywords[key]: v for key, v in offered.items() if key in self._keywords}
             result = self.model.predict(observation, **named)
@@ -148,7 +155,7 @@ class Player:
 
     def _normalised(self, observation: Any) -> Any:
         """The statistics' shape says whether they were taken before or after the stack."""
-        shape = None if isinstance(observation, dict) else observation.shape[1:]
+        shape = None if isinstance(observation, dict | tuple) else observation.shape[1:]
         fits = self.statistics and self.statistics.observation_space.shape == shape
         return self.statistics.normalize_obs(observation) if fits else observation
 

@@ -7,6 +7,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from marionette_env.agents.seeds import Stream, generator
+from marionette_env.engine.inputs import choice_limits
+from marionette_env.envs.face import first_part
 
 
 class RandomActions:
@@ -19,6 +21,9 @@ class RandomActions:
         space: Any = self.space
         if isinstance(space, spaces.Discrete):
             return space.start + self.rng.integers(space.n, size=rows)
+        if not isinstance(space, spaces.Box):
+            low, high = choice_limits(space)
+            return self.rng.integers(low, high + 1, (rows, *space.shape)).astype(space.dtype)
         if space.is_bounded() and space.dtype.kind == "f":
             return self.rng.uniform(space.low, space.high, (rows, *space.shape)).astype(space.dtype)
         batch = batch_space(space, rows)
@@ -32,4 +37,4 @@ class RandomActions:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
-        return self.sample(len(observation)), None
+        return self.sample(len(first_part(observation))), None

@@ -39,14 +39,16 @@ ONLY_TO_PLAY: dict[str, Any] = {
 
 
 def save(model: BaseAlgorithm, file: BufferedIOBase) -> None:
-    """With the source of our input layer, so that SB3 alone can load it."""
-    arguments = model.policy_kwargs
+    """With the source of our own layers, so that SB3 alone can load it."""
+    arguments, policy_class = model.policy_kwargs, model.policy_class
     carried = _CarriedClass(arguments["features_extractor_class"].__name__)
     model.policy_kwargs = arguments | {"features_extractor_class": carried}
+    if policy_class.__module__ == features.__name__:
+        vars(model)["policy_class"] = _CarriedClass(policy_class.__name__)
     try:
         model.save(file)
     finally:
-        model.policy_kwargs = arguments
+        model.policy_kwargs, model.policy_class = arguments, policy_class
 
 
 class _CarriedClass:

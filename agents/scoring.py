@@ -11,11 +11,13 @@ from marionette_env.agents.evaluation import Score, evaluate
 from marionette_env.agents.players import run_of
 from marionette_env.engine.builders import find_world
 from marionette_env.engine.settings import Settings
-from marionette_env.flat import load_any_world
+from marionette_env.flat import FlatWorld, load_any_world
 from marionette_env.flat.real_env import import_needed
 from marionette_env.isolation import isolated
+from marionette_env.trust import Finding, policy_findings
 from marionette_env.wording import significant
 
+RANDOM_EPISODES = 200
 LEAST_COMPARED = 10  # episodes; the interval of fewer returns says little
 RETURN_TOLERANCE = 0.1  # the intervals of a steady return are too narrow to go by alone
 
@@ -27,6 +29,18 @@ class Scores:
     by_place: dict[str, Score]  # "learned" is the model, and "game" the true world
     split: str
     real_steps: int | None  # that scoring took in a user's env; None in a world of bodies
+    # In a flat world, for comparison: the mean return of random actions in the model, and that of
+    # the recorded episodes.
+    random_return: float | None = None
+    data_return: float | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        """In a flat world's model, whether the policy has left the data."""
+        score = self.by_place.get("learned")
+        if not score or score.off_data_rate is None:
+            return []
+        return policy_findings(score.off_data_rate, score.off_data_column)
 
     @property
     def disagreement(self) -> str | None:
@@ -102,8 +116,14 @@ def scores_in(
         for place, name in places.items()
     }
     steps = sum(each.real_steps for each in scores.values())
-    has_bodies = load_any_world(settings.world).kind == "bodies"
-    return Scores(scores, settings.split, None if has_bodies else steps)
+    if not isinstance(world := load_any_world(settings.world), FlatWorld):
+        return Scores(scores, settings.split, None)
+    found = Scores(scores, settings.split, steps)
+    if scores:  # in the model alone, since real steps may be costly and random ones unsafe
+        in_model = replace(settings, dynamics="learned")
+        found.random_return = evaluate("random", in_model, RANDOM_EPISODES, seed).mean_return
+        found.data_return = world.data_return
+    return found
 
 
 def _warn_of_changes(name: str, run: runs.Run, settings: Settings) -> None:

@@ -165,11 +165,12 @@ def _learner(env: Any, learns: bool) -> Work:
         config = load_preset("ppo", None, runs.PPOConfig, num_envs=env.num_envs)
         own = {"ignored_fields": ()} if is_flat(env.world) else {}
         model = learner.new_model(env, config.model_copy(update=own), 0)
-    seen = env.reset()
+    shown = model.env if model.env and is_flat(env.world) else env
+    seen = shown.reset()
 
     def act() -> int:
         nonlocal seen
-        seen = env.step(model.predict(seen)[0])[0]
+        seen = shown.step(model.predict(seen)[0])[0]
         return env.num_envs
 
     def learn() -> int:

@@ -15,9 +15,11 @@ from marionette_env.checks import whole_number
 from marionette_env.configs import with_changes
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.flat import FlatWorld, load_any_world
 from marionette_env.flat.real_env import import_needed
 from marionette_env.flat.true_env import MAX_COPIES
 from marionette_env.isolation import isolated
+from marionette_env.trust import Finding, check_world, verdict_of
 from marionette_env.wording import counted
 
 
@@ -28,6 +30,13 @@ class Trained:
     steps: int
     seconds: float  # of training, with any before a resume
     scores: Scores  # with no place, if scoring was left out or training was stopped
+    # In a flat world: what the trust check found in the model, and in the policy if it was scored.
+    findings: list[Finding] | None = None
+
+    @property
+    def verdict(self) -> str | None:
+        """In a flat world: "sound", "doubtful" or "unsound". It owes nothing to the real env."""
+        return None if self.findings is None else verdict_of(self.findings)
 
 
 @isolated
@@ -82,7 +91,17 @@ def train(
 
     places = run_settings.places(to_score) if episodes and not should_stop() else {}
     scores = scores_in(places, str(folder), to_score, episodes, seed, real_envs)
-    return Trained(run.steps_done, run.seconds, scores)
+    findings = None if should_stop() else _findings(settings, scores)
+    return Trained(run.steps_done, run.seconds, scores, findings)
+
+
+def _findings(settings: Settings, scores: Scores) -> list[Finding] | None:
+    world = load_any_world(settings.world)
+    if not isinstance(world, FlatWorld) or settings.dynamics == "game":
+        return None
+    found = check_world(world)["findings"]
+    # A known reward takes the place of the learned one, and of its faults.
+    return scores.findings + [f for f in found if not (settings.task and f["column"] == "reward")]
 
 
 def _choose_preset(

@@ -31,7 +31,7 @@ FORMAT_VERSIONS = {
     "scorecard": 1,
     "scorecard-progress": 1,
     "transitions": 2,
-    "flat-world": 1,
+    "flat-world": 2,
 }
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_TENSOR_BYTES = 8 * 2**30

@@ -1,6 +1,7 @@
 """Flags, output and signal handling that the commands share."""
 
 import argparse
+import ast
 import json
 import math
 import re
@@ -8,7 +9,7 @@ import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 from threading import current_thread, main_thread
@@ -83,6 +84,43 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
         metavar="KEY=VALUE",
         help=f"change any of the preset's values, written as in TOML: {example}",
     )
+
+
+def assignment(text: str) -> tuple[str, str]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"{text!r:.80} must be a name, = and a value")
+    return key, value
+
+
+def add_env_args(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--env-args",
+        nargs="+",
+        action="extend",
+        type=_env_argument,
+        default=[],
+        metavar="KEY=VALUE",
+        help="arguments for making --env, written as in Python or JSON: is_slippery=False "
+        "map_name=8x8",
+    )
+
+
+def _env_argument(text: str) -> tuple[str, Any]:
+    key, value = assignment(text)
+    # In any letter case, since an env would take the text "FALSE" for true.
+    for read, given in (
+        (ast.literal_eval, value),
+        (json.loads, value),
+        (json.loads, value.lower()),
+    ):
+        with suppress(ValueError, SyntaxError, RecursionError):
+            return key, read(given)
+    if value.startswith(tuple("[{(")):
+        raise argparse.ArgumentTypeError(
+            f'cannot read {text!r:.80}. Quote it whole, like \'desc=["SF","FG"]\''
+        )
+    return key, value
 
 
 def add_workers(parser: argparse.ArgumentParser, jobs: str, threads: str) -> None:

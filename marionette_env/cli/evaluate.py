@@ -55,12 +55,14 @@ def run(arguments: argparse.Namespace) -> None:
         figures = figures.pop(*scores.by_place) | figures | {"dynamics": arguments.dynamics}
     else:
         figures["worlds_disagree"] = scores.disagreement is not None
-    common.show(arguments, figures, describe_scores(scores))
+    left = [f"{each['problem']} {each['remedy']}" for each in scores.findings]
+    common.show(arguments, figures, "\n".join([describe_scores(scores), *left]))
 
 
 def figures_of(scores: "Scores") -> dict[str, Any]:
     by_place = {place: asdict(score) for place, score in scores.by_place.items()}
-    return by_place | {"split": scores.split, "real_steps": scores.real_steps}
+    compared = common.given(random_return=scores.random_return, data_return=scores.data_return)
+    return by_place | {"split": scores.split, "real_steps": scores.real_steps} | compared
 
 
 def describe_scores(scores: "Scores") -> str:
@@ -68,6 +70,11 @@ def describe_scores(scores: "Scores") -> str:
         _describe("game" if place == "game" else "model", asdict(score))
         for place, score in scores.by_place.items()
     ]
+    if scores.random_return is not None and scores.data_return is not None:
+        lines.append(
+            f"For comparison: random actions return {significant(scores.random_return)} in the "
+            f"model, and the recorded episodes {significant(scores.data_return)}."
+        )
     return "\n".join(filter(None, [*lines, scores.disagreement]))
 
 

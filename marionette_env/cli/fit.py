@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marionette_env.cli import common
+from marionette_env.tables import as_text
 from marionette_env.wording import counted, significant
 
 if TYPE_CHECKING:
@@ -25,6 +26,22 @@ def register(commands: Any) -> None:
         "small, scarce, mocap, paper, blind, or a TOML file of changes (default: mocap for "
         "unlabelled motion capture, scarce for under 15 minutes of the game, or else small); "
         "for a Gymnasium env, ensemble",
+    )
+    parser.add_argument(
+        "--inputs",
+        nargs="*",
+        metavar="COLUMN",
+        help="for a Gymnasium env: the columns that no action changes, such as the weather, by "
+        "name or number (default: those that the data shows)",
+    )
+    parser.add_argument(
+        "--kinds",
+        nargs="+",
+        action="extend",
+        type=common.assignment,
+        metavar="COLUMN=KIND",
+        help="for a Gymnasium env: correct a column's kind to continuous, angle, integer, flag, "
+        "category, constant or clock",
     )
     summary = "fit the painter to the game's or imported pictures, and add it to a world"
     parser = common.add_command(
@@ -78,7 +95,8 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
 def run_dynamics(arguments: argparse.Namespace) -> None:
     from marionette_env.fitting import fit_dynamics
 
-    _run(arguments, fit_dynamics)
+    kinds = arguments.kinds and dict(arguments.kinds)
+    _run(arguments, partial(fit_dynamics, inputs=arguments.inputs, kinds=kinds))
 
 
 def run_painter(arguments: argparse.Namespace) -> None:
@@ -89,6 +107,7 @@ def run_painter(arguments: argparse.Namespace) -> None:
 
 def _run(arguments: argparse.Namespace, fit: Callable[..., "FitResult"]) -> None:
     from marionette_env.fitting import Budget
+    from marionette_env.trust import column_table, verdict_text
 
     out, budget = arguments.out, Budget(arguments.minutes, arguments.steps, arguments.save_every)
     with common.deferred_interrupt(f"{out} is saved. Run the same command to resume.") as stopped:
@@ -110,4 +129,8 @@ def _run(arguments: argparse.Namespace, fit: Callable[..., "FitResult"]) -> None
         figures = common.given(
             steps=result.steps, seconds=result.seconds, real_steps=result.real_steps
         )
-        common.show(arguments, figures, f"{text}. Curves are in {result.curves}.")
+        text += f". Curves are in {result.curves}."
+        if trust := result.trust:
+            figures |= {key: trust[key] for key in ("history", "columns", "verdict", "findings")}
+            text += f"\n\n{as_text(column_table(trust))}\n\n{verdict_text(trust['findings'])}"
+        common.show(arguments, figures, text)

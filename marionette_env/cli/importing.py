@@ -60,6 +60,7 @@ def register(commands: Any) -> None:
         parser.add_argument(
             "--env", metavar="ID", help="the Gymnasium env that it was logged in, for scoring"
         )
+        common.add_env_args(parser)
         parser.add_argument(
             "--autoreset",
             choices=("next_step", "same_step", "disabled"),
@@ -142,9 +143,9 @@ def run_flat(arguments: argparse.Namespace) -> None:
 
     given = arguments.source, arguments.out, arguments.env, arguments.autoreset
     if arguments.format == "minari":
-        recording = import_minari(*given, arguments.allow_import)
+        recording = import_minari(*given, arguments.allow_import, dict(arguments.env_args))
     else:
-        recording = import_transitions(*given)
+        recording = import_transitions(*given, dict(arguments.env_args))
     show_transitions(arguments, recording, notes=list(recording.notes), real_steps=0)
 
 

@@ -44,6 +44,7 @@ def register(commands: Any) -> None:
         help="record this Gymnasium env instead, for a flat world. Its policies are random (the "
         "default), ppo, a run folder, an SB3 zip or module:name",
     )
+    common.add_env_args(parser)
     parser.add_argument(
         "--steps",
         type=common.whole_from(1),
@@ -65,6 +66,8 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.steps and not arguments.env:
         raise ValueError("--steps is for --env. In a world of bodies, give --episodes or --hours.")
+    if arguments.env_args and not arguments.env:
+        raise ValueError("--env-args are the arguments of --env. Give the env's id too.")
     if arguments.env:
         _record_env(arguments)
         return
@@ -89,7 +92,9 @@ def _record_env(arguments: argparse.Namespace) -> None:
     out, seed = arguments.out, fresh_seed() if arguments.seed is None else arguments.seed
     before = RealEnv.steps_taken
     try:
-        recording = record_env(out, arguments.env, steps, players, seed, arguments.append)
+        recording = record_env(
+            out, arguments.env, steps, players, seed, arguments.append, dict(arguments.env_args)
+        )
     except BaseException as error:
         if RealEnv.steps_taken > before and is_flat_recording(out):
             kept = counted(FlatRecording(out).step_count(), "step")
@@ -106,12 +111,15 @@ def show_transitions(arguments: argparse.Namespace, recording: Any, **more: Any)
         "terminations": totals.terminations,
         "mean_return": totals.reward / totals.episodes,
         "env": source.env_id,
+        "columns": [column.name for column in source.columns],
         "max_episode_steps": source.max_episode_steps,
         **more,
     }
+    names = figures["columns"]
+    listed = ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
     rows = [
         ("Env", source.env_id or "none, so a world of this data cannot be scored in a real env"),
-        ("Observations", counted(source.observation_size, "number")),
+        ("Observations", f"{counted(len(names), 'column')}: {listed}"),
         ("Actions", str(source.action.space())),
         ("Time limit", f"{counted(source.max_episode_steps, 'step')} in a model"),
         *([("Seed", str(more["seed"]))] if "seed" in more else []),

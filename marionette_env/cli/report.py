@@ -1,6 +1,7 @@
 """``marionette report``"""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +40,21 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--quick", action="store_true", help="far fewer samples, and noisy figures")
     parser.add_argument(
-        "--out", type=Path, metavar="FOLDER", help="also write the table, the JSON and plots there"
+        "--out",
+        type=Path,
+        metavar="FOLDER",
+        help="also write the table, the JSON and plots there (default: only a flat world's HTML "
+        "page is written, into its own folder)",
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from marionette_env.flat import is_flat
     from marionette_env.scorecard import report_model, report_text
+    from marionette_env.scorecard.report import PAGE_FILE
 
+    folder = arguments.out or Path(arguments.world).expanduser()
+    has_page = is_flat(arguments.world) and (arguments.out or os.access(folder, os.W_OK))
     figures = report_model(
         arguments.world,
         arguments.dynamics,
@@ -59,5 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
         device=common.device_name(arguments),
         quick=arguments.quick,
         out=arguments.out,
+        page=folder / PAGE_FILE if has_page and not arguments.out else None,
     )
-    common.show(arguments, figures, report_text(figures))
+    plots = f"\nThe plots are in {folder / PAGE_FILE}." if has_page else ""
+    common.show(arguments, figures, report_text(figures) + plots)

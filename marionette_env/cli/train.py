@@ -62,6 +62,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marionette_env.agents import train
+    from marionette_env.trust import verdict_text
 
     names = ("preset", "steps", "num_envs", "seed", "episodes", "score_split", "real_envs")
     advice = f"{arguments.out} is saved. Run the same command to resume."
@@ -81,4 +82,8 @@ def run(arguments: argparse.Namespace) -> None:
     figures = {"steps": trained.steps, "train_seconds": trained.seconds}
     text = f"Trained for {counted(trained.steps, 'step')} in {significant(trained.seconds)} s."
     text += f"\n{describe_scores(trained.scores)}"
-    common.show(arguments, figures | figures_of(trained.scores), text.rstrip())
+    figures |= figures_of(trained.scores)
+    if trained.findings is not None:
+        figures |= {"verdict": trained.verdict, "findings": trained.findings}
+        text = f"{text.rstrip()}\n{verdict_text(trained.findings)}"
+    common.show(arguments, figures, text.rstrip())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def commands(actions: Any, shape: tuple[int, ...], names: Sequence[str]) -> Tens
 
 
 def actions_in(space: spaces.Space, actions: Any, shape: tuple[int, ...]) -> Tensor:
-    """On the CPU: int64 ``(rows,)`` for a Discrete, and float32 ``(rows, ...)`` for a Box."""
+    """On the CPU: ``(rows, ...)``, in float32 for a Box, and else in int64."""
     if isinstance(space, spaces.Discrete):
         return _whole_actions(actions, shape, int(space.start), int(space.n))
     array, own = as_array(actions), space.shape or ()
@@ -38,7 +39,21 @@ def actions_in(space: spaces.Space, actions: Any, shape: tuple[int, ...]) -> Ten
         raise ValueError(f"Actions must have shape {(*shape, *own)}, got shape {array.shape}.")
     if not np.isfinite(array).all():
         raise ValueError("An action holds NaN or infinity. Look at the policy that gave it.")
-    return torch.from_numpy(array.astype(np.float32).reshape(math.prod(shape), *own))
+    array = array.reshape(math.prod(shape), *own)
+    if isinstance(space, spaces.Box):
+        return torch.from_numpy(array.astype(np.float32))
+    low, high = choice_limits(space)
+    if (bad := (array < low) | (array > high) | (array % 1 != 0)).any():
+        raise ValueError(f"An action must be in {space}, got {array[np.nonzero(bad)[0][0]]}.")
+    return torch.from_numpy(array.astype(np.int64))
+
+
+def choice_limits(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last choice in each entry of a Discrete, MultiDiscrete or MultiBinary."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, int), np.ones(space.shape, int)
+    first = np.asarray(space.start, int)
+    return first, first + np.asarray(space.nvec if space.shape else space.n, int) - 1
 
 
 def own_actions(actions: Any, shape: tuple[int, ...]) -> Tensor:
@@ -99,11 +114,22 @@ def seed_table(seeds: Any, shape: Sequence[int]) -> Tensor:
 
 def flagged(actions: Tensor, space: spaces.Space) -> tuple[Tensor, Tensor]:
     """Like ``actions_in``, without waiting for the device. A bad action is flagged, and becomes the
-    first of a Discrete, which idles, or zeros."""
+    first choice, which idles, or zeros."""
+    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        low, high = _limits_on(actions.device, *(tuple(x.flat) for x in choice_limits(space)))
+        given = actions.flatten(1)
+        bad = (given.long().clamp(low, high) != given).any(1)
+        return torch.where(bad[:, None], low, given.long()).view(actions.shape), bad
     if not isinstance(space, spaces.Discrete):
         bad = ~actions[:, None].flatten(1).isfinite().all(1)
         return where_rows(bad, torch.zeros_like(actions), actions).float(), bad
     return flagged_commands(actions, int(space.n), int(space.start))
+
+
+@cache
+def _limits_on(device: torch.device, *limits: tuple[int, ...]) -> tuple[Tensor, ...]:
+    """Once, since a graph cannot copy from the host."""
+    return torch.tensor(limits).to(device, non_blocking=True).unbind()
 
 
 def flagged_commands(actions: Tensor, count: int, first: int = 0) -> tuple[Tensor, Tensor]:

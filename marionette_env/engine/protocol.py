@@ -15,7 +15,7 @@ from marionette_env.rules import Rule, RuleSpec
 
 State = TypeVar("State")
 Observation = Any
-"""A tensor ``(rows, ...)``, or a dict of those."""
+"""A tensor ``(rows, ...)``, or dicts and tuples of those."""
 
 
 class Engine(Protocol[State]):
@@ -109,8 +109,8 @@ class Engine(Protocol[State]):
     def observe_unsynced(self, state: State, wanted: Tensor) -> Observation:
         """An observation that need only hold in the ``wanted`` rows, made without waiting."""
 
-    def state_observation(self, state: State) -> Tensor:
-        """``(rows, size)``, whatever the observation mode."""
+    def state_observation(self, state: State) -> Observation:
+        """The one that has no pictures, whatever the observation mode."""
 
     def action_masks(self, state: State) -> Tensor:
         """Bool ``(rows, actions)``: which actions the next step would obey."""

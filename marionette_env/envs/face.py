@@ -1,10 +1,11 @@
 """What the unwrapped env of every interface offers beside stepping."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from torch import Tensor
 
@@ -25,10 +26,19 @@ RENDER_MODES = ["rgb_array"]
 
 
 def map_observation(function: Callable[[Any], Any], observation: Any) -> Any:
-    """Apply ``function`` to an observation, or to each part of a Dict one."""
+    """Apply ``function`` to an observation, or to each part of a Dict or a Tuple."""
     if isinstance(observation, dict):
-        return {name: function(part) for name, part in observation.items()}
+        return {name: map_observation(function, part) for name, part in observation.items()}
+    if isinstance(observation, tuple):
+        return tuple(map_observation(function, part) for part in observation)
     return function(observation)
+
+
+def first_part(observation: Any) -> Any:
+    """An array of an observation, or the space of that array."""
+    while isinstance(observation, Mapping | tuple | spaces.Tuple):
+        observation = observation[min(observation) if isinstance(observation, Mapping) else 0]
+    return observation
 
 
 def row_of(observations: Any, row: int) -> Any:

@@ -27,7 +27,7 @@ class Rollouts:
     truncated: Any  # bool: it reached ``max_episode_steps``
     success: Any  # bool: it was won
     diverged: Any  # bool: the state left the observation's bounds
-    observations: Any  # (..., size): the state observation at which it stopped
+    observations: Any  # the state observation at which it stopped, after those two axes
 
 
 def roll_out(

@@ -1,9 +1,10 @@
 """What ``marionette fit`` does: from folders and the name of a preset to a world's folder."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from marionette_env.configs import load_preset, preset_names
 from marionette_env.data import Recording
@@ -12,7 +13,9 @@ from marionette_env.fitting import dynamics, flat
 from marionette_env.fitting.loop import CURVES_FOLDER, Budget, Progress
 from marionette_env.fitting.process_group import ProcessGroup, launched_group
 from marionette_env.flat.recording import FlatRecording, is_flat_recording
+from marionette_env.flat.world import load_flat_world
 from marionette_env.isolation import isolated
+from marionette_env.trust import check_world
 
 Folder = str | os.PathLike[str]
 USUAL_BUDGET = Budget()
@@ -27,6 +30,8 @@ class FitResult:
     curves: Path  # the folder for TensorBoard
     is_leader: bool  # under a launcher, only the process that wrote the world is
     real_steps: int | None = None  # 0 for a Gymnasium env, which a fit never steps; or else None
+    # For a Gymnasium env, unless the fit was stopped: the trust check, as ``report_model`` has it.
+    trust: dict[str, Any] | None = None
 
 
 @isolated
@@ -40,20 +45,32 @@ def fit_dynamics(
     seed: int = 0,
     device: str = "auto",
     should_stop: Callable[[], bool] = lambda: False,
+    inputs: Sequence[str | int] | None = None,
+    kinds: Mapping[str, str] | None = None,
 ) -> FitResult:
     """Fit a model to recordings, of bodies or of a Gymnasium env, and write a world to ``out``.
 
     ``preset`` is a name or a TOML file, and by default the one that suits the recordings.
     ``changes`` are those of ``--set``, such as "pose.width=64". Once ``should_stop()`` is true,
     the fit is saved and returns. Calling again resumes it.
+
+    For a Gymnasium env, ``inputs`` names the columns that no action changes, and ``kinds`` corrects
+    the kinds of columns. Both are otherwise found from the data.
     """
     folders, out = _paths(recordings), Path(out)
     group = launched_group(resolve_device(device))
     how = _checked(budget), seed, group, should_stop
     if any(map(is_flat_recording, folders)):
-        flat_config = load_preset("flat", preset, flat.FlatFitConfig, changes)
+        named = [inputs] if isinstance(inputs, str) else inputs
+        flat_config = load_preset(
+            "flat", preset, flat.FlatFitConfig, changes, inputs=named, kinds=kinds
+        )
         progress = flat.fit_flat_world([*map(FlatRecording, folders)], out, flat_config, *how)
-        return replace(_result(progress, out / dynamics.FIT_FOLDER, group), real_steps=0)
+        trust = check_world(load_flat_world(out)) if group.leads and not should_stop() else None
+        result = _result(progress, out / dynamics.FIT_FOLDER, group)
+        return replace(result, real_steps=0, trust=trust)
+    if inputs is not None or kinds is not None:
+        raise ValueError("--inputs and --kinds are for recordings of an env. Leave them out here.")
     opened = [*map(Recording, folders)]
     base = None if preset in preset_names("dynamics") else dynamics.usual_preset(opened, out)
     config = load_preset("dynamics", preset, dynamics.FitConfig, changes, base)

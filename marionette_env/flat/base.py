@@ -2,17 +2,19 @@
 
 from dataclasses import fields
 from functools import cached_property
+from itertools import accumulate
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
 from marionette_env.engine import builders
 from marionette_env.engine.cuda.graphs import Graphs
+from marionette_env.engine.protocol import Observation
 from marionette_env.engine.runner import PlanEntry
 from marionette_env.engine.settings import DYNAMICS, Settings
 from marionette_env.flat.rules import resolve_flat_rules
+from marionette_env.flat.spaces import StoredParts
 from marionette_env.flat.state import FlatState
 from marionette_env.flat.world import FlatWorld, load_flat_world
 from marionette_env.rules import Rule, RuleSpec
@@ -45,23 +47,28 @@ class FlatEngine:
             self.world.source.max_episode_steps if max_episode_steps is None else max_episode_steps
         )
         self.device, self._device_reason = self.world.device, "the real env runs on the CPU"
-        self._dtype = torch.from_numpy(np.empty(0, self.world.source.observation.dtype)).dtype
 
     @property
     def identity(self) -> tuple[str, str, str]:
         return self.world.hash, str(self.settings.dynamics), "train"
 
     @cached_property
-    def observation_space(self) -> spaces.Box:
+    def observation_space(self) -> spaces.Space:
         return self.world.source.observation.space()
 
-    @property
+    @cached_property
     def action_space(self) -> spaces.Space:
         return self.world.source.action.space()
 
     @property
     def observation_fields(self) -> dict[str, slice]:
-        return {"state": slice(0, self.world.source.observation_size)}
+        """The parts of a Dict or a Tuple, by the columns that they have in a ``FlatState``."""
+        space = self.world.source.observation
+        if not isinstance(space, StoredParts):
+            return {"state": slice(0, space.size)}
+        parts = dict(space.named_parts("observation"))
+        ends = accumulate(part.size for part in parts.values())
+        return {n: slice(end - parts[n].size, end) for n, end in zip(parts, ends, strict=True)}
 
     @property
     def field_names(self) -> list[str]:
@@ -71,23 +78,25 @@ class FlatEngine:
         return resolve_flat_rules([spec], self.world)[0]
 
     def action_masks(self, state: FlatState) -> Tensor:
-        if not isinstance(space := self.action_space, spaces.Discrete):
+        """As MaskablePPO takes them: each column's choices, one after another."""
+        columns = self.world.source.action_columns
+        if not columns[0].is_choice:
             raise ValueError("Continuous actions have no masks. Use an algorithm that needs none.")
-        return torch.ones(state.rows, int(space.n), dtype=torch.bool, device=self.device)
+        count = sum(int(each.high - each.low) + 1 for each in columns)
+        return torch.ones(state.rows, count, dtype=torch.bool, device=self.device)
 
-    def state_observation(self, state: FlatState) -> Tensor:
-        seen = state.observation if self._dtype.is_floating_point else state.observation.round()
-        return seen.to(self._dtype, copy=True)
+    def state_observation(self, state: FlatState) -> Observation:
+        return self.world.source.observation.unflatten(state.observation)
 
     def observe(
         self, state: FlatState, can_sync: bool = True, most: int | None = None
-    ) -> tuple[FlatState, Tensor]:
+    ) -> tuple[FlatState, Observation]:
         return state, self.state_observation(state)
 
-    def observe_unsynced(self, state: FlatState, wanted: Tensor) -> Tensor:
+    def observe_unsynced(self, state: FlatState, wanted: Tensor) -> Observation:
         return self.state_observation(state)
 
-    def refuse_nan_observed(self, seen: Tensor) -> None:
+    def refuse_nan_observed(self, seen: Observation) -> None:
         """No code of a user's makes a flat world's observation."""
 
     def device_plan(self) -> list[PlanEntry]:

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from marionette_env.checks import Record
-from marionette_env.flat.network import FlatModel
+from marionette_env.flat.model import FlatModel
 
 MOST_EXCESS = 10.0  # of the uncertainty, past which the penalty grows no more
 FORFEITED_STEPS = 100

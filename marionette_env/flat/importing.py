@@ -1,10 +1,10 @@
 """Makes flat recordings from logged transitions: files of arrays, and Minari datasets."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
@@ -33,16 +33,18 @@ def import_transitions(
     out: str | os.PathLike[str],
     env: str | None = None,
     autoreset: str | None = None,
+    env_args: Mapping[str, Any] | None = None,
 ) -> FlatRecording:
     """From an .npz or HDF5 file. ``env`` is the id of the env that it was logged in.
 
     ``autoreset`` is "next_step", "same_step" or "disabled", for a log that does not show which.
+    ``env_args`` are the arguments that ``env`` is made with.
     """
     path, out = Path(path), Path(out)
-    _check_arguments(out, autoreset)
+    _check_arguments(out, autoreset, env, env_args)
     if not path.is_file():
         raise ValueError(f"{path} is no file. Give an .npz or HDF5 file with D4RL's keys.")
-    known = _described(RealEnv.named(env) if env else None)
+    known = _described(RealEnv.named(env, env_args) if env else None)
     with _named(path):
         with open_arrays(path) as file:
             log = layouts.read_log(file)
@@ -62,28 +64,34 @@ def import_minari(
     env: str | None = None,
     autoreset: str | None = None,
     allow_import: bool = False,
+    env_args: Mapping[str, Any] | None = None,
 ) -> FlatRecording:
     """``dataset`` is the id of a local one, or its folder. ``env`` replaces its own env.
 
     Its own is left out if its arguments name code to import, unless ``allow_import`` is set.
     """
-    _check_arguments(out := Path(out), autoreset)
+    _check_arguments(out := Path(out), autoreset, env, env_args)
     folder = minari.find_dataset(dataset)
     with _named(dataset):
         data, spec = minari.open_dataset(folder)
     own = data.observation_space, data.action_space
-    Source.of(dataset, *own, None)  # which refuses other spaces before anything is read
-    known = _described(RealEnv.named(env) if env else minari.named_env(dataset, spec, allow_import))
+    stated = Source.of(dataset, *own, None)  # which refuses other spaces before anything is read
+    known = _described(
+        RealEnv.named(env, env_args) if env else minari.named_env(dataset, spec, allow_import)
+    )
     if known:
         known.source.check_spaces(*own, dataset)
     with _named(dataset):
         if known:
             minari.check_same_actions(data, known.source)
-        log, source = _episodes(minari.read_log(data), known, own, autoreset)
+        space = (known.source if known else stated).observation  # for the order of a Dict's keys
+        log, source = _episodes(minari.read_log(data, space), known, own, autoreset)
     return _write(out, log, source)
 
 
-def _check_arguments(out: Path, autoreset: str | None) -> None:
+def _check_arguments(out: Path, autoreset: str | None, env: str | None, env_args: object) -> None:
+    if env_args and not env:
+        raise ValueError("--env-args are the arguments of --env. Give the env's id too.")
     writing.check_empty(out)
     if autoreset is not None:
         one_of("autoreset mode", autoreset, continuity.AUTORESET_MODES)

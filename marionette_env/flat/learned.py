@@ -20,6 +20,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameCallback, Outcome
 from marionette_env.flat.base import FlatEngine
 from marionette_env.flat.guard import Guard
+from marionette_env.flat.model import Dice, Step
 from marionette_env.flat.rules import TerminateOutsideRule, resolve_flat_rules
 from marionette_env.flat.state import FlatState
 from marionette_env.flat.world import NeedsSkeletons
@@ -29,7 +30,6 @@ from marionette_env.rules.chain import RuleChain
 from marionette_env.state import noise, trees
 from marionette_env.state.stage import Frame
 
-DIVERGED_BEYOND = 20.0  # times an entry's range in the data
 REWARD_ARGUMENTS = ("observation", "action", "next_observation")
 
 
@@ -47,9 +47,8 @@ class LearnedFlatEngine(FlatEngine):
         self.world = self.world.to(self.device)
         self.model, samples = self.world.model, self.world.samples
         self._starts, self._visited = (t.to(self.device) for t in (samples.starts, samples.visited))
-        low, high = self.model.observed_range
-        reach = DIVERGED_BEYOND * (high - low).clamp_min(1e-3)
-        self._sane = low - reach, high + reach
+        self._visited_memory = trees.to_device(samples.visited_memory, self.device)
+        self._sane = self.model.sane_range()
         self._action_limits = None
         if isinstance(space := self.action_space, spaces.Box):
             limits = (torch.tensor(each).float() for each in (space.low, space.high))
@@ -80,9 +79,9 @@ class LearnedFlatEngine(FlatEngine):
     @property
     def working_bytes(self) -> int:
         """The networks' activations, which are far larger than a flat state."""
-        sizes, source = self.world.sizes, self.world.source
-        read = source.observation_size + source.action_size
-        outputs = sizes.members * 2 * source.observation_size
+        sizes, read = self.world.sizes, 3 * len(self.model.encoder.origins)
+        widths = (max(len(each.levels), 2) for each in self.model.layout.variables)
+        outputs = sizes.members * 3 * sum(widths)
         hidden = 2 * max(sizes.width, sizes.judge_width)  # a layer's input and its output
         # Beside the members' outputs there is either a member at work, or a stacked copy of them.
         return 4 * (read + outputs + max(hidden, outputs))
@@ -106,10 +105,20 @@ class LearnedFlatEngine(FlatEngine):
     def start(self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = {}) -> FlatState:
         draws = noise.uniform(seed, episode, torch.zeros_like(seed), noise.Purpose.START, 2)
         seen = self._starts[(draws[:, 0] * len(self._starts)).long()]
+        start = seen, self.model.encoder.first_memory(seen)
         if self.guard:
-            visited = self._visited[(draws[:, 0] * len(self._visited)).long()]
-            seen = torch.where(draws[:, 1:] < self.guard.recorded_starts, visited, seen)
-        return self.with_own_facts(FlatState.first(seen, seed, episode))
+            chosen = (draws[:, 0] * len(self._visited)).long()
+            visited = trees.take_rows((self._visited, self._visited_memory), chosen)
+            start = trees.where_rows(draws[:, 1] < self.guard.recorded_starts, visited, start)
+        return self.with_own_facts(FlatState.first(start[0], seed, episode, start[1]))
+
+    def action_masks(self, state: FlatState) -> Tensor:
+        """Without the choices that the data never shows, whose effects the model can only guess."""
+        masks, survey = super().action_masks(state), self.world.survey
+        if survey and any(use.missing for use in survey.actions):
+            tried = torch.tensor(survey.tried(self.model.layout))
+            masks = masks & tried.to(self.device, non_blocking=True)
+        return masks
 
     @torch.no_grad()
     def step(
@@ -122,15 +131,18 @@ class LearnedFlatEngine(FlatEngine):
         """Predict, apply the rules, judge the reward and the ending, and then guard."""
         if self._action_limits:
             actions = actions.clamp(*self._action_limits)
-        inputs = self.model.inputs(before.observation, actions)
-        state, diverged = self._predicted(before, inputs)
+        step = self.model.begin(before.observation, actions, before.memory)
+        dice = Dice(before.seed, before.episode, before.frame, self.settings.temperature)
+        state, diverged = self._predicted(before, actions, step, dice)
         corrections = {}
         for rule in self.chain.rules:
             state, corrections[rule.name] = self._repaired(rule, state, before)
-        reward = self._reward(inputs, before.observation, actions, state.observation)
-        terminated = state.terminated | diverged
-        if self._learns_endings:
-            terminated = terminated | self.model.terminates(inputs, state.observation)
+        reward, terminated = self.model.judge(
+            step, state.observation, state.terminated, dice if self._learns_endings else None
+        )
+        terminated = terminated | diverged
+        if self.known_reward:
+            reward = _known(self.known_reward, before.observation, actions, state.observation)
         if self.guard:
             state.penalty = self.guard.cost(self.model, state.uncertainty, diverged)
         truncated = state.frame >= self._time_limit
@@ -154,13 +166,11 @@ class LearnedFlatEngine(FlatEngine):
         horizon = self.guard.horizon if self.guard else None
         return min(filter(None, (self.max_episode_steps, horizon)), default=2**62)
 
-    def _predicted(self, before: FlatState, inputs: Tensor) -> tuple[FlatState, Tensor]:
+    def _predicted(
+        self, before: FlatState, actions: Tensor, step: Step, dice: Dice
+    ) -> tuple[FlatState, Tensor]:
         """Also gives the rows that have diverged. They keep their observation."""
-        draws, seen = None, before.observation
-        if temperature := self.settings.temperature:
-            counters = before.seed, before.episode, before.frame
-            draws = temperature * noise.normal(*counters, noise.Purpose.POSE, seen.shape[1])
-        following, uncertainty = self.model.next_observation(seen, inputs, draws)
+        seen, (following, uncertainty) = before.observation, self.model.next_observation(step, dice)
         is_sane = ((following >= self._sane[0]) & (following <= self._sane[1])).all(1)
         state = replace(
             before,
@@ -169,6 +179,7 @@ class LearnedFlatEngine(FlatEngine):
             frame=before.frame + 1,
             uncertainty=uncertainty.nan_to_num(1e6, 1e6),
             penalty=torch.zeros_like(uncertainty),
+            memory=self.model.encoder.remembered(before.memory, seen, actions),
         )
         return state, ~is_sane
 
@@ -193,18 +204,6 @@ class LearnedFlatEngine(FlatEngine):
             }
             result = replace(state, **changes)
         return result, (result.observation - state.observation).abs().amax(1)
-
-    def _reward(self, inputs: Tensor, seen: Tensor, actions: Tensor, following: Tensor) -> Tensor:
-        if self.known_reward is None:
-            return self.model.reward(inputs, following - seen)
-        name = f"The reward {function_name(self.known_reward)!r}"
-        reward = _users_stage(name, self.known_reward, seen, actions, following)
-        if not isinstance(reward, Tensor) or reward.shape != (len(seen),):
-            raise ValueError(
-                f"{name} must return a tensor of shape ({len(seen)},), one number for each env; "
-                f"got {type(reward).__name__} {tuple(getattr(reward, 'shape', ()))}."
-            )
-        return reward.float()
 
     def refuse_nan(self, totals: Outcome) -> None:
         self.chain.refuse_nan(totals.corrections)
@@ -246,6 +245,17 @@ class LearnedFlatEngine(FlatEngine):
         stages = ["dynamics", *(f"rule {rule.name}" for rule in self.chain.rules)]
         stages += ["reward", "termination", *["guard"] * bool(self.guard)]
         return [plan_entry(stage, "a flat world is written in torch alone") for stage in stages]
+
+
+def _known(function: Callable, seen: Tensor, actions: Tensor, following: Tensor) -> Tensor:
+    name = f"The reward {function_name(function)!r}"
+    reward = _users_stage(name, function, seen, actions, following)
+    if not isinstance(reward, Tensor) or reward.shape != (len(seen),):
+        raise ValueError(
+            f"{name} must return a tensor of shape ({len(seen)},), one number for each env; "
+            f"got {type(reward).__name__} {tuple(getattr(reward, 'shape', ()))}."
+        )
+    return reward.float()
 
 
 def _users_stage(author: str, function: Callable, *given: Any) -> Any:

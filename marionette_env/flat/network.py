@@ -1,129 +1,196 @@
-"""A flat world's networks: an ensemble for the next observation, and one each for the reward and
-the termination."""
+"""The model of a flat world. It keeps what is known exact, and learns the rest.
 
-from collections.abc import Iterable
-from itertools import pairwise
-from typing import Annotated
+A step moves the clocks, draws the outside inputs, and then the env's own variables. In both groups
+the discrete variables come first. Each draw knows those before it. The termination and the reward
+come last, so that they can know what the rules made of the observation.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from marionette_env.checks import Record
-from marionette_env.flat.source import Source, StoredDiscrete
+from marionette_env.flat.encoding import TIME, Encoder, Memory, WithConstants
+from marionette_env.flat.heads import (
+    LINEAR_FEATURES,
+    Centres,
+    Chance,
+    Choices,
+    NetworkSizes,
+    Noise,
+    Regression,
+    variance,
+    without_specks,
+)
+from marionette_env.flat.layout import Layout
+from marionette_env.flat.model import Dice, FlatModel, Step
+from marionette_env.state.noise import Purpose
 
-LOG_DEVIATIONS = (-9.0, 1.0)
-Width = Annotated[int, Field(ge=1, le=4096)]
+# Members that differ by this much in a chance count as much as by 1 in a standard change.
+CHANCE_UNIT = 4.0
 
 
-class NetworkSizes(Record):
-    members: Annotated[int, Field(ge=2, le=32)]  # MLPs in the ensemble
-    width: Width  # of their hidden layers
-    layers: Annotated[int, Field(ge=1, le=16)]  # hidden layers in each
-    judge_width: Width  # of the networks for the reward and the termination
+class Doubt(NamedTuple):
+    """Each is ``(rows,)``."""
+
+    disagreement: Tensor  # of the ensembles' members, in standard changes
+    leverage: Tensor  # about 1 over the number of fitted steps that are like this one
 
 
-class Scaling(nn.Module):
-    """Between a quantity and its standard units. A constant has the scale 0, and stays exact."""
+class Group(WithConstants):
+    """Variables that are drawn together, and what they may depend on."""
 
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, size: int) -> None:
+    def __init__(self, encoder: Encoder, own: list[int], earlier: list[int]) -> None:
+        """``earlier`` are the variables that have been drawn before it."""
         super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
+        variables, origins = encoder.layout.variables, encoder.origins
+        self.names = [variables[at].name for at in own]
+        read = range(len(origins))
+        if variables[own[0]].is_input:
+            outside = {at for at, v in enumerate(variables) if v.is_input or v.is_exact} | {TIME}
+            read = [at for at in read if origins[at].owner in outside]  # type: ignore[assignment]
+        owners = [*encoder.observed.feature_owners, *range(len(variables))]
+        told = [at for at, owner in enumerate(owners) if owner in earlier]
+        self.own, self.read = self.indices("own", own), self.indices("read", read)
+        self.told = self.indices("told", told)
+        self.reads_all, self.inputs = len(read) == len(origins), len(read) + len(told)
 
-    def calibrate(self, pieces: Iterable[Tensor]) -> None:
-        """From all of ``pieces``, each ``(samples, size)``."""
-        origin, count, sums = None, 0, torch.zeros(2, len(self.mean), dtype=torch.float64)
-        for piece in filter(len, pieces):
-            origin = piece[0].double() if origin is None else origin  # so that nothing cancels
-            offsets, count = piece - origin, count + len(piece)
-            sums += torch.stack([offsets.sum(0), offsets.square().sum(0)])
-        if origin is not None:
-            mean, square = sums / count
-            self.mean.copy_(origin + mean)
-            self.scale.copy_((square - mean.square()).relu().sqrt())
-
-    def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / torch.where(self.scale > 0, self.scale, torch.inf)
-
-    def restore(self, standard: Tensor) -> Tensor:
-        return torch.addcmul(self.mean, standard, self.scale)
+    def features(self, model: "TypedModel", step: Step, before: Tensor, after: Tensor) -> Tensor:
+        """``after`` need hold only the earlier variables."""
+        known = step.features if self.reads_all else step.features[:, self.read]
+        if not len(self.told):
+            return known
+        return torch.cat([known, model.outcome_features(before, after)[:, self.told]], 1)
 
 
-class FlatModel(nn.Module):
-    observed_range: Tensor  # (2, size): the least and the greatest in the data
-    usual_disagreement: Tensor  # the unit of ``uncertainty``
-    reward_size: Tensor  # the mean absolute reward in the data
-    least_reward: Tensor
-    can_terminate: Tensor  # 0 if the data has no termination
+class DiscreteGroup(Group):
+    def __init__(self, encoder: Encoder, own: list[int], earlier: list[int], sizes: Any) -> None:
+        super().__init__(encoder, own, earlier)
+        self.choices = Choices(self.inputs, [encoder.layout.variables[at] for at in own], sizes)
 
-    def __init__(self, sizes: NetworkSizes, source: Source) -> None:
-        super().__init__()
-        size, self.action = source.observation_size, source.action
-        inputs, judging = size + source.action_size, [sizes.judge_width] * 2
-        # Each gives the change of the observation, and the logarithm of its own error's size.
-        hidden = [sizes.width] * sizes.layers
-        self.members = nn.ModuleList(_mlp(inputs, hidden, 2 * size) for _ in range(sizes.members))
-        self.reward_net, self.ending_net = _mlp(inputs + size, judging, 1), _mlp(inputs, judging, 1)
-        self.observations, self.changes = Scaling(size), Scaling(size)
-        self.actions, self.rewards = Scaling(source.action_size), Scaling(1)
-        self.register_buffer("observed_range", torch.zeros(2, size))
-        for name in ("usual_disagreement", "reward_size", "least_reward", "can_terminate"):
-            self.register_buffer(name, torch.ones(()))
-
-    def flat_actions(self, actions: Tensor) -> Tensor:
-        if isinstance(self.action, StoredDiscrete):
-            known = self.action.start + torch.arange(self.action.n, device=actions.device)
-            return (actions[:, None] == known).float()
-        return actions.reshape(len(actions), -1)
-
-    def inputs(self, observations: Tensor, actions: Tensor) -> Tensor:
-        standard = self.observations(observations), self.actions(self.flat_actions(actions))
-        return torch.cat(standard, 1)
-
-    def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's change and log deviation, ``(members, rows, size)``, in standard units."""
-        changes, deviations = torch.stack([member(inputs) for member in self.members]).chunk(2, -1)
-        return changes, deviations
-
-    def next_observation(
-        self, observations: Tensor, inputs: Tensor, noise: Tensor | None
+    def draw(
+        self, features: Tensor, values: Tensor, dice: Dice, draws: Any, least_chance: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The members' mean, with ``noise`` in units of their error. Also the uncertainty."""
-        changes, deviations = self.predict(inputs)
-        change = changes.mean(0)
-        uncertainty = self.disagreement(changes, change) / self.usual_disagreement
-        if noise is not None:
-            change = torch.addcmul(change, noise, deviations.mean(0).clamp(*LOG_DEVIATIONS).exp())
-        return observations + self.changes.restore(change), uncertainty
-
-    def disagreement(self, changes: Tensor, mean: Tensor) -> Tensor:
-        """The members' root mean square distance ``(rows,)`` from their mean."""
-        varies = self.changes.scale > 0
-        return ((changes - mean).square().mean(0) * varies).mean(1).sqrt()
-
-    def standard_reward(self, inputs: Tensor, changes: Tensor) -> Tensor:
-        return self.reward_net(torch.cat([inputs, self.changes(changes)], 1))
-
-    def reward(self, inputs: Tensor, changes: Tensor) -> Tensor:
-        return self.rewards.restore(self.standard_reward(inputs, changes))[:, 0]
-
-    def ending_logits(self, inputs: Tensor, following: Tensor) -> Tensor:
-        """From the action and the observation that follows it."""
-        actions = inputs[:, following.shape[1] :]
-        return self.ending_net(torch.cat([self.observations(following), actions], 1))[:, 0]
-
-    def terminates(self, inputs: Tensor, following: Tensor) -> Tensor:
-        return self.ending_logits(inputs, following) * self.can_terminate > 0
+        """The next values, and the members' variances."""
+        uniform = draws[0][:, self.own] if draws else torch.zeros_like(values)
+        drawn, spread = self.choices.draw(features, values, uniform, dice.temperature, least_chance)
+        return drawn, spread / CHANCE_UNIT**2
 
 
-def _mlp(inputs: int, hidden: list[int], outputs: int) -> nn.Sequential:
-    layers = nn.Sequential()
-    for index, (before, after) in enumerate(pairwise([inputs, *hidden])):
-        layers.add_module(f"hidden{index}" if index else "first", nn.Linear(before, after))
-        layers.add_module(f"activation{index}", nn.SiLU())
-    layers.add_module("last", nn.Linear(hidden[-1], outputs))
-    return layers
+class ContinuousGroup(Group):
+    def __init__(self, encoder: Encoder, own: list[int], earlier: list[int], sizes: Any) -> None:
+        super().__init__(encoder, own, earlier)
+        self.centres = Centres(self.inputs, len(own), sizes)
+        self.noise = Noise(self.inputs, len(own), sizes.judge_width)
+        variables = [encoder.layout.variables[at] for at in own]
+        self.scale = self.constant("scale", [each.change_scale for each in variables])
+        is_whole = [each.kind == "integer" for each in variables]
+        self.is_whole, self.rounds = self.constant("is_whole", is_whole, torch.bool), any(is_whole)
+
+    def draw(
+        self, features: Tensor, values: Tensor, dice: Dice, draws: Any, least_chance: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        changes = self.centres(features)
+        mixture = self.noise(features, changes.mean(0), self.centres.linear.error)
+        own = draws and (draws[0][:, self.own], draws[1][:, self.own])
+        change, noise = self.noise.draw(mixture, least_chance, own)
+        change = change if noise is None else change.add(noise, alpha=dice.temperature)
+        drawn = torch.addcmul(values, change, self.scale)
+        drawn = torch.where(self.is_whole, drawn.round(), drawn) if self.rounds else drawn
+        return drawn, variance(changes)
+
+
+class TypedModel(FlatModel):
+    least_chance: Tensor  # that the data could show
+    whitening: Tensor  # turns features, less their mean, into what leverage is the square of
+    feature_mean: Tensor
+    usual_leverage: Tensor
+
+    def __init__(self, sizes: NetworkSizes, layout: Layout) -> None:
+        super().__init__(layout)
+        self.groups: Any = nn.ModuleList(_groups(self.encoder, sizes))
+        own, known = self.encoder.observed, len(self.encoder.origins)
+        judged = known + len(own.feature_owners) + len(layout.variables)
+        self.reward = Regression(judged, sizes.judge_width)
+        if layout.terminates:
+            # Where a log lacks last observations, the ending cannot depend on them.
+            self.last_inputs = judged if layout.sees_last else known
+            self.ending = Chance(self.last_inputs, sizes.judge_width)
+            self.last_reward = Regression(self.last_inputs, sizes.judge_width)
+
+        linear = min(known, LINEAR_FEATURES)
+        self.register_buffer("whitening", torch.zeros(linear, linear))
+        self.register_buffer("feature_mean", torch.zeros(linear))
+        self.register_buffer("usual_leverage", torch.ones(()))
+        self.register_buffer("least_chance", torch.zeros(()))
+
+    def spans(self) -> Tensor:
+        own, (low, high) = self.encoder.observed, self.observed_range
+        return torch.where(own.change_gain[own.owner] > 0, high - low, torch.inf)
+
+    def begin(self, observations: Tensor, actions: Tensor, memory: Memory) -> Step:
+        values = self.encoder.observed.read(observations)
+        return Step(observations, self.encoder.features(values, actions, memory), memory)
+
+    def outcome_features(self, before: Tensor, after: Tensor) -> Tensor:
+        """Of the variables' values after a step, and of their changes."""
+        own = self.encoder.observed
+        return torch.cat([own.features(after), own.change(before, after) * own.change_gain], 1)
+
+    def judged_features(self, step: Step, following: Tensor) -> Tensor:
+        before, after = map(self.encoder.observed.read, (step.observations, following))
+        return torch.cat([step.features, self.outcome_features(before, after)], 1)
+
+    def predict(self, step: Step, dice: Dice) -> tuple[Tensor, Doubt]:
+        own = self.encoder.observed
+        before, spreads = own.read(step.observations), [step.features[:, :0]]
+        after, count = before + own.tick, before.shape[1]
+        draws = (dice.uniform(count), dice.normal(count)) if dice.temperature else None
+        for group in self.groups:
+            features = group.features(self, step, before, after)
+            drawn, spread = group.draw(
+                features, before[:, group.own], dice, draws, self.least_chance
+            )
+            after = after.index_copy(1, group.own, drawn)
+            spreads.append(spread)
+        spread = torch.cat(spreads, 1)
+        disagreement = (spread.sum(1) / max(spread.shape[1], 1)).sqrt()
+        whitened = (step.features[:, :LINEAR_FEATURES] - self.feature_mean) @ self.whitening
+        return own.write(own.wrapped(after)), Doubt(disagreement, whitened.square().sum(1))
+
+    def next_observation(self, step: Step, dice: Dice) -> tuple[Tensor, Tensor]:
+        following, doubt = self.predict(step, dice)
+        novelty = (doubt.leverage / self.usual_leverage).sqrt()
+        return following, torch.maximum(doubt.disagreement / self.usual_disagreement, novelty)
+
+    def judge(
+        self, step: Step, following: Tensor, terminated: Tensor, dice: Dice | None
+    ) -> tuple[Tensor, Tensor]:
+        features = self.judged_features(step, following)
+        reward = self.reward(features)
+        if not self.layout.terminates:
+            return reward, terminated
+        last = features[:, : self.last_inputs]
+        if dice:
+            chance = (self.ending(last) / max(dice.temperature, 1e-6)).sigmoid()
+            draws = dice.uniform(1, Purpose.VITALS)[:, 0]
+            terminated = terminated | (draws < without_specks(chance, self.least_chance))
+            if self.layout.deadline:
+                terminated = terminated | (step.memory["time"] + 1 >= self.layout.deadline)
+        return torch.where(terminated, self.last_reward(last), reward), terminated
+
+
+def _groups(encoder: Encoder, sizes: NetworkSizes) -> Iterator[Group]:
+    earlier: list[int] = []
+    for is_input in (True, False):
+        for is_discrete, kind in ((True, DiscreteGroup), (False, ContinuousGroup)):
+            own = [
+                at
+                for at, each in enumerate(encoder.layout.variables)
+                if not each.is_exact
+                and (each.is_input, each.is_discrete) == (is_input, is_discrete)
+            ]
+            if own:
+                yield kind(encoder, own, earlier, sizes)
+                earlier = earlier + own

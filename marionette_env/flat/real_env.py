@@ -1,6 +1,7 @@
 """Makes, seeds, steps and closes the user's own env. Nothing else in the package touches it."""
 
 import inspect
+import json
 import re
 import sys
 import zlib
@@ -43,11 +44,19 @@ class RealEnv(gym.Wrapper):
             on_error.pop_all()
 
     @classmethod
-    def named(cls, name: str) -> Self:
+    def named(cls, name: str, arguments: Mapping[str, Any] | None = None) -> Self:
         """``name`` is an id that a user gave, which may begin with "module:"."""
+        try:  # as they will be stored, so that later copies are made in just the same way
+            arguments = json.loads(json.dumps(dict(arguments or {}), allow_nan=False))
+        except (TypeError, ValueError):
+            raise ValueError(
+                "The env's arguments are stored, so they must be a dict of finite numbers, text, "
+                f"flags, None, lists and dicts; got {arguments!r:.120}. For others, register the "
+                "env with them under a new id."
+            ) from None
         module, _, env_id = name.rpartition(":")
         import_modules([name] if module else [])
-        return cls(env_id, module=module or None)
+        return cls(env_id, arguments, module or None)
 
     @classmethod
     def of(cls, source: Source, max_episode_steps: int | None = None) -> Self:
@@ -187,6 +196,8 @@ def _make(env_id: str, arguments: dict[str, Any]) -> gym.Env:
         return gym.make(env_id, disable_env_checker=True, **arguments)
     except (gym.error.Error, ImportError, TypeError) as error:
         remedy = "Give a registered id, or module:id for one that your module registers."
+        if arguments and isinstance(error, TypeError):
+            remedy = "Check the names and values of its arguments."
         if isinstance(error, gym.error.DependencyNotInstalled) and "mujoco" in str(error).lower():
             remedy = 'Install it with: pip install "marionette-env[mujoco]"'
         raise ValueError(f"Cannot make the env {env_id!r:.80}: {error} {remedy}") from None

@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.checks import true_or_false, whole_number
+from marionette_env.checks import true_or_false
 from marionette_env.flat.world import is_flat
 from marionette_env.rules import DEFAULT_RULES, Rule, RuleSpec, resolve_rules
 from marionette_env.rules.registry import RULES
 
-CIRCLE_TOLERANCE, MOST_CIRCLES = 1e-3, 128
 Limits = float | Sequence[float] | None
 
 
@@ -32,9 +31,10 @@ class FlatRule(Rule):
     def set_up(self, world: Any) -> None:
         """Check the arguments against ``world``, and make constant tensors."""
 
-    def _index(self, index: object, world: Any) -> int:
-        size = world.source.observation_size
-        return whole_number(f"An index of {self.name}", index, -size, size - 1) % size
+    def _columns(self, given: Any, world: Any) -> list[int]:
+        """From numbers and names."""
+        named, purpose = np.ravel(np.array(given, object)), f"An index of {self.name}"
+        return [at for each in named for at in world.source.column_indices(each, purpose)]
 
 
 class _Limited(FlatRule):
@@ -53,8 +53,7 @@ class _Limited(FlatRule):
 
     def _given_limits(self, world: Any) -> Tensor:
         size = world.source.observation_size
-        named = range(size) if self.index is None else np.ravel(self.index).tolist()
-        columns = [self._index(each, world) for each in named]
+        columns = self._columns(range(size) if self.index is None else self.index, world)
         limits = np.array([[-math.inf], [math.inf]], np.float32).repeat(size, 1)
         try:
             for side, given in enumerate((self.low, self.high)):
@@ -89,8 +88,8 @@ class BoundsRule(_Limited):
         return self.index is not None and self.low is None and self.high is None
 
     def set_up(self, world: Any) -> None:
-        space, seen = world.source.observation.space(), world.model.observed_range
-        box = torch.from_numpy(np.stack([space.low, space.high])).float().to(world.device)
+        bounds = [(column.low, column.high) for column in world.source.columns]
+        box, seen = torch.tensor(bounds, device=world.device).T, world.model.observed_range
         # Some envs leave the Box that they declare.
         low, high = box[0].minimum(seen[0]), box[1].maximum(seen[1])
         self.limits = self._given_limits(world).clamp(low, high)
@@ -124,7 +123,7 @@ class TerminateOutsideRule(_Limited):
 class UnitCircleRule(FlatRule):
     """The entries ``cosine`` and ``sine`` are those of one angle, so their squares add up to 1."""
 
-    def __init__(self, cosine: int = 0, sine: int = 1) -> None:
+    def __init__(self, cosine: int | str = 0, sine: int | str = 1) -> None:
         self.cosine, self.sine = cosine, sine
 
     @property
@@ -132,8 +131,8 @@ class UnitCircleRule(FlatRule):
         return f"unit_circle_{self.cosine}_{self.sine}"
 
     def set_up(self, world: Any) -> None:
-        pair = [self._index(each, world) for each in (self.cosine, self.sine)]
-        if pair[0] == pair[1]:
+        pair = self._columns([self.cosine, self.sine], world)
+        if len(pair) != 2 or pair[0] == pair[1]:
             raise ValueError("unit_circle needs two different entries as its cosine and sine.")
         is_own = np.isin(np.arange(world.source.observation_size), pair)
         self.is_own = torch.from_numpy(is_own).to(world.device)
@@ -157,20 +156,6 @@ def _known_rules() -> dict[str, Callable[..., Rule]]:
         n: make for n, make in RULES.items() if not make.__module__.startswith("marionette_env.")
     }
     return FLAT_RULES | users
-
-
-def find_circles(observations: Tensor) -> tuple[tuple[int, int], ...]:
-    """The pairs of entries whose squares add up to 1 in all ``observations`` ``(count, size)``."""
-    squares, pairs = observations.square(), list[tuple[int, int]]()
-    # Two flags of which one is always set add up as well.
-    is_between = ((squares > 0.1) & (squares < 0.9)).any(0)
-    left = ((squares.amax(0) < 1 + CIRCLE_TOLERANCE) & is_between).nonzero()[:, 0].tolist()
-    while len(left) > 1:
-        first = left.pop(0)
-        misses = (squares[:, left] + squares[:, [first]] - 1).abs().amax(0)
-        if misses.min() < CIRCLE_TOLERANCE:
-            pairs.append((first, left.pop(int(misses.argmin()))))
-    return tuple(pairs[:MOST_CIRCLES])
 
 
 def resolve_flat_rules(specs: Iterable[RuleSpec], world: Any) -> tuple[Rule, ...]:

@@ -1,65 +1,24 @@
 """The env that a flat world's data came from: its spaces, time limit and arguments."""
 
-import math
-from typing import Annotated, Any, Literal, Self
+from collections import Counter
+from functools import cached_property
+from typing import Annotated, Any, Self
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveInt
 
-from marionette_env.checks import Record
+from marionette_env.checks import Record, one_of, whole_number
+from marionette_env.flat.spaces import Column, StoredArray, StoredSpace, same_layout, stored
 from marionette_env.rules.registry import imports_code
 
-MAX_SIZE = 4096  # numbers in an observation or an action, and choices in a Discrete
 USUAL_TIME_LIMIT = 1000  # steps: the least that a model gives an env with no limit of its own
-LAYOUT = ("shape", "n", "start")
-Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
-Number = Literal[
-    "float16", "float32", "float64", "int8", "int16", "int32", "int64",
-    "uint8", "uint16", "uint32", "uint64", "bool",
-]  # fmt: skip
-
-
-class StoredBox(Record):
-    shape: Annotated[tuple[Size, ...], Field(max_length=8)]
-    dtype: Number
-    low: tuple[str, ...]  # as text, since JSON has no infinity
-    high: tuple[str, ...]
-
-    @model_validator(mode="after")
-    def _check_bounds(self) -> Self:
-        self.space()
-        return self
-
-    def space(self) -> spaces.Box:
-        dtype: Any = np.dtype(self.dtype).type
-        box = spaces.Box(self._bound(self.low), self._bound(self.high), self.shape, dtype)
-        box.bounded_below, box.bounded_above = (
-            np.isfinite(np.array(each, float)).reshape(self.shape) for each in (self.low, self.high)
-        )
-        return box
-
-    def _bound(self, texts: tuple[str, ...]) -> np.ndarray:
-        """In a Box of integers, Gymnasium writes infinity as the type's extreme."""
-        numbers: list[Any] = [*map(float, texts)]
-        if np.dtype(self.dtype).kind in "iu":
-            extremes = np.iinfo(self.dtype)
-            numbers = [int(min(max(each, extremes.min), extremes.max)) for each in numbers]
-        return np.array(numbers, self.dtype).reshape(self.shape)
-
-
-class StoredDiscrete(Record):
-    n: Size
-    start: int = 0
-
-    def space(self) -> spaces.Discrete:
-        return spaces.Discrete(self.n, start=self.start)
 
 
 class Source(Record):
-    observation: StoredBox
-    action: StoredBox | StoredDiscrete
+    observation: StoredSpace
+    action: StoredArray
     max_episode_steps: PositiveInt
     env_id: Annotated[str, Field(pattern="^[^:]+$")] | None = None  # a colon would import a module
     env_arguments: dict[str, JsonValue] = {}
@@ -68,29 +27,59 @@ class Source(Record):
     @classmethod
     def of(cls, name: str, observation: Any, action: Any, limit: int | None, **env: Any) -> Self:
         """From Gymnasium's spaces. An error begins with ``name``."""
-        if not isinstance(observation, spaces.Box) or len(observation.shape) != 1:
+        if isinstance(action, spaces.Dict | spaces.Tuple):
             raise ValueError(
-                f"{name} has the observation space {observation!s:.120}, and a flat world needs a "
-                "Box with one axis. Register it with Gymnasium's FlattenObservation around it, "
-                f"if it has at most {MAX_SIZE:,} numbers."
+                f"{name} has the action space {action!s:.120}, and a model needs a Box, Discrete, "
+                "MultiDiscrete or MultiBinary. Register it with a wrapper that gives one."
             )
-        if not isinstance(action, spaces.Box | spaces.Discrete):
-            raise ValueError(
-                f"{name} has the action space {action!s:.120}, and a flat world needs a Box or a "
-                "Discrete. Register it with a wrapper that gives one."
-            )
-        stored = {"observation": _stored(name, observation), "action": _stored(name, action)}
-        return cls.parse(stored | env | {"max_episode_steps": limit or USUAL_TIME_LIMIT}, name)
+        try:
+            own = {
+                "observation": stored(observation, "observation"),
+                "action": stored(action, "action"),
+            }
+        except ValueError as error:
+            raise ValueError(f"{name} has {str(error).rstrip('.')}.") from None
+        return cls.parse(own | env | {"max_episode_steps": limit or USUAL_TIME_LIMIT}, name)
 
     @property
     def observation_size(self) -> int:
-        return self.observation.shape[0]
+        return self.observation.size
 
-    @property
-    def action_size(self) -> int:
-        """Of an action as a network reads it: one-hot, or flat."""
-        action = self.action
-        return action.n if isinstance(action, StoredDiscrete) else math.prod(action.shape)
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """Of an observation. No two have the same name."""
+        found = list(self.observation.columns("observation"))
+        uses = Counter(column.name for column in found)
+        return tuple(
+            each._replace(name=f"{each.name}#{at}") if uses[each.name] > 1 else each
+            for at, each in enumerate(found)
+        )
+
+    @cached_property
+    def action_columns(self) -> tuple[Column, ...]:
+        return tuple(self.action.columns("action"))
+
+    def columns_of(self, observation: Any) -> np.ndarray:
+        """A new array ``(columns,)``, from one observation of the env's."""
+        try:
+            return self.observation.flatten(observation).copy()
+        except ValueError as error:
+            raise ValueError(
+                f"{self.env_id} gave an observation {error}, unlike its observation space. "
+                "Correct the env."
+            ) from None
+
+    def column_indices(self, given: object, purpose: str = "A column") -> list[int]:
+        """From a column's number or name, or from the name of a part that has several."""
+        names, size = [column.name for column in self.columns], self.observation_size
+        if not isinstance(given, str):
+            return [whole_number(purpose, given, -size, size - 1) % size]
+        inside = [
+            at for at, name in enumerate(names) if name.startswith((f"{given}[", f"{given}."))
+        ]
+        if given in names or not (inside or given.isdecimal()):
+            return [names.index(one_of("column", given, names))]
+        return inside or self.column_indices(int(given), purpose)
 
     @property
     def imports(self) -> set[str]:
@@ -112,27 +101,9 @@ class Source(Record):
                 )
 
 
-def same_layout(first: spaces.Space, second: spaces.Space) -> bool:
-    """Whether two spaces differ at most in their bounds and types of number."""
-    return all(getattr(first, key, None) == getattr(second, key, None) for key in LAYOUT)
-
-
 def code_named_in(value: object) -> set[str]:
     """Each "module:name" among plain data, at any depth."""
     if isinstance(value, dict | list):
         parts = value.values() if isinstance(value, dict) else value
         return {name for part in parts for name in code_named_in(part)}
     return {str(value)} if imports_code(value) else set()
-
-
-def _stored(name: str, space: Any) -> dict[str, Any]:
-    if (size := spaces.flatdim(space)) > MAX_SIZE:
-        raise ValueError(
-            f"{name} has a space of size {size:,}, and the limit is {MAX_SIZE:,}. Reduce it."
-        )
-    if isinstance(space, spaces.Discrete):
-        return {"n": int(space.n), "start": int(space.start)}
-    low = np.where(space.bounded_below, space.low.astype(float), -np.inf)
-    high = np.where(space.bounded_above, space.high.astype(float), np.inf)
-    bounds = {"low": [*map(str, low.ravel())], "high": [*map(str, high.ravel())]}
-    return {"shape": space.shape, "dtype": space.dtype.name, **bounds}

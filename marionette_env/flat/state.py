@@ -12,7 +12,7 @@ from marionette_env.state.trees import pop_branch
 class FlatState:
     """A batch of a flat world at one step. Rules may change the first two fields, and ``facts``."""
 
-    observation: Tensor  # (envs, size), float32 in the model
+    observation: Tensor  # (envs, columns), float32 in the model
     terminated: Tensor  # bool
     seed: Tensor  # this and the next two are the noise counters
     episode: Tensor
@@ -21,7 +21,7 @@ class FlatState:
     uncertainty: Tensor  # of the last step's prediction
     penalty: Tensor  # that the guard took from the last step's reward
     facts: dict[str, Tensor] = field(default_factory=dict)  # what rules keep
-    memory: dict[str, Tensor] = field(default_factory=dict)  # empty, since the model has none
+    memory: dict[str, Tensor] = field(default_factory=dict)  # the step count and the history
 
     @property
     def rows(self) -> int:
@@ -32,7 +32,9 @@ class FlatState:
         return self.seed.device
 
     @classmethod
-    def first(cls, observation: Tensor, seed: Tensor, episode: Tensor) -> "FlatState":
+    def first(
+        cls, observation: Tensor, seed: Tensor, episode: Tensor, memory: dict[str, Tensor]
+    ) -> "FlatState":
         flags, zeros = torch.zeros_like(seed, dtype=torch.bool), torch.zeros_like(seed)
         return cls(
             observation=observation,
@@ -43,9 +45,11 @@ class FlatState:
             ended=flags.clone(),
             uncertainty=zeros.float(),
             penalty=zeros.float(),
+            memory=memory,
         )
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> "FlatState":
         """The reverse of ``named_tensors``."""
-        return cls(facts=pop_branch(tensors, "facts."), memory={}, **tensors)
+        facts, memory = pop_branch(tensors, "facts."), pop_branch(tensors, "memory.")
+        return cls(facts=facts, memory=memory, **tensors)

@@ -57,7 +57,8 @@ class TrueFlatEngine(FlatEngine):
         self._options: dict[str, Any] | None = None
         self.graphs = Graphs(self.device, self._device_reason)
         zero, size = torch.zeros(1, dtype=torch.long), self.world.source.observation_size
-        self.example = FlatState.first(torch.zeros(1, size, dtype=torch.float64), zero, zero)
+        self._encoder = self.world.model.encoder  # so that a planner or a policy has its history
+        self.example = self._first(np.zeros((1, size)), zero, zero)
         self._is_discrete = isinstance(self.action_space, spaces.Discrete)
 
     def checked_actions(self, actions: Any, shape: tuple[int, ...]) -> Tensor:
@@ -85,8 +86,14 @@ class TrueFlatEngine(FlatEngine):
         for row, own, later in counters:
             given = None if later else own % 2**64
             self.latest[row] = self.envs[row].reset(seed=given, options=self._options)
-        seen = [self.latest[row][0] for row in rows]
-        return FlatState.first(torch.from_numpy(np.array(seen, np.float64)), seed, episode)
+        return self._first([self._columns(self.latest[row][0]) for row in rows], seed, episode)
+
+    def _first(self, columns: Any, seed: Tensor, episode: Tensor) -> FlatState:
+        seen = torch.from_numpy(np.array(columns, np.float64))
+        return FlatState.first(seen, seed, episode, self._encoder.first_memory(seen))
+
+    def _columns(self, observation: Any) -> np.ndarray:
+        return self.world.source.columns_of(observation)
 
     def step(
         self,
@@ -101,8 +108,8 @@ class TrueFlatEngine(FlatEngine):
         flags = np.zeros((4, before.rows), bool)
         for row in plays.nonzero()[:, 0].tolist():
             self.latest[row] = self.stepped[row] = self.envs[row].step(given[row])
-            seen[row], reward, *flags[:2, row], _ = self.stepped[row]
-            rewards[row] = self.envs[row].as_number(reward)
+            observation, reward, *flags[:2, row], _ = self.stepped[row]
+            seen[row], rewards[row] = self._columns(observation), self.envs[row].as_number(reward)
         terminated, truncated, success, diverged = torch.from_numpy(flags)
         state = replace(
             before,
@@ -110,6 +117,7 @@ class TrueFlatEngine(FlatEngine):
             terminated=before.terminated | terminated,
             frame=before.frame + plays,
             ended=before.ended | terminated | truncated,
+            memory=self._encoder.remembered(before.memory, before.observation, actions),
         )
         outcome = Outcome(torch.from_numpy(rewards), terminated, truncated, success, diverged, {})
         if on_frame:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,8 +12,14 @@ from torch import Tensor
 
 from marionette_env import storage, writing
 from marionette_env.checks import Record
-from marionette_env.flat.network import FlatModel, NetworkSizes
+from marionette_env.flat.encoding import Memory
+from marionette_env.flat.first_model import FirstModel
+from marionette_env.flat.heads import NetworkSizes
+from marionette_env.flat.layout import Layout
+from marionette_env.flat.model import FlatModel
+from marionette_env.flat.network import TypedModel
 from marionette_env.flat.source import Source
+from marionette_env.flat.survey import Survey
 from marionette_env.flat.transitions import Transitions
 from marionette_env.isolation import isolated
 from marionette_env.state.trees import named_tensors, pop_branch
@@ -42,7 +48,9 @@ class Samples:
     visited: Tensor  # (count, size): observations from anywhere in them
     best_observations: Tensor  # of the episodes with the highest returns
     best_actions: Tensor
-    held_out: Transitions  # that the networks were not fitted to
+    held_out: Transitions  # that the model was neither fitted to nor calibrated on
+    visited_memory: Memory = field(default_factory=dict)  # what came before each of ``visited``
+    best_memory: Memory = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -55,6 +63,8 @@ class FlatWorld:
     samples: Samples
     circles: tuple[tuple[int, int], ...] = ()  # entries that the data shows to be a cosine and sine
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (it is immutable)
+    layout: Layout | None = None  # each column's kind, and the history; None in format 1
+    survey: Survey | None = None  # what the fit found out about the data; likewise
 
     kind: ClassVar[str] = "flat"
     default_fields: ClassVar[str] = "all"
@@ -73,12 +83,27 @@ class FlatWorld:
         """The values of ``dynamics=`` that it can be played with: "learned", then "game"."""
         return ["learned", "game"] if self.source.env_id else ["learned"]
 
+    @property
+    def columns(self) -> list[str]:
+        """The name of each number in an observation, as rules and a known reward get it."""
+        return [column.name for column in self.source.columns]
+
+    @property
+    def data_return(self) -> float:
+        """The mean return of the recorded episodes. A world of format 1 has only held-out ones."""
+        if self.survey:
+            return self.survey.mean_return
+        return self.samples.held_out.mean_return(self.source.max_episode_steps)
+
     @cached_property
     def hash(self) -> str:
         """SHA-256 of all that decides the world's states."""
         digest = hashlib.sha256(self.source.model_dump_json(exclude_defaults=True).encode())
         digest.update(repr(self.circles).encode())
         tensors = self.weights | {"starts": self.samples.starts, "visited": self.samples.visited}
+        if self.layout:
+            digest.update(self.layout.model_dump_json().encode())
+            tensors |= named_tensors(self.samples.visited_memory, "visited_memory.")
         for name in sorted(tensors):
             digest.update(name.encode() + tensors[name].numpy().tobytes())
         return digest.hexdigest()
@@ -87,7 +112,11 @@ class FlatWorld:
     @isolated
     def model(self) -> FlatModel:
         with torch.device("meta"):  # so that no random weights are drawn
-            model = FlatModel(self.sizes, self.source)
+            model = (
+                TypedModel(self.sizes, self.layout)
+                if self.layout
+                else FirstModel(self.sizes, self.source)
+            )
         model.load_state_dict(self.weights, assign=True)
         return model.to(self.device).requires_grad_(False)
 
@@ -103,6 +132,8 @@ class _Index(Record):
     sizes: NetworkSizes
     circles: tuple[tuple[int, int], ...]
     sha256: dict[str, str]
+    layout: Layout | None = None
+    survey: Survey | None = None
 
 
 def is_flat(world: object) -> bool:
@@ -123,7 +154,8 @@ def save_flat_world(world: FlatWorld, folder: Path) -> None:
         for name, tensors in files.items():
             storage.write_tensors(staged / name, "flat-world", tensors)
         sha256 = {name: storage.file_hash(staged / name) for name in files}
-        index = _Index(source=world.source, sizes=world.sizes, circles=world.circles, sha256=sha256)
+        own = {name: getattr(world, name) for name in _Index.model_fields if name != "sha256"}
+        index = _Index(sha256=sha256, **own)
         storage.write_json(staged / FLAT_WORLD_FILE, "flat-world", index.model_dump(mode="json"))
 
 
@@ -147,11 +179,12 @@ def _read(folder: Path, file_stamps: object) -> FlatWorld:
     )
     try:
         held_out = Transitions(**pop_branch(samples, "held_out."))
-        world = FlatWorld(
-            index.source, index.sizes, weights, Samples(held_out=held_out, **samples), index.circles
-        )
+        memories = {n: pop_branch(samples, f"{n}.") for n in ("visited_memory", "best_memory")}
+        kept = Samples(held_out=held_out, **memories, **samples)  # type: ignore[arg-type]
+        own = {name: value for name, value in index if name != "sha256"}
+        world = FlatWorld(weights=weights, samples=kept, **own)
         _ = world.model
-    except (TypeError, RuntimeError):
+    except (TypeError, RuntimeError, IndexError):
         raise ValueError(
             f"The tensors in {folder} do not fit {path.name}. Restore the folder from a copy, or "
             "fit it again."

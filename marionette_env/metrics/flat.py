@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatState, Transitions
+from marionette_env.flat.encoding import Memory
 from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.state.trees import take_rows, to_device
 
@@ -22,9 +23,20 @@ def expecting_engine(settings: Settings) -> LearnedFlatEngine:
     return LearnedFlatEngine(replace(settings, temperature=0, guard=None), 1, -1)
 
 
-def state_at(engine: LearnedFlatEngine, observations: Tensor) -> FlatState:
+def state_at(
+    engine: LearnedFlatEngine, observations: Tensor, memory: Memory | None = None
+) -> FlatState:
+    """Without a ``memory``, they are the first of their episodes."""
     seed = torch.arange(len(observations), device=engine.device)
-    return engine.with_own_facts(FlatState.first(observations.to(seed.device), seed, 0 * seed))
+    seen = observations.to(seed.device)
+    memory = engine.model.encoder.first_memory(seen) if memory is None else memory
+    return engine.with_own_facts(FlatState.first(seen, seed, 0 * seed, memory))
+
+
+def recorded_state(engine: LearnedFlatEngine, data: Transitions, rows: Tensor) -> FlatState:
+    """Before the steps ``rows``, with their history. Each has noise of its own."""
+    memory = engine.model.encoder.memory_at(data, rows, data.times)
+    return state_at(engine, data.observations[rows], memory)
 
 
 def errors_by_horizon(engine: LearnedFlatEngine, data: Transitions) -> dict[int, dict[str, Tensor]]:
@@ -34,7 +46,7 @@ def errors_by_horizon(engine: LearnedFlatEngine, data: Transitions) -> dict[int,
     data, scaling, found = to_device(data, engine.device), engine.model.observations, {}
     at = torch.arange(0, len(data), -(-len(data) // MOST_STARTS), device=engine.device)
     first = data.observations[at]
-    state = state_at(engine, first)
+    state = recorded_state(engine, data, at)
     for ahead in range(1, HORIZONS[-1] + 1):
         state, _ = engine.step(replace(state, ended=state.ended & False), data.actions[at])
         if ahead in HORIZONS and (known := data.has_next[at]).any():
@@ -51,7 +63,9 @@ def errors_by_horizon(engine: LearnedFlatEngine, data: Transitions) -> dict[int,
 def one_step(engine: LearnedFlatEngine, data: Transitions) -> dict[str, Any]:
     """The reward, the termination and the uncertainty, each from a recorded observation."""
     data = to_device(take_rows(data, slice(MOST_STEPS)), engine.device)
-    state, outcome = engine.step(state_at(engine, data.observations), data.actions)
+    state, outcome = engine.step(
+        recorded_state(engine, data, torch.arange(len(data), device=engine.device)), data.actions
+    )
     errors = _size(
         engine.model.changes(state.observation) - engine.model.changes(data.next_observations)
     )

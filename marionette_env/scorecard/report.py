@@ -18,7 +18,10 @@ from marionette_env.scorecard import against_game, against_recordings
 from marionette_env.scorecard.plots import save_plots
 from marionette_env.scorecard.protocol import FULL, QUICK
 from marionette_env.scorecard.report_rows import paper_figures, report_text
+from marionette_env.trust import check_world
+from marionette_env.trust.page import write_page
 
+PAGE_FILE = "report.html"
 Folder = str | os.PathLike[str]
 
 
@@ -37,6 +40,7 @@ def report_model(
     device: str = "auto",
     quick: bool = False,
     out: Folder | None = None,
+    page: Folder | None = None,
 ) -> dict[str, Any]:
     """Give the figures of ``marionette report``, whose flags these are.
 
@@ -44,6 +48,9 @@ def report_model(
     given, and else with the world's game or a flat world's held-out steps. ``only`` chooses among
     "dynamics", "experiments", "persistence" and "painter". With no ``split``, the game is played on
     new terrain. The new folder ``out`` gets the text, the JSON and any plots.
+
+    A flat world has the trust check, with its "verdict" and "findings". Its HTML page is written to
+    the file ``page``, or else into ``out``.
     """
     if not isinstance(dynamics, str) or dynamics == "game":
         raise ValueError("A report measures a model. Use --dynamics learned, or module:name.")
@@ -64,7 +71,8 @@ def report_model(
                 raise ValueError(
                     "A flat world has one report. Leave out --only and --baselines-from."
                 )
-            figures = _of_flat_world(settings, recordings)
+            page = page or (folder and folder / PAGE_FILE)
+            figures = _of_flat_world(settings, recordings, seed, page)
         else:
             opened = make_world(replace(settings, device="cpu"))
             settings = replace(settings, world=opened)
@@ -86,7 +94,9 @@ def report_model(
     return figures
 
 
-def _of_flat_world(settings: Settings, recordings: Folder | None) -> dict[str, Any]:
+def _of_flat_world(
+    settings: Settings, recordings: Folder | None, seed: int, page: Folder | None
+) -> dict[str, Any]:
     world = load_flat_world(settings.world)
     data, measured_on = world.samples.held_out, "the steps that the fit held out"
     if recordings:
@@ -94,7 +104,11 @@ def _of_flat_world(settings: Settings, recordings: Folder | None) -> dict[str, A
         recording.check_source(world.source)
         data, measured_on = recording.transitions, os.fspath(recordings)
     figures = {"world_hash": world.hash, "measured_on": measured_on, "precision": "float32"}
-    return figures | flat.measure(replace(settings, world=world), data) | {"real_steps": 0}
+    figures |= flat.measure(replace(settings, world=world), data) | check_world(world, data, seed)
+    if page:
+        title = f"Can the model of {world.source.env_id or 'this data'} be trusted?"
+        write_page(Path(page), title, figures, world, data)
+    return figures | {"real_steps": 0}
 
 
 def _save(figures: dict[str, Any], folder: Path) -> None:

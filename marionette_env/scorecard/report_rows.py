@@ -6,6 +6,7 @@ from typing import Any
 from marionette_env.metrics.prediction import SAMPLES
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.tables import Estimate, Row, Table, as_text, shown
+from marionette_env.trust import trust_tables, verdict_text
 from marionette_env.wording import counted, significant
 
 OTHER_DATA = (
@@ -30,7 +31,8 @@ def report_text(figures: dict[str, Any]) -> str:
     is_own = figures["model"] == "learned"
     model = f"in {figures['precision']}" if is_own else f"under {figures['model']}"
     title = f"World {figures['world_hash']:.12} {model}, on {figures['measured_on']}"
-    return f"{title}\n\n{as_text(*report_tables(figures))}"
+    verdict = [verdict_text(figures["findings"])] if "findings" in figures else []
+    return "\n\n".join([title, as_text(*report_tables(figures)), *verdict])
 
 
 def report_tables(figures: Figures) -> Iterator[Table]:
@@ -45,9 +47,10 @@ def report_tables(figures: Figures) -> Iterator[Table]:
         "pictures": _pictures,
         "free_play": _free_play,
         "error": _flat_errors,
-        "one_step": _flat_step,
     }
     yield from (table(figures) for part, table in tables.items() if part in figures)
+    if "verdict" in figures:
+        yield from trust_tables(figures)
 
 
 def paper_figures(figures: Figures) -> dict[str, str]:
@@ -247,20 +250,6 @@ def _free_play(figures: Figures) -> Table:
 def _flat_errors(figures: Figures) -> Table:
     rows = [Row(str(each["steps"]), each["model"], each["holding"]) for each in figures["error"]]
     return Table(("Steps ahead", "Error, in standard deviations", "By predicting no change"), rows)
-
-
-def _flat_step(figures: Figures) -> Table:
-    own = figures["one_step"]
-    error, size = shown(own["reward_error"]), shown(own["mean_absolute_reward"])
-    found = f"{own['terminations_found']:,} of {own['terminations']:,}"
-    false = f"{own['false_terminations']:,} in {counted(own['steps'], 'step')}"
-    rows = [
-        Row("Reward error", f"{error}, against a mean size of {size}"),
-        Row("Terminations found at their step", found),
-        Row("False terminations", false),
-        Row("Rank correlation of uncertainty with error", own["uncertainty_correlation"]),
-    ]
-    return Table(("One step ahead", "Measured"), rows)
 
 
 def _excess(measure: str, ratio: float | None) -> Row:

@@ -1,4 +1,4 @@
-"""Row-wise operations on trees: nested dataclasses and dicts of tensors with a leading row axis."""
+"""Row-wise operations on trees: nested dataclasses, dicts and tuples of tensors with a row axis."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -23,7 +23,7 @@ def map_tensors(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> T
             name: map_tensors(function, child, *(branch[name] for branch in branches))
             for name, child in _children(tree).items()
         }
-        result = type(tree)(**result)
+        result = tuple(result.values()) if type(tree) is tuple else type(tree)(**result)
     return result
 
 
@@ -146,4 +146,6 @@ def _would_wake_threads(tensor: Tensor) -> bool:
 
 
 def _children(tree: object) -> dict[str, Any]:
+    if type(tree) is tuple:
+        return {str(at): child for at, child in enumerate(tree)}
     return tree if isinstance(tree, dict) else vars(tree)

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from marionette_env.flat.logs.log import Log, after, before, numbered, positions
-from marionette_env.flat.source import USUAL_TIME_LIMIT, Source, StoredDiscrete
+from marionette_env.flat.source import USUAL_TIME_LIMIT, Source
+from marionette_env.flat.spaces import StoredBox
 from marionette_env.flat.transitions import Transitions
 from marionette_env.wording import counted
 
@@ -66,7 +67,7 @@ def learnable(log: Log) -> Log:
 
 
 def in_parts(log: Log, source: Source, steps: int) -> Iterator[Transitions]:
-    is_discrete = isinstance(source.action, StoredDiscrete)
+    is_discrete = not isinstance(source.action, StoredBox)
     for first in range(0, len(log), steps):
         part = log.picked(slice(first, first + steps))
         assert part.next_observations is not None
@@ -75,7 +76,7 @@ def in_parts(log: Log, source: Source, steps: int) -> Iterator[Transitions]:
             for each in (part.observations, part.next_observations)
         )
         following[~part.has_next] = seen[~part.has_next]
-        actions = part.actions[:].reshape(len(part), *getattr(source.action, "shape", ()))
+        actions = part.actions[:].reshape(len(part), *source.action.value_shape)
         yield Transitions(
             observations=torch.from_numpy(seen),
             actions=torch.from_numpy(actions.astype(np.int64 if is_discrete else np.float32)),

@@ -15,6 +15,7 @@ from marionette_env.flat.logs.files import INSTALL, check_memory
 from marionette_env.flat.logs.log import Log
 from marionette_env.flat.real_env import RealEnv
 from marionette_env.flat.source import Source, code_named_in
+from marionette_env.flat.spaces import StoredSpace
 
 
 def find_dataset(dataset: str) -> Path:
@@ -52,24 +53,26 @@ def open_dataset(folder: Path) -> tuple[Any, dict[str, Any]]:
         raise ValueError(f"Minari cannot open it ({error!r})") from None
 
 
-def read_log(data: Any) -> Log:
-    space = data.observation_space
-    check_memory(data.total_steps * space.low.nbytes)
+def read_log(data: Any, space: StoredSpace) -> Log:
+    """``space`` is that of its observations."""
+    check_memory(data.total_steps * space.size * np.dtype(getattr(space, "dtype", float)).itemsize)
     small: dict[str, list[np.ndarray]] = {
         name: [] for name in ("actions", "rewards", "terminations", "truncations")
     }
 
     def observations() -> Any:
         for episode in data.iterate_episodes():
-            if len(episode.observations) != len(episode) + 1:
+            try:
+                columns = space.flatten(episode.observations, (len(episode) + 1,))
+            except ValueError:
                 raise ValueError(
-                    f"episode {episode.id} has {len(episode.observations)} observations for "
-                    f"{len(episode)} steps"
-                )
+                    f"episode {episode.id} does not have {len(episode) + 1} observations of its "
+                    f"space for its {len(episode)} steps"
+                ) from None
             if len(episode):
                 for name, pieces in small.items():
                     pieces.append(np.asarray(getattr(episode, name)))
-                yield episode.observations
+                yield columns
 
     seen = layouts.joined("observations", observations(), data.total_steps + data.total_episodes)
     if not small["rewards"]:

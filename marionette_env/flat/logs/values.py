@@ -1,6 +1,7 @@
 """Checks a log's numbers, by themselves and against the env's spaces."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium import spaces
 from marionette_env.flat.logs.log import Log, Rows
 from marionette_env.flat.rounding import FLOAT32_MOST, Rounding
 from marionette_env.flat.source import Source
+from marionette_env.flat.spaces import Column
 
 TOLERANCE = 1e-3  # of a bound's distance from the other, for numbers that were rounded
 # Shares of the observations outside their space. Some envs do leave it now and then.
@@ -96,20 +98,20 @@ def check_against(log: Log, source: Source) -> None:
     """That the log is in the units of ``source``."""
     seen, action = source.observation.space(), source.action.space()
     env = f" for {source.env_id}; check --env" if source.env_id else ""
-    for key, rows, space in (
-        ("observations", log.observations, seen),
-        ("actions", log.actions, action),
+    for key, rows, shape in (
+        ("observations", log.observations, (source.observation_size,)),
+        ("actions", log.actions, source.action.value_shape),
     ):
-        if rows.table[0].size != np.prod(space.shape or ()):
-            wanted = (len(rows.table), *(space.shape or ()))
+        if rows.table[0].size != np.prod(shape):
+            wanted = (len(rows.table), *shape)
             raise ValueError(f"{key} has shape {rows.table.shape}, and {wanted} is needed{env}")
-    if (outside := log.actions.each(lambda x: _is_outside(x, action))).any():
+    if (outside := log.actions.each(_outside_of(source.action_columns))).any():
         raise ValueError(
             f"actions has one outside {action!s:.120} in {log.row_name(outside.argmax())}, and "
             f"{outside.mean():.3g} of its rows are. If the env clips its actions, clip them too. "
             "If a wrapper rescaled them, register the env with that wrapper, and give it as --env"
         )
-    share = log.observations.each(lambda x: _is_outside(x, seen)).mean()
+    share = log.observations.each(_outside_of(source.columns)).mean()
     text = f"{share:.0%} of the observations are outside {seen!s:.120}"
     if share > REFUSED_OUTSIDE:
         raise ValueError(
@@ -120,12 +122,14 @@ def check_against(log: Log, source: Source) -> None:
         warnings.warn(f"{text}. The model's rule `bounds` keeps its own inside.", stacklevel=2)
 
 
-def _is_outside(values: np.ndarray, space: spaces.Space) -> np.ndarray:
-    values = values.reshape(len(values), -1)
-    if isinstance(space, spaces.Discrete):
-        return ~np.isin(values[:, 0], space.start + np.arange(space.n))
-    assert isinstance(space, spaces.Box)
-    low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-    is_bounded = (space.bounded_below & space.bounded_above).ravel()
-    slack = TOLERANCE * np.where(is_bounded, high - low, 1)
-    return ((values < low - slack) | (values > high + slack)).any(1)
+def _outside_of(columns: Sequence[Column]) -> Callable[[np.ndarray], np.ndarray]:
+    """Says of each row whether it is."""
+    _, low, high, is_choice = map(np.array, zip(*columns, strict=True))
+    slack = TOLERANCE * np.where(np.isfinite(high - low), high - low, 1) * ~is_choice
+
+    def is_outside(values: np.ndarray) -> np.ndarray:
+        values = values.reshape(len(values), -1)
+        is_between = (values[:, is_choice] % 1 != 0).any(1)
+        return ((values < low - slack) | (values > high + slack)).any(1) | is_between
+
+    return is_outside

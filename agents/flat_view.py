@@ -1,0 +1,171 @@
+"""How a policy that trains in a flat world sees its env, and acts in it.
+
+SB3 takes few kinds of space, and has no memory. So unless the observation is a plain vector, the
+policy reads the model's own features, which include the history.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+from torch import Tensor
+
+from marionette_env.checks import Record
+from marionette_env.engine.inputs import choice_limits
+from marionette_env.envs.face import first_part
+from marionette_env.flat import FlatWorld
+from marionette_env.flat.encoding import Encoder, Memory
+from marionette_env.flat.layout import Layout
+from marionette_env.flat.spaces import StoredArray, StoredBox, StoredSpace
+from marionette_env.isolation import isolated
+from marionette_env.state.trees import take_rows, to_device, where_rows
+
+VIEW = "marionette_view"  # an attribute of a model: its ``StoredView``, as JSON
+UNBOUNDED_REACH = 6.0  # standard deviations of the data, for an action that has no bounds
+
+
+class PolicyActions:
+    """``space`` is the nearest one to the env's that SB3 takes."""
+
+    def __init__(self, own: Any, layout: Layout | None = None) -> None:
+        """A Box with no bounds needs the ``layout``."""
+        self.own, self.first = own, 0
+        self.space: spaces.Space = own
+        if not isinstance(own, spaces.Box):
+            self.first, last = (each.ravel() for each in choice_limits(own))
+            counts = last - self.first + 1
+            self.space = spaces.MultiDiscrete(counts) if own.shape else spaces.Discrete(counts[0])
+        elif layout and not own.is_bounded():
+            mean, scale = np.reshape([(a.mean, a.scale) for a in layout.actions], (-1, 2)).T
+            low, high = ((mean + x * UNBOUNDED_REACH * scale).reshape(own.shape) for x in (-1, 1))
+            low = np.where(own.bounded_below, own.low, low)
+            high = np.where(own.bounded_above, own.high, high)
+            self.space = spaces.Box(low.astype(np.float32), high.astype(np.float32))
+
+    def for_env(self, actions: np.ndarray) -> np.ndarray:
+        actions = actions.reshape(len(actions), -1) + self.first
+        actions = actions if self.own.dtype.kind == "f" else actions.round().astype(self.own.dtype)
+        return actions.reshape(len(actions), *self.own.shape)
+
+    def for_policy(self, actions: Tensor) -> Tensor:
+        return actions.reshape(len(actions), -1) - torch.as_tensor(self.first)
+
+
+class StoredView(Record):
+    observation: StoredSpace
+    action: StoredArray
+    layout: Layout
+
+
+class View:
+    def __init__(self, stored: StoredView) -> None:
+        self.stored, self.encoder = stored, Encoder(stored.layout)
+        self.actions = PolicyActions(stored.action.space(), stored.layout)
+        seen = stored.observation
+        is_vector = isinstance(seen, StoredBox) and len(seen.shape) == 1
+        self.shows_columns = is_vector and not stored.layout.has_memory
+        features = spaces.Box(-np.inf, np.inf, (len(self.encoder.state_origins),))
+        self.space = seen.space() if self.shows_columns else features
+
+    @classmethod
+    def of(cls, world: FlatWorld) -> "View":
+        own = {"observation": world.source.observation, "action": world.source.action}
+        return cls(StoredView(layout=world.model.layout, **own))
+
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether SB3 alone can play the policy in the env."""
+        return self.shows_columns and self.actions.space == self.actions.own
+
+    def columns(self, observations: Any, lead: tuple[int, ...]) -> Tensor:
+        """``(rows, columns)``, from the env's observations with the leading axes ``lead``."""
+        flat = self.stored.observation.flatten(observations, lead)
+        return torch.from_numpy(flat.astype(np.float32).reshape(-1, flat.shape[-1]))
+
+    def shown(self, columns: Tensor, memory: Memory) -> Tensor:
+        if self.shows_columns:
+            return columns
+        return self.encoder.state_features(self.encoder.observed.read(columns), memory)
+
+
+class ViewedEnv(VecEnvWrapper):
+    """A flat world's batch, as the policy that trains in it meets it."""
+
+    def __init__(self, venv: VecEnv, view: View) -> None:
+        super().__init__(venv, view.space, view.actions.space)
+        self.view = view
+
+    def reset(self) -> Any:
+        self.venv.reset()
+        return self._observe()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.taken = self.view.actions.for_env(actions)
+        self.venv.step_async(self.taken)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        _, rewards, dones, infos = self.venv.step_wait()
+        # PPO needs a last observation only to go on from a time limit.
+        cut = [at for at in np.flatnonzero(dones) if infos[at]["TimeLimit.truncated"]]
+        if cut:
+            view, (columns, memory) = self.view, take_rows((self.columns, self.memory), cut)
+            memory = view.encoder.remembered(memory, columns, torch.from_numpy(self.taken[cut]))
+            last = torch.cat([view.columns(infos[at]["terminal_observation"], ()) for at in cut])
+            for at, own in zip(cut, view.shown(last, memory).numpy(), strict=True):
+                infos[at]["terminal_observation"] = own
+        for at in set(np.flatnonzero(dones)) - set(cut):
+            del infos[at]["terminal_observation"]
+        return self._observe(), rewards, dones, infos
+
+    def _observe(self) -> np.ndarray:
+        """From the state, since an episode may begin at a recorded moment, with its history."""
+        state = self.simulation.state
+        self.columns, self.memory = to_device((state.observation.float(), state.memory), "cpu")
+        return self.view.shown(self.columns, self.memory).numpy().copy()
+
+
+@isolated
+class ViewedPolicy:
+    """Has SB3's ``predict`` for the env's own observations and actions.
+
+    It remembers each env's last steps. Pass ``episode_start`` for envs that were reset.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.policy = model, model.policy
+        self.view = View(StoredView.model_validate_json(getattr(model, VIEW)))
+        self.observation_space = self.view.stored.observation.space()
+        self.action_space, self._memory = self.view.actions.own, dict[str, Tensor]()
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, None]:
+        """Actions for one observation, or for a batch."""
+        view, own = self.view, first_part(self.observation_space).shape
+        try:
+            shape = np.shape(first_part(observation))
+            columns = view.columns(observation, lead := shape[: len(shape) - len(own)][:1])
+        except ValueError as error:
+            raise ValueError(
+                f"The policy reads {self.observation_space!s:.120}, but got an observation "
+                f"{error}. Use the env that it was trained for."
+            ) from None
+        memory = view.encoder.first_memory(columns)
+        if self._memory and len(self._memory["time"]) == len(columns):
+            starts = np.broadcast_to(
+                False if episode_start is None else episode_start, len(columns)
+            )
+            memory = where_rows(torch.tensor(starts).bool(), memory, self._memory)
+        chosen, _ = self.model.predict(
+            view.shown(columns, memory).numpy(), None, None, deterministic
+        )
+        actions = view.actions.for_env(chosen)
+        self._memory = view.encoder.remembered(memory, columns, torch.from_numpy(actions))
+        return actions if lead else actions[0], None

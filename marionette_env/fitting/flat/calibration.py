@@ -1,0 +1,128 @@
+"""Sets what a model does not learn by descent: its scales before training, and its noise and
+uncertainty after."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marionette_env.fitting.flat import lessons
+from marionette_env.fitting.flat.lessons import Lesson
+from marionette_env.fitting.flat.ridge import Moments, fit_linear
+from marionette_env.fitting.flat.splitting import Split
+from marionette_env.flat.model import Dice, Step
+from marionette_env.flat.network import TypedModel
+from marionette_env.flat.transitions import Transitions
+
+CHUNK_NUMBERS = 2**16  # of the observations that are worked on at once
+MOST_LINEAR_ROWS = 32768
+# The members' disagreement counts as 1 at this quantile of the held-out steps, or at this floor in
+# standard units, below which a simple env's model is as good as exact.
+USUAL_QUANTILE, LEAST_DISAGREEMENT = 0.9, 0.02
+# Likewise for the leverage, whose floor is that of a step with ten others like it.
+LEVERAGE_QUANTILE, LEAST_LEVERAGE, LEVERAGE_RIDGE = 0.99, 0.1, 0.1
+FACTORS = tuple(2 ** (quarter / 4) for quarter in (0, *range(-8, 0), *range(1, 13)))
+LEAST_EVIDENCE = 2.0  # in log likelihood, for any factor but 1
+
+
+class Calibrator:
+    def __init__(self, data: Transitions, times: Tensor, split: Split) -> None:
+        self.data, self.times, self.split = data, times, split
+
+    @torch.no_grad()
+    def prepare(self, model: TypedModel) -> None:
+        """On the CPU, and a few steps at a time, so that the data is never copied."""
+        data, rows = self.data, self.split.fitted
+        chunks = self._chunks(rows)
+        seen, following, rewards = data.observations, data.next_observations, data.rewards[rows]
+        model.observations.calibrate(seen[each] for each in chunks)
+        model.changes.calibrate((following[c] - seen[c])[data.has_next[c]] for c in chunks)
+        low, high = model.observed_range.copy_(seen[0])
+        for table in (seen, following):
+            torch.minimum(low, table.amin(0), out=low)
+            torch.maximum(high, table.amax(0), out=high)
+        model.reward_size.fill_(float(rewards.abs().mean()) or 1)
+        model.least_reward.copy_(rewards.min())
+        model.least_chance.fill_(min(1 / len(rows), 0.5 / 4096))
+
+        for name in lessons.lessons_of(model, data, rows[:1], self.times):
+            if linear := getattr(model.get_submodule(name), "linear", None):
+                both = (Moments(self._pairs(model, name, each)) for each in self.split[:2])
+                fit_linear(linear, *both)
+        steps = (self._step(model, each).features for each in self._chunks(_spread(rows)))
+        moments = Moments((each, each[:, :0]) for each in steps)
+        variances, axes = moments.axes()
+        model.feature_mean.copy_(moments.mean)
+        model.whitening.copy_(axes / (len(rows) * variances + LEVERAGE_RIDGE).sqrt())
+
+    @torch.no_grad()
+    def finish(self, model: TypedModel, held_out: dict[str, Lesson]) -> None:
+        """``held_out`` has only the rows that count."""
+        for name, lesson in held_out.items():
+            network: Any = model.get_submodule(name)
+            if name.endswith("noise"):
+                _calibrate_noise(network, model, name, lesson)
+            elif name.endswith("choices"):
+                scored = network.scored(lesson.features, lesson.before, lesson.targets)
+                for stage, (logits, true) in zip(network.stages, scored, strict=True):
+                    mean = logits.mean(0, True)
+                    best = _best_factor(lambda f, x=mean, t=true: lessons.surprise(f * x, t))
+                    stage.sharpness.copy_(best[:, None])
+            elif name == "ending":
+                logits = torch.stack([0 * (own := network(lesson.features)), own], 1)[None, :, None]
+                true = lesson.targets.long()
+                best = _best_factor(lambda f, x=logits, t=true: lessons.surprise(f * x, t))
+                network.sharpness.copy_(best[0])
+        doubts = [
+            model.predict(self._step(model, rows), Dice(rows, rows, rows, 0))[1]
+            for rows in self._chunks(self.split.calibrated)
+        ]
+        disagreement, leverage = map(torch.cat, zip(*doubts, strict=True))
+        usual = disagreement.quantile(USUAL_QUANTILE).clamp_min(LEAST_DISAGREEMENT)
+        model.usual_disagreement.copy_(usual)
+        model.usual_leverage.copy_(leverage.quantile(LEVERAGE_QUANTILE).clamp_min(LEAST_LEVERAGE))
+
+    def _chunks(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return rows.split(min(max(CHUNK_NUMBERS // self.data.observations.shape[1], 1), 2048))
+
+    def _step(self, model: TypedModel, rows: Tensor) -> Step:
+        memory = model.encoder.memory_at(self.data, rows, self.times)
+        return model.begin(self.data.observations[rows], self.data.actions[rows], memory)
+
+    def _pairs(self, model: TypedModel, name: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        rows = rows[self.data.terminated[rows]] if name == "last_reward" else rows
+        for chunk in self._chunks(_spread(rows)) if len(rows) else ():
+            lesson = lessons.lessons_of(model, self.data, chunk, self.times)[name]
+            yield lesson.features[lesson.counts], lesson.targets[lesson.counts]
+
+
+def _spread(rows: Tensor) -> Tensor:
+    """Enough of them for a linear fit."""
+    chosen = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    return rows[chosen[:MOST_LINEAR_ROWS]]
+
+
+def _calibrate_noise(noise: Any, model: TypedModel, name: str, lesson: Lesson) -> None:
+    mixture, targets = lessons.mixture_of(noise, model, name, lesson.features), lesson.targets
+    is_near = (torch.arange(len(mixture.means)) < 2)[:, None, None]
+
+    def stretched(factor: Any) -> Any:
+        return mixture._replace(deviations=mixture.deviations * torch.where(is_near, factor, 1))
+
+    noise.stretch.copy_(_best_factor(lambda factor: -stretched(factor).log_density(targets)))
+    mixture = stretched(noise.stretch)
+    chances = mixture.logits.softmax(0)
+    shares = (chances * torch.special.ndtr((targets - mixture.means) / mixture.deviations)).sum(0)
+    scores = torch.special.ndtri(shares.clamp(1e-3, 1 - 1e-3)).double()
+    # With few steps, it is drawn towards no correlation.
+    products = scores.T @ scores + scores.shape[1] * torch.eye(scores.shape[1])
+    sizes = products.diagonal().sqrt()
+    noise.correlation.copy_(torch.linalg.cholesky(products / sizes.outer(sizes)))
+
+
+def _best_factor(losses: Callable[..., Tensor]) -> Tensor:
+    """For each output of ``losses(factor)``, which are negative log likelihoods."""
+    totals = torch.stack([losses(factor).sum(0) for factor in FACTORS])
+    totals[0] -= LEAST_EVIDENCE
+    return torch.tensor(FACTORS)[totals.argmin(0)]

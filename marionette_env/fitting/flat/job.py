@@ -1,0 +1,154 @@
+"""Trains a flat world's networks, and keeps each as it was when it did best on held-out steps."""
+
+import copy
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from marionette_env.fitting.flat.calibration import Calibrator
+from marionette_env.fitting.flat.config import FlatFitConfig
+from marionette_env.fitting.flat.lessons import Lesson, lessons_of, losses
+from marionette_env.fitting.flat.splitting import Split
+from marionette_env.fitting.optimisers import make_optimisers
+from marionette_env.fitting.process_group import ProcessGroup
+from marionette_env.flat.network import TypedModel
+from marionette_env.flat.transitions import Transitions
+from marionette_env.flat.world import FlatWorld, save_flat_world
+from marionette_env.state.trees import pop_branch, to_device
+
+ENDING_SHARE = 1 / 16  # of a batch: terminations that are added for their own networks
+LOSS_SCALE = 0.02  # so that no batch with a rare event is clipped, which would lower its rate
+AVERAGED_STEPS = 20  # over which the weights that are compared are averaged
+CHECK_STEPS = 25  # between comparisons, at first
+MOST_COMPARED, MOST_COMPARED_NUMBERS = 4096, 2**19  # held-out steps, and their features
+TOLERANCE = 0.003  # later weights are kept while their loss is within this share of the least
+
+
+class FlatJob:
+    def __init__(
+        self,
+        data: Transitions,
+        split: Split,
+        world: FlatWorld,
+        out: Path,
+        config: FlatFitConfig,
+        seed: int,
+        group: ProcessGroup,
+    ) -> None:
+        """``world`` lacks only its weights."""
+        assert world.layout is not None
+        self.world, self.out, self.config, self.seed, self.group = world, out, config, seed, group
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.model = model = TypedModel(world.sizes, world.layout)
+        self.fitted, times = split.fitted, data.times.int()
+        self.calibrator = Calibrator(data, times, split)
+        self.calibrator.prepare(model)
+        self._weigh_endings(data, times)
+
+        most = min(MOST_COMPARED, MOST_COMPARED_NUMBERS // len(model.encoder.origins))
+        rows = split.calibrated[np.random.default_rng(0).permutation(len(split.calibrated))[:most]]
+        found = lessons_of(model, data, rows, times)
+        self.held_out = {name: lesson.picked(lesson.counts) for name, lesson in found.items()}
+        self.least_losses = {name: torch.tensor(math.inf) for name in found}
+
+        self.data, self.times = to_device(data, group.device), times.to(group.device)
+        model.to(group.device)
+        self.averaged, self.kept = (copy.deepcopy(model).requires_grad_(False) for _ in range(2))
+        self.optimisers = make_optimisers(
+            model, lambda name: ".hidden" in name, config.learning_rate, config.weight_decay
+        )
+
+    def _weigh_endings(self, data: Transitions, times: Tensor) -> None:
+        """Terminations are rare, so their network gets more of them. Its logits are shifted while
+        it trains, so that it still learns their true rate."""
+        terminated, size = data.terminated[self.fitted], self.config.batch_size
+        self.endings = terminated.nonzero()[:, 0].numpy()
+        self.added = int(ENDING_SHARE * size) if len(self.endings) else 0
+        self.shift = math.log1p(self.added / size / max(float(terminated.float().mean()), 1e-9))
+        is_open = times[self.fitted] + 1 != (self.model.layout.deadline or 0)
+        if self.model.layout.terminates:
+            rate = terminated[is_open].float().mean().nan_to_num()
+            self.model.ending.usual.copy_(rate.logit().clamp(-30, 30))
+
+    def loss(self, step: int, spent: float) -> Tensor:
+        self._average(step)
+        if step and step % (CHECK_STEPS << (step // 800).bit_length()) == 0:
+            self._keep_better(self.kept, self.least_losses)
+        rng, size = np.random.default_rng([self.seed, step]), self.config.batch_size
+        chosen = rng.integers(len(self.fitted), size=size)
+        added = rng.choice(self.endings, self.added)[self.group.rows]
+        own = np.arange(size)[self.group.rows]
+        rows = self.fitted[np.append(chosen[own], added)].to(self.group.device, non_blocking=True)
+        total = torch.zeros((), device=rows.device)
+        for name, lesson in lessons_of(self.model, self.data, rows, self.times).items():
+            if name not in ("ending", "last_reward"):
+                # The noise needs a second pass of the ensemble, so it takes half of the batch.
+                count = int((own < size // 2).sum()) if name.endswith("noise") else len(own)
+                lesson = lesson.picked(slice(count))
+            total = total + (self._losses(name, lesson).mean(1) * lesson.counts).sum()
+        return self.group.total(total) * LOSS_SCALE / size
+
+    def _losses(self, name: str, lesson: Lesson) -> Tensor:
+        if name != "ending":
+            return losses(self.model, self.kept, name, lesson, alone=True)
+        logits = self.model.ending(lesson.features)[:, None] + self.shift
+        return F.binary_cross_entropy_with_logits(logits, lesson.targets, reduction="none")
+
+    @torch.no_grad()
+    def _average(self, step: int) -> None:
+        weights = [[*each.parameters()] for each in (self.averaged, self.model)]
+        torch._foreach_lerp_(*weights, max(1 / AVERAGED_STEPS, 5 / (step + 5)))  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def _score(self, model: TypedModel, kept: TypedModel, name: str) -> Tensor:
+        """On a scale of logarithms, so that every column counts, however small its error."""
+        lesson, device = self.held_out[name], self.group.device
+        lesson = Lesson(*(each if each is None else each.to(device) for each in lesson))  # type: ignore[arg-type]
+        means = losses(model, kept, name, lesson, alone=False).mean(0).cpu()
+        scores = means if name.endswith("noise") else (means + 1e-6).log()
+        return scores.mean() if len(lesson.counts) else torch.zeros(())
+
+    def _keep_better(self, kept: TypedModel, least_losses: dict[str, Tensor]) -> None:
+        for name in self.held_out:
+            if name.endswith("noise"):  # whose ensemble may have changed
+                least_losses[name] = self._score(kept, kept, name)
+            score = self._score(self.averaged, kept, name)
+            if score <= least_losses[name] + TOLERANCE:
+                better = self.averaged.get_submodule(name).state_dict()
+                kept.get_submodule(name).load_state_dict(better)
+                least_losses[name] = score.minimum(least_losses[name])
+
+    def validate(self, writer: SummaryWriter, step: int) -> None:
+        for name in self.held_out:
+            score = self._score(self.averaged, self.kept, name)
+            writer.add_scalar(f"validation/{name}", float(score), step)
+
+    def carried(self) -> dict[str, Tensor]:
+        return {
+            f"{owner}/{name}": tensor
+            for owner, tensors in {
+                "averaged": self.averaged.state_dict(),
+                "kept": self.kept.state_dict(),
+                "least": self.least_losses,
+            }.items()
+            for name, tensor in tensors.items()
+        }
+
+    def take_up(self, carried: dict[str, Tensor]) -> None:
+        self.averaged.load_state_dict(pop_branch(carried, "averaged/"))
+        self.kept.load_state_dict(pop_branch(carried, "kept/"))
+        self.least_losses = pop_branch(carried, "least/")
+
+    def export(self) -> None:
+        """From a copy, so that when a fit is saved does not change how it goes on."""
+        model = copy.deepcopy(self.kept)
+        self._keep_better(model, dict(self.least_losses))
+        self.calibrator.finish(model.cpu(), self.held_out)
+        save_flat_world(replace(self.world, weights=dict(model.state_dict())), self.out)

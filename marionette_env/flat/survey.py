@@ -1,0 +1,31 @@
+"""What a world keeps of all its data, for judging how far it can be trusted."""
+
+from marionette_env.checks import Record
+from marionette_env.flat.layout import Layout
+
+FEW_EXCEPTIONS = 0.1
+
+
+class ActionUse(Record):
+    """Of one column of the actions."""
+
+    low: float
+    high: float
+    missing: tuple[float, ...]  # choices that were never made
+    exceptions: float  # the share of steps in which it cannot be guessed from the state
+
+
+class Survey(Record):
+    steps: int
+    episodes: int
+    mean_return: float
+    reward_events: float  # about how many steps make up the reward's variance; 0 if it has none
+    actions: tuple[ActionUse, ...]
+    # If earlier steps help: how many, the column that they help most, and the share of its squared
+    # error that they remove.
+    useful_history: tuple[int, str, float] | None
+
+    def tried(self, layout: Layout) -> list[bool]:
+        """For each choice of each action column in turn, whether the data has it."""
+        pairs = zip(layout.actions, self.actions, strict=True)
+        return [level not in use.missing for each, use in pairs for level in each.levels]
