@@ -49,7 +49,10 @@ TUNED = {
     "Room": Case("systems:Room-v0", 2880, seeds=3),
 }
 UNTUNED = {
-    **{name: Case(f"systems:{name}-v0") for name in ("Shop", "Lamps", "Boat", "Battery", "Corridor")},
+    **{
+        name: Case(f"systems:{name}-v0")
+        for name in ("Shop", "Lamps", "Boat", "Battery", "Corridor")
+    },
     "CartPole": Case("CartPole-v1", episodes=50),
     "Pendulum": Case("Pendulum-v1"),
     "Acrobot": Case("Acrobot-v1", 50_000, "ppo", episodes=50),
@@ -95,7 +98,9 @@ def run(case, seed, folder):
         "real_return": trained["game"]["mean_return"],
         "real_interval": trained["game"]["return_interval"],
         "off_data_rate": trained["learned"]["off_data_rate"],
-        "random": {n: {"return": x.mean_return, "steps": x.mean_steps} for n, x in at_random.items()},
+        "random": {
+            n: {"return": x.mean_return, "steps": x.mean_steps} for n, x in at_random.items()
+        },
         "valid_observations": valid_share(world),
         **(rotor_events(world) if "Rotor" in case.env else {}),
         **({"rewards": chance_rewards(world)} if "Chance" in case.env else {}),

@@ -1,5 +1,6 @@
 """Small envs and code for flat worlds. Tests name it as a user would: ``flat_envs:Slider-v0``."""
 
+import copy
 import os
 import signal
 import time
@@ -39,7 +40,7 @@ for name, arguments in {
     "Notched": {"action_space": spaces.Box(-2, 2, (1,), np.int64)},
     "Broken": {"nan_at": 3},
     "Picture": {"observation_space": spaces.Box(0, 255, (8, 8, 3), np.uint8)},
-    "Buttons": {"action_space": spaces.MultiBinary(3)},
+    "Panel": {"action_space": spaces.Dict(push=spaces.Discrete(2))},
 }.items():
     if f"{name}-v0" not in gym.registry:
         gym.register(f"{name}-v0", "flat_envs:Slider", max_episode_steps=LIMIT, kwargs=arguments)
@@ -170,6 +171,82 @@ class Masked(Slider):
         return np.arange(3) == self.seen[1] % 3
 
 
+class Gamble(gym.Env):
+    """Noise with rare jumps, a random reward for the second action, and a random end."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        jumps, pays, ends = self.np_random.random(3) < (0.04, 0.3, 0.05)
+        seen = np.float32([self.np_random.normal(3 * jumps, 0.1)])
+        return seen, float(pays) if action else 0.1, ends, False, {}
+
+
+class Heater(gym.Env):
+    """In odd units, its action works two steps late. It pays 100 as it ends, at a hidden time."""
+
+    observation_space = spaces.Dict(heat=spaces.Box(-1, 1, (1,)), wind=spaces.Box(-9, 9, (1,)))
+    action_space = spaces.Box(290, 300, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.heat, self.wind, self.pushes = 0.0, self.np_random.normal(0, 0.3), [0, 0]
+        return self.seen(), {}
+
+    def seen(self):
+        return {"heat": np.float32([1e-6 * self.heat]), "wind": np.float32([self.wind])}
+
+    def step(self, action):
+        self.pushes.append((action[0] - 295) / 5)
+        self.heat = 0.5 * self.heat + self.pushes[-3] + self.wind
+        self.wind = 0.9 * self.wind + self.np_random.normal(0, 0.1)
+        ends = len(self.pushes) == LIMIT + 2
+        return self.seen(), 100 * ends - abs(self.heat - 0.5), ends, False, {}
+
+
+class Unpaid(Slider):
+    def step(self, action):
+        return super().step(0.1 * action)[0], -1.0, False, False, {}
+
+
+class Shaped(gym.Env):
+    """It has the spaces of ``SHAPED[name]``. Most observations are the last one again."""
+
+    def __init__(self, name):
+        self.observation_space, self.action_space = copy.deepcopy(SHAPED[name])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.seen = self.observation_space.sample()
+        return copy.deepcopy(self.seen), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        if self.np_random.random() < 0.3:
+            self.seen = self.observation_space.sample()
+        return copy.deepcopy(self.seen), float(np.sum(action)), False, False, {}
+
+
+SHAPED = {
+    "Nested": (
+        spaces.Dict(
+            [
+                ("z", spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary((3, 3))])),
+                ("a", spaces.Dict(b=spaces.Box(-1, 1, ()), c=spaces.MultiDiscrete([2, 4]))),
+            ]
+        ),
+        spaces.MultiDiscrete([3, 2], start=[1, 0]),
+    ),
+    "Paired": (spaces.Tuple([spaces.Discrete(5), spaces.Discrete(2)]), spaces.MultiBinary((2, 2))),
+    "Stacked": (spaces.Box(0, 999, (2, 3), np.int32), spaces.Box(-np.inf, np.inf, (1, 2))),
+}
+
+
 def normalised(wrapper, is_fixed=False):
     env = getattr(gym.wrappers, wrapper)(Slider())
     env.update_running_mean = not is_fixed
@@ -190,6 +267,9 @@ for name, (kind, limit, arguments) in {
         for kind in (Gusty, Bench, Talkative, Failing, OldReset, BareReset, OldStep)
     },
     **{kind.__name__: (kind.__name__, LIMIT, {}) for kind in (Importer, Stamped, Masked)},
+    **{kind.__name__: (kind.__name__, LIMIT, {}) for kind in (Gamble, Unpaid)},
+    "Heater": ("Heater", None, {}),
+    **{name: ("Shaped", LIMIT, {"name": name}) for name in SHAPED},
 }.items():
     if f"{name}-v0" not in gym.registry:
         gym.register(f"{name}-v0", f"flat_envs:{kind}", max_episode_steps=limit, kwargs=arguments)
@@ -205,6 +285,10 @@ def of_two_minds(observation):
 
 def to_the_goal(observation):
     return 5 * (0.5 - observation[:1])
+
+
+def never_back(observation):
+    return int(1e4 * observation[0] + observation[1] ** 2 // 3) % 2
 
 
 def position_reward(observation, action, next_observation):

@@ -170,10 +170,18 @@ def run_commands(*commands, **options):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def fit_flat(folder, env, steps):
+def fit_flat(folder, env, steps, recorded=3000, players=None, **changes):
     """The folder of a small flat world, fitted for ``steps`` to random play."""
-    recording = record_env(folder / "steps", env, 3000, seed=0)
+    recording = record_env(folder / "steps", env, recorded, players, seed=0)
     sizes = {"members": 2, "width": 32, "layers": 2, "judge_width": 32, "batch_size": 128}
-    config = load_preset("flat", None, FlatFitConfig, learning_rate=0.02, **sizes)
+    config = load_preset(
+        "flat",
+        None,
+        FlatFitConfig,
+        learning_rate=0.02,
+        probe_steps=min(steps, 100),
+        **sizes,
+        **changes,
+    )
     fit_flat_world([recording], folder / "world", config, Budget(steps=steps))
     return folder / "world"

@@ -26,7 +26,7 @@ from marionette_env.data.importers import import_bvh
 from marionette_env.data.importers.wildworld_table import read_table
 from marionette_env.engine import memory
 from marionette_env.flat import load_flat_world
-from marionette_env.flat.network import FlatModel
+from marionette_env.flat.network import TypedModel
 from marionette_env.rules import random_draws, shift_roots
 from marionette_env.state.trees import named_tensors
 from marionette_env.worlds.folder import BUNDLED
@@ -357,7 +357,7 @@ def peak_bytes(work):
 def test_the_estimate_for_a_flat_batch_is_near_what_it_takes(slider, changes):
     world = load_flat_world(slider)
     sizes = world.sizes.model_copy(update=changes)
-    weights = FlatModel(sizes, world.source).state_dict()
+    weights = TypedModel(sizes, world.layout).state_dict()
     env = make_vec(1000, world=replace(world, sizes=sizes, weights=weights))
     taken = peak_bytes(lambda: (env.reset(seed=0), env.step(np.zeros((1000, 1)))))
     assert taken <= 1000 * env.simulation.row_bytes <= 1.5 * taken

@@ -75,9 +75,9 @@ def test_data_of_an_env_with_other_arguments_is_warned_of(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--env", "flat_envs:Picture-v0"], "observation space Box(0, 255, (8, 8, 3)"),
-        (["--env", "FrozenLake-v1"], "observation space Discrete(16)"),
-        (["--env", "flat_envs:Buttons-v0"], "action space MultiBinary(3)"),
+        (["--env", "flat_envs:Picture-v0"], "an image in 'observation': Box(0, 255, (8, 8, 3)"),
+        (["--env-args", "g=2"], "arguments of --env"),
+        (["--env", "flat_envs:Panel-v0"], "action space Dict("),
         (["--env", "flat_envs:Broken-v0"], "observation with NaN"),
         (["--env", "Pendulm-v1"], "Did you mean: `Pendulum`"),
         (["--env", SLIDER, "--players", "scripted"], "Choose from: random, ppo"),

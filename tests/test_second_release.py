@@ -50,17 +50,18 @@ def test_a_painter_with_textures_paints_as_it_did():
 
 
 @pytest.mark.parametrize(("name", "env"), episodes.FLAT_ENVS.items())
-def test_a_flat_recording_is_read_whole_and_its_fit_and_itself_go_on(copy, cli, name, env):
+def test_a_flat_recording_is_read_whole_and_goes_on_and_its_world_is_never_overwritten(
+    copy, cli, name, env
+):
     steps = f"{name}-steps"
     stored = storage.read_tensors(Path(steps, "parts/00000000.safetensors"), "transitions")[0]
     np.testing.assert_equal(
         *({key: t.numpy() for key, t in each.items()} for each in (stored, read_whole(steps)))
     )
-    held_out = load_flat_world(name).samples.held_out.observations
-    assert (
-        cli("fit", "dynamics", steps, "--out", name, "--steps", 301, *pin.FLAT_FIT)["steps"] == 301
-    )
-    assert load_flat_world(name).samples.held_out.observations.equal(held_out)
+    before, words = load_flat_world(name).hash, ["fit", "dynamics", steps, "--steps", 1]
+    assert "no longer fitted" in cli(*words, *pin.FLAT_FIT, "--out", name)
+    assert load_flat_world(name).hash == before
+    assert cli(*words, *pin.FLAT_FIT, "probe_steps=1", "--out", "anew")["steps"] == 1
     assert cli("record", "--env", env, "--steps", 10, "--out", steps, "--append")["steps"] == 610
 
 

@@ -21,6 +21,7 @@ MOST_STAGES = 8  # in which discrete variables are drawn, each given the ones be
 # The mixture begins with two components around the prediction, and two rare ones for jumps.
 FIRST_LOGITS, FIRST_LOG_DEVIATIONS = (0.0, 0.0, -4.0, -4.0), (-2.0, -0.5, 0.0, 0.0)
 FIRST_JUMPS, JUMP_GAIN = (-1.5, 1.5), 3.0
+MOST_OFFSET = 2.0  # deviations
 LOG_DEVIATIONS = (-8.0, 4.0)
 LOGIT_GAIN = 4.0  # so that a sharp threshold is learned in few steps
 
@@ -123,7 +124,11 @@ class Noise(nn.Module):
     mean, even where the ensemble passes over rare jumps."""
 
     stretch: Tensor  # of each variable's deviations, from held-out steps
-    correlation: Tensor  # its Cholesky factor
+    reach: Tensor  # the ensemble's greatest error in the data, with a margin
+    # Cholesky factors: of the correlation of the errors' sizes, since a jolt or a jump is seldom in
+    # one variable alone, and of that of the errors themselves.
+    size_correlation: Tensor
+    correlation: Tensor
 
     def __init__(self, inputs: int, outputs: int, width: int) -> None:
         super().__init__()
@@ -131,7 +136,9 @@ class Noise(nn.Module):
         first = [FIRST_LOGITS, (0, 0, *(x / JUMP_GAIN for x in FIRST_JUMPS)), FIRST_LOG_DEVIATIONS]
         self.net[-1].bias.data.copy_(torch.tensor(first).flatten().repeat_interleave(outputs))
         self.register_buffer("stretch", torch.ones(outputs))
-        self.register_buffer("correlation", torch.eye(outputs))
+        self.register_buffer("reach", torch.full((outputs,), 1e6))
+        for name in ("size_correlation", "correlation"):
+            self.register_buffer(name, torch.eye(outputs))
 
     def forward(self, features: Tensor, centre: Tensor, unit: Tensor) -> Mixture:
         """``unit`` is the size of a linear fit's errors."""
@@ -140,21 +147,27 @@ class Noise(nn.Module):
         near, far = deviations.clamp(*LOG_DEVIATIONS).exp().chunk(2)
         near = near * unit
         # An offset in units of its own deviation cannot blur an exact prediction.
-        means = [torch.addcmul(centre, offsets[:2], near.detach()), JUMP_GAIN * offsets[2:]]
+        shifts = MOST_OFFSET * (offsets[:2] / MOST_OFFSET).tanh()
+        means = [torch.addcmul(centre, shifts, near.detach()), JUMP_GAIN * offsets[2:]]
         return Mixture(logits, torch.cat(means), torch.cat([near * self.stretch, far]))
 
     def draw(
-        self, mixture: Mixture, least_chance: Tensor, draws: tuple[Tensor, Tensor] | None
+        self, mixture: Mixture, centre: Tensor, least_chance: Tensor, draws: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        """The mean, and how far a sample lies from it. ``draws`` are uniform and normal ones."""
+        """The mean, and a sample. ``draws`` is normal, ``(rows, 2, size)``."""
+        # Where a component has almost no chance, nothing has held it to the data.
+        low, high = centre - self.reach, centre + self.reach
         chances = without_specks(mixture.logits.softmax(0), least_chance)
-        sums = chances.cumsum(0)
-        mean = (chances * mixture.means).sum(0) / sums[-1]
+        sums, means = chances.cumsum(0), mixture.means.clamp(low, high)
+        mean = (chances * means).sum(0) / sums[-1]
         if draws is None:
             return mean, None
-        chosen = (sums[:-1] <= draws[0] * sums[-1]).sum(0, keepdim=True)
-        centre, deviation = (each.gather(0, chosen)[0] for each in mixture[1:])
-        return mean, torch.addcmul(centre - mean, deviation, draws[1] @ self.correlation.T)
+        uniform = torch.special.ndtr(draws[:, 0] @ self.size_correlation.T).clamp(max=1 - 1e-6)
+        chosen = (sums[:-1] <= uniform * sums[-1]).sum(0, keepdim=True)
+        own, deviation = (each.gather(0, chosen)[0] for each in (means, mixture.deviations))
+        return mean, torch.addcmul(own, deviation, draws[:, 1] @ self.correlation.T).clamp(
+            low, high
+        )
 
 
 class _Stage(WithConstants):

@@ -25,7 +25,7 @@ class Dice(NamedTuple):
     def normal(self, count: int) -> Tensor:
         return noise.normal(*self[:3], noise.Purpose.POSE, count)
 
-    def uniform(self, count: int, purpose: int = noise.Purpose.TOKENS) -> Tensor:
+    def uniform(self, count: int, purpose: int) -> Tensor:
         return noise.uniform(*self[:3], purpose, count)
 
 

@@ -70,10 +70,16 @@ class DiscreteGroup(Group):
         self.choices = Choices(self.inputs, [encoder.layout.variables[at] for at in own], sizes)
 
     def draw(
-        self, features: Tensor, values: Tensor, dice: Dice, draws: Any, least_chance: Tensor
+        self,
+        features: Tensor,
+        values: Tensor,
+        dice: Dice,
+        draws: Tensor | None,
+        least_chance: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """The next values, and the members' variances."""
-        uniform = draws[0][:, self.own] if draws else torch.zeros_like(values)
+        uniform = torch.zeros_like(values) if draws is None else torch.special.ndtr(draws[:, 0])
+        uniform = uniform.clamp(max=1 - 1e-6)
         drawn, spread = self.choices.draw(features, values, uniform, dice.temperature, least_chance)
         return drawn, spread / CHANCE_UNIT**2
 
@@ -89,13 +95,17 @@ class ContinuousGroup(Group):
         self.is_whole, self.rounds = self.constant("is_whole", is_whole, torch.bool), any(is_whole)
 
     def draw(
-        self, features: Tensor, values: Tensor, dice: Dice, draws: Any, least_chance: Tensor
+        self,
+        features: Tensor,
+        values: Tensor,
+        dice: Dice,
+        draws: Tensor | None,
+        least_chance: Tensor,
     ) -> tuple[Tensor, Tensor]:
         changes = self.centres(features)
-        mixture = self.noise(features, changes.mean(0), self.centres.linear.error)
-        own = draws and (draws[0][:, self.own], draws[1][:, self.own])
-        change, noise = self.noise.draw(mixture, least_chance, own)
-        change = change if noise is None else change.add(noise, alpha=dice.temperature)
+        mixture = self.noise(features, centre := changes.mean(0), self.centres.linear.error)
+        change, sample = self.noise.draw(mixture, centre, least_chance, draws)
+        change = change if sample is None else change.lerp(sample, dice.temperature)
         drawn = torch.addcmul(values, change, self.scale)
         drawn = torch.where(self.is_whole, drawn.round(), drawn) if self.rounds else drawn
         return drawn, variance(changes)
@@ -146,11 +156,12 @@ class TypedModel(FlatModel):
         own = self.encoder.observed
         before, spreads = own.read(step.observations), [step.features[:, :0]]
         after, count = before + own.tick, before.shape[1]
-        draws = (dice.uniform(count), dice.normal(count)) if dice.temperature else None
+        draws = dice.normal(2 * count).view(-1, 2, count) if dice.temperature else None
         for group in self.groups:
             features = group.features(self, step, before, after)
+            own_draws = None if draws is None else draws[..., group.own]
             drawn, spread = group.draw(
-                features, before[:, group.own], dice, draws, self.least_chance
+                features, before[:, group.own], dice, own_draws, self.least_chance
             )
             after = after.index_copy(1, group.own, drawn)
             spreads.append(spread)

@@ -2,6 +2,7 @@
 uncertainty after."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ USUAL_QUANTILE, LEAST_DISAGREEMENT = 0.9, 0.02
 # Likewise for the leverage, whose floor is that of a step with ten others like it.
 LEVERAGE_QUANTILE, LEAST_LEVERAGE, LEVERAGE_RIDGE = 0.99, 0.1, 0.1
 FACTORS = tuple(2 ** (quarter / 4) for quarter in (0, *range(-8, 0), *range(1, 13)))
+REACH_MARGIN = 1.25
 LEAST_EVIDENCE = 2.0  # in log likelihood, for any factor but 1
 
 
@@ -63,6 +65,7 @@ class Calibrator:
             network: Any = model.get_submodule(name)
             if name.endswith("noise"):
                 _calibrate_noise(network, model, name, lesson)
+                network.reach.copy_(REACH_MARGIN * self._greatest_errors(model, name))
             elif name.endswith("choices"):
                 scored = network.scored(lesson.features, lesson.before, lesson.targets)
                 for stage, (logits, true) in zip(network.stages, scored, strict=True):
@@ -82,6 +85,11 @@ class Calibrator:
         usual = disagreement.quantile(USUAL_QUANTILE).clamp_min(LEAST_DISAGREEMENT)
         model.usual_disagreement.copy_(usual)
         model.usual_leverage.copy_(leverage.quantile(LEVERAGE_QUANTILE).clamp_min(LEAST_LEVERAGE))
+
+    def _greatest_errors(self, model: TypedModel, name: str) -> Tensor:
+        centres = model.get_submodule(name.replace("noise", "centres"))
+        pairs = chain.from_iterable(self._pairs(model, name, rows) for rows in self.split[:2])
+        return torch.cat([(centres(x).mean(0) - y).abs() for x, y in pairs]).amax(0)
 
     def _chunks(self, rows: Tensor) -> tuple[Tensor, ...]:
         return rows.split(min(max(CHUNK_NUMBERS // self.data.observations.shape[1], 1), 2048))
@@ -114,11 +122,17 @@ def _calibrate_noise(noise: Any, model: TypedModel, name: str, lesson: Lesson) -
     mixture = stretched(noise.stretch)
     chances = mixture.logits.softmax(0)
     shares = (chances * torch.special.ndtr((targets - mixture.means) / mixture.deviations)).sum(0)
+    noise.correlation.copy_(_correlation_factor(shares))
+    noise.size_correlation.copy_(_correlation_factor((2 * shares - 1).abs()))
+
+
+def _correlation_factor(shares: Tensor) -> Tensor:
+    """Of a Gaussian copula, from ``(rows, variables)`` that are each uniform."""
     scores = torch.special.ndtri(shares.clamp(1e-3, 1 - 1e-3)).double()
     # With few steps, it is drawn towards no correlation.
     products = scores.T @ scores + scores.shape[1] * torch.eye(scores.shape[1])
     sizes = products.diagonal().sqrt()
-    noise.correlation.copy_(torch.linalg.cholesky(products / sizes.outer(sizes)))
+    return torch.linalg.cholesky(products / sizes.outer(sizes))
 
 
 def _best_factor(losses: Callable[..., Tensor]) -> Tensor:

@@ -81,6 +81,11 @@ class Probes:
         scores = (errors[:, helped] + LEAST_CUT).log()
         excess = (scores - scores.amin(0)).mean(1)
         best = int((excess <= excess.min() + NEARLY_BEST).nonzero()[0])
+        # Where the networks are what limits the model, history only lets their errors feed back.
+        hasty = self._errors(self._reading(0), self.targets)
+        by_training = (hasty - base).mean(0).relu().sum()
+        if (base.mean(0) - errors[best])[helped].sum() < by_training:
+            return None
         shares = (1 - errors[best] / base.mean(0)).where(helped, -torch.inf)
         return Help(self.histories[best], self.names[int(shares.argmax())], float(shares.max()))
 
@@ -129,14 +134,16 @@ class Probes:
     def _nearest(self, history: int) -> int:
         return min(history, self.histories[-1])
 
-    def _with_history(self, history: int) -> Tensor:
-        def reads(origin: Origin) -> bool:
-            is_count = origin == (TIME, 0)
-            return origin.lag <= history and not (is_count and not self.layout.deadline)
+    def _reading(self, history: int) -> Callable[[Origin], bool]:
+        """With the step count only if the env has a deadline."""
+        return lambda x: x.lag <= history and (x != (TIME, 0) or bool(self.layout.deadline))
 
+    def _with_history(self, history: int) -> Tensor:
         if history not in self._by_history:
             steps = self.steps * (1 if history else HEAD_START)
-            self._by_history[history] = self._misses(reads, self.targets, steps).square()
+            self._by_history[history] = (
+                self._misses(self._reading(history), self.targets, steps) ** 2
+            )
         return self._by_history[history]
 
     def _helps(self, without: Tensor, given: Tensor, share: float | None = None) -> Tensor:
