@@ -1,5 +1,6 @@
 """What PPO takes from a flat world's data: its scales, and a first policy."""
 
+import math
 from typing import Any
 
 import torch
@@ -12,7 +13,9 @@ from torch import Tensor
 
 from marionette_env.agents.flat_view import VIEW, View
 from marionette_env.agents.runs import PPOConfig
+from marionette_env.envs.simulation import Simulation
 from marionette_env.flat import FlatWorld
+from marionette_env.flat.learned import LearnedFlatEngine
 
 USUAL_VALUE = 3.0  # what the critic learns for a run of usual rewards
 NEVER = -30.0  # the logit of a choice that the data never shows
@@ -35,6 +38,15 @@ class ScaledRewards(VecEnvWrapper):
         return observations, self.scale * rewards, dones, infos
 
 
+def stagger(simulation: Simulation, seed: int) -> None:
+    """Cuts the first episodes short at random. If all ended at once, each rollout would show the
+    critic only one part of an episode, and it would forget the others."""
+    if isinstance(engine := simulation.engine, LearnedFlatEngine) and engine.guard:
+        state, generator = simulation.state, torch.Generator().manual_seed(seed)
+        frames = torch.randint(engine.time_limit, (state.rows,), generator=generator)
+        state.frame = frames.to(state.device)
+
+
 def from_data(model: PPO, world: FlatWorld, config: PPOConfig) -> PPO:
     """``model``, with the data's scales, and as a clone of the best episodes."""
     samples, view = world.samples, View.of(world)
@@ -54,6 +66,8 @@ def from_data(model: PPO, world: FlatWorld, config: PPOConfig) -> PPO:
     if config.clone_updates:
         seen = view.shown(samples.best_observations, samples.best_memory)
         clone(model, seen, actions, config.clone_updates)
+        if isinstance(space, spaces.Box):
+            policy.log_std.data += math.log(config.clone_noise)
     if world.survey and not isinstance(space, spaces.Box):
         policy.action_net.bias.data[~torch.tensor(world.survey.tried(view.stored.layout))] = NEVER
     return model

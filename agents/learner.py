@@ -163,6 +163,19 @@ def hold_actor(model: Any, is_held: bool) -> None:
             weight.requires_grad_(not is_held)
 
 
+def hasten_critic(model: Any, speed: float) -> None:
+    """By lengthening its steps, since SB3 alone loads only an optimiser with one learning rate."""
+    weights = [each for name, each in model.policy.named_parameters() if "value_net" in name]
+    before = [each.detach().clone() for each in weights]
+
+    @torch.no_grad()
+    def lengthen(*_: object) -> None:
+        for weight, old in zip(weights, before, strict=True):
+            old.copy_(weight.lerp_(old, 1 - speed))
+
+    model.policy.optimizer.register_step_post_hook(lengthen)
+
+
 def _as_seen(env: MarionetteVecEnv, config: PPOConfig) -> VecEnv:
     if isinstance(env.world, FlatWorld):
         if config.state_stack != 1:

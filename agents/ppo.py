@@ -15,11 +15,12 @@ from stable_baselines3.common.logger import configure
 from tqdm import tqdm
 
 from marionette_env import writing
-from marionette_env.agents import learner, run_settings, runs
+from marionette_env.agents import flat_learner, learner, run_settings, runs
 from marionette_env.agents.runs import CurvePoint, PPOConfig, Run
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.sb3 import make_sb3_env
+from marionette_env.envs.simulation import Simulation
 from marionette_env.isolation import isolated
 from marionette_env.plugins import names_code
 from marionette_env.progress import progress_bar
@@ -98,7 +99,7 @@ def _train_locked(
 
     shown = {"unit": "step", "mininterval": 1, "leave": None, "delay": 0}
     with progress_bar(total=config.steps, initial=model.num_timesteps, **shown) as bar:
-        keeper = _RunKeeper(folder, run, bar, should_stop)
+        keeper = _RunKeeper(folder, run, env.simulation, bar, should_stop)
         try:
             model.learn(config.steps - model.num_timesteps, keeper, reset_num_timesteps=False)
         except ValueError as error:
@@ -154,12 +155,24 @@ def resumed(folder: Path, wanted: Run) -> Run:
 class _RunKeeper(BaseCallback):
     """Shows progress, keeps the learning curve, and saves the run now and then and at the end."""
 
-    def __init__(self, folder: Path, run: Run, bar: tqdm, should_stop: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        run: Run,
+        simulation: Simulation,
+        bar: tqdm,
+        should_stop: Callable[[], bool],
+    ) -> None:
         super().__init__()
         self.folder, self.run, self.bar, self.should_stop = folder, run, bar, should_stop
-        self.saved_at = time.monotonic()
+        self.simulation, self.saved_at = simulation, time.monotonic()
         self.began_at = self.saved_at - run.seconds
         self.curve, self.endings = list(run.curve), list[tuple[float, bool]]()
+
+    def _on_training_start(self) -> None:
+        if (speed := self.run.ppo.critic_speed) != 1:
+            learner.hasten_critic(self.model, speed)
+        flat_learner.stagger(self.simulation, self.run.seed)
 
     def _on_step(self) -> bool:
         for row in np.flatnonzero(self.locals["dones"]):

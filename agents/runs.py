@@ -52,7 +52,10 @@ class PPOConfig(Record):
     target_kl: PositiveFloat | None = None  # an update stops early once the policy has moved so far
 
     clone_updates: NonNegativeInt = 0  # in a flat world: updates of behaviour cloning, before PPO
+    # In a flat world: a Box's first noise, as a share of what the clone cannot explain.
+    clone_noise: PositiveFloat = 1.0
     critic_steps: NonNegativeInt = 0  # in a flat world: first steps in which only the critic learns
+    critic_speed: PositiveFloat = 1.0  # the critic's learning rate, as a multiple of the actor's
 
     hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]  # the policy's MLP layers
     ignored_fields: tuple[str, ...]  # fields of the observation that the policy does not read

@@ -1,4 +1,4 @@
-"""The returns of policies trained in flat worlds, beside the data's and two baselines'.
+"""The returns of policies trained in models of MuJoCo envs, beside the data's and two baselines'.
 
     ACTORS=FOLDER python benchmarks/flat_worlds.py WORK [ENV ...]
 
@@ -28,59 +28,51 @@ from marionette_env.flat import FlatRecording
 from marionette_env.metrics.timer import rates_in_turns
 
 MUJOCO = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
-DATA = {name: (f"actors:{name[:-3]}", 500_000) for name in MUJOCO}
-DATA |= dict.fromkeys(("Pendulum-v1", "CartPole-v1"), ("random", 20_000))
-# The presets were not tuned on these.
-UNTUNED = {"InvertedPendulum-v5": ("random", 20_000), "Acrobot-v1": ("ppo", 50_000)}
-DATA |= UNTUNED
+STEPS = 500_000
 CLONE_UPDATES = 16_000
-SEEDS, TIMED_ENVS = 3, 1024
-
-
-def episodes(env):
-    return 32 if env in MUJOCO else 200
+SEEDS, EPISODES, TIMED_ENVS = 3, 32, 1024
 
 
 def in_true_env(policy, folder):
-    count = episodes(folder.name)
-    return asdict(evaluate(policy, world=folder / "world", dynamics="game", episodes=count))
+    real = {"world": folder / "world", "dynamics": "game", "real_envs": EPISODES}
+    return asdict(evaluate(policy, episodes=EPISODES, **real))
 
 
-def cloned(folder, everything):
+def cloned(folder, everything, seed=0):
     """The clone with which `marionette train` begins, or a longer one of all the data."""
     world, changes = folder / "world", ["clone_updates=0"] * everything
     config = runs.choose_preset(None, changes, {"world": str(world)}).ppo
-    model = learner.new_model(marionette_env.make_sb3_env(256, world=world), config, 0)
+    model = learner.new_model(marionette_env.make_sb3_env(256, world=world), config, seed)
     if everything:
         data = FlatRecording(folder / "steps").transitions
-        flat_learner.clone(model, data.observations, data.actions, CLONE_UPDATES)
+        flat_learner.clone(
+            model, data.observations, data.actions.view(len(data), -1), CLONE_UPDATES
+        )
     return in_true_env(model, folder)
 
 
-def trained_directly(folder, env, steps):
+def trained_directly(folder, env):
     envs = VecNormalize(DummyVecEnv([partial(gym.make, env)] * 4))
     agent = PPO("MlpPolicy", envs, n_steps=512, seed=0, device="cpu")
-    return in_true_env(agent.learn(steps), folder)
+    return in_true_env(agent.learn(STEPS), folder)
 
 
 def parts_of(env, folder):
-    (player, steps), recording, world = DATA[env], folder / "steps", folder / "world"
-    record = ["record", "--env", env, "--players", player, "--steps", steps, "--seed", 0]
-    train = ["train", "--world", world, "--episodes", episodes(env)]
+    player, recording, world = f"actors:{env[:-3]}", folder / "steps", folder / "world"
+    record = ["record", "--env", env, "--players", player, "--steps", STEPS, "--seed", 0]
+    train = ["train", "--world", world, "--episodes", EPISODES, "--real-envs", EPISODES]
     fit = ["fit", "dynamics", recording, "--out", world]
-    if env in UNTUNED:
-        fit += ["--minutes", 2]
     return {
         "data": partial(command, *record, "--out", recording),
         "fit": partial(command, *fit),
         "report": partial(command, "report", "--world", world),
         **{
             f"seed-{n}": partial(command, *train, "--seed", n, "--out", folder / f"run-{n}")
-            for n in range(1 if env in UNTUNED else SEEDS)
+            for n in range(SEEDS)
         },
+        **{f"clone-{n}": partial(cloned, folder, False, n) for n in range(SEEDS)},
         "clone-of-all": partial(cloned, folder, True),
-        "clone-of-best": partial(cloned, folder, False),
-        "ppo-in-the-env": partial(trained_directly, folder, env, steps),
+        "ppo-in-the-env": partial(trained_directly, folder, env),
     }
 
 
@@ -109,7 +101,7 @@ def _step(batch, rows, actions):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("envs", nargs="*", default=[*DATA])
+    parser.add_argument("envs", nargs="*", default=MUJOCO)
     parser.add_argument("--only", nargs="+", help="parts, such as fit or seed-0")
     parser.add_argument("--speed", action="store_true")
     arguments = parser.parse_args()

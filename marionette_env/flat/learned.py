@@ -145,7 +145,7 @@ class LearnedFlatEngine(FlatEngine):
             reward = _known(self.known_reward, before.observation, actions, state.observation)
         if self.guard:
             state.penalty = self.guard.cost(self.model, state.uncertainty, diverged)
-        truncated = state.frame >= self._time_limit
+        truncated = state.frame >= self.time_limit
         state = replace(state, terminated=terminated, ended=terminated | truncated)
 
         plays, success = ~before.ended, torch.zeros_like(diverged)
@@ -162,7 +162,8 @@ class LearnedFlatEngine(FlatEngine):
         return state, outcome
 
     @property
-    def _time_limit(self) -> int:
+    def time_limit(self) -> int:
+        """The env's, or the guard's horizon."""
         horizon = self.guard.horizon if self.guard else None
         return min(filter(None, (self.max_episode_steps, horizon)), default=2**62)
 
