@@ -41,7 +41,7 @@ def variables_of(*columns, **corrections):
         ([TICKS % 24], "clock, with a period of 24"),
         ([np.cos(TICKS / 9), np.sin(TICKS / 9)], "clock, as a cosine and a sine"),
         ([0 * TICKS + 0.1], "constant"),
-        ([WALK > WALK.mean()], "flag"),
+        ([WALK.mean() < WALK], "flag"),
         ([(10 * WALK).round()], "integer"),
         ([RNG.integers(5, size=STEPS + 1)], "integer, 5 values"),
         ([RNG.choice([0.1, 0.5, 7], STEPS + 1)], "category, 3 values"),

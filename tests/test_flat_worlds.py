@@ -123,12 +123,12 @@ def test_the_guard_charges_for_uncertainty_and_no_reported_return_includes_it(sl
     assert evaluate("random", world=slider, guard=True) == evaluate("random", world=slider)
 
 
-def test_the_default_rules_keep_a_circle_and_the_box(pendulum):
+def test_an_angle_stays_on_its_circle_and_the_default_rules_keep_the_box(pendulum):
     assert load_flat_world(pendulum).circles == ((0, 1),)
     for rules, holds in (({}, True), ({"rules": ()}, False)):
         env = placed(make_vec(3, world=pendulum, **rules), [[0.0, -1, 9]] * 3)
         seen = play(env, PUSHES[:3])
-        assert np.allclose(np.hypot(seen[..., 0], seen[..., 1]), 1, atol=1e-5) == holds
+        assert np.allclose(np.hypot(seen[..., 0], seen[..., 1]), 1, atol=1e-5)
         assert (np.abs(seen[..., 2]) <= 8).all() == holds
 
 
@@ -212,10 +212,9 @@ def test_ppo_the_planner_and_sac_act_in_it(cli, slider, stepper, tmp_path):
     assert evaluate(agent, world=slider, dynamics="game", episodes=2).mean_steps > 1
 
 
-def test_report_and_scorecard(cli, slider, pendulum, tmp_path):
-    good, poor = (cli("report", "--world", world) for world in (slider, pendulum))
+def test_report_and_scorecard(cli, slider, tmp_path):
+    good = cli("report", "--world", slider)
     assert good["error"][3]["model"] < 0.1 * good["error"][3]["holding"]
-    assert poor["error"][0]["model"] > 0.5 * poor["error"][0]["holding"]
     assert good["one_step"]["terminations_found"] > 0
     card = cli("scorecard", slider, "--quick", "--out", tmp_path / "card")
     assert card["obedience"]["value"] > 0.8

@@ -1,12 +1,13 @@
 """How much memory a batch of envs needs."""
 
+import math
 from typing import Any
 
 from gymnasium import spaces
 
 from marionette_env.engine.memory import check_total
 from marionette_env.engine.protocol import Engine
-from marionette_env.state.trees import named_tensors
+from marionette_env.state.trees import leaves
 from marionette_env.wording import counted
 
 # In copies of a row's state, and a little above the peaks that `marionette bench` measures.
@@ -20,12 +21,11 @@ SB3_INFO_BYTES = 1300  # for each env: SB3 takes a dict from each, and all may e
 
 
 def bytes_per_row(engine: Engine) -> int:
-    state = sum(tensor.nbytes for tensor in named_tensors(engine.example).values())
+    state = _bytes_in(engine.example)
     space = engine.observation_space
-    boxes: Any = space.values() if isinstance(space, spaces.Dict) else [space]
     copies = STATE_COPIES[engine.execution_plan()[0]["runs_in"]]  # the dynamics' stage
     copies += 0 if engine.graphs.obstacle else GRAPH_COPIES
-    observations = OBSERVATION_COPIES * sum(box.low.nbytes for box in boxes)
+    observations = OBSERVATION_COPIES * _bytes_of(space)
     return copies * state + observations + engine.working_bytes
 
 
@@ -34,10 +34,20 @@ def check_rollouts(
 ) -> None:
     """``plan_bytes`` is of one sequence of actions. A future of each start is played at once."""
     plans = (PLAN_COPIES + is_planned * SEARCH_COPIES) * plan_bytes
-    future = plans + RESULT_COPIES * engine.state_observation(engine.example).nbytes
+    future = plans + RESULT_COPIES * _bytes_in(engine.state_observation(engine.example))
     check_total(
         starts * (bytes_per_row(engine) + candidates * future),
         engine.device,
         f"Playing {counted(starts * candidates, 'future')}",
         "Use fewer envs or candidates, or a shorter horizon.",
     )
+
+
+def _bytes_in(tree: object) -> int:
+    return sum(tensor.nbytes for tensor in leaves(tree))
+
+
+def _bytes_of(space: Any) -> int:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(map(_bytes_of, space.values() if isinstance(space, spaces.Dict) else space))
+    return math.prod(space.shape) * space.dtype.itemsize

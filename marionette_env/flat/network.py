@@ -116,6 +116,9 @@ class TypedModel(FlatModel):
     whitening: Tensor  # turns features, less their mean, into what leverage is the square of
     feature_mean: Tensor
     usual_leverage: Tensor
+    # Often a last step is paid as any other, but for a bonus, and few last steps then suffice.
+    last_is_usual: Tensor
+    last_bonus: Tensor
 
     def __init__(self, sizes: NetworkSizes, layout: Layout) -> None:
         super().__init__(layout)
@@ -128,6 +131,8 @@ class TypedModel(FlatModel):
             self.last_inputs = judged if layout.sees_last else known
             self.ending = Chance(self.last_inputs, sizes.judge_width)
             self.last_reward = Regression(self.last_inputs, sizes.judge_width)
+            self.register_buffer("last_is_usual", torch.tensor(False))
+            self.register_buffer("last_bonus", torch.zeros(()))
 
         linear = min(known, LINEAR_FEATURES)
         self.register_buffer("whitening", torch.zeros(linear, linear))
@@ -189,7 +194,8 @@ class TypedModel(FlatModel):
             terminated = terminated | (draws < without_specks(chance, self.least_chance))
             if self.layout.deadline:
                 terminated = terminated | (step.memory["time"] + 1 >= self.layout.deadline)
-        return torch.where(terminated, self.last_reward(last), reward), terminated
+        at_last = torch.where(self.last_is_usual, reward + self.last_bonus, self.last_reward(last))
+        return torch.where(terminated, at_last, reward), terminated
 
 
 def _groups(encoder: Encoder, sizes: NetworkSizes) -> Iterator[Group]:

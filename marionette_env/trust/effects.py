@@ -41,7 +41,7 @@ def _effect(
 ) -> dict[str, Any]:
     """The column is held at each value, with the same noise and the same other columns."""
 
-    def held(value: float) -> tuple[Tensor, Tensor]:
+    def held(value: float) -> tuple[Tensor, Tensor, Tensor]:
         def actions(ahead: int) -> Tensor:
             recorded = runs.data.actions[rows + ahead]
             recorded.view(len(rows), -1)[:, column] = value
@@ -49,10 +49,12 @@ def _effect(
 
         played = [*runs.play(runs.start(rows), runs.horizon, actions)]
         rewards = torch.stack([outcome.reward for _, outcome in played]).sum(0)
-        return runs.variables.read(played[-1][0].observation), rewards
+        seen = torch.stack([state.observation for state, _ in played])
+        return runs.variables.read(seen), rewards, played[-1][0].frame
 
-    (before, paid), (after, other) = held(first), held(second)
-    shift = runs.difference(before, after)
+    (before, paid, lasted), (after, other, lasts) = held(first), held(second)
+    # At the last step that both have, since an episode stands still after its end.
+    shift = runs.difference(before, after)[lasted.minimum(lasts) - 1, torch.arange(len(rows))]
     units = torch.where(runs.is_category, 1, runs.scales.where(runs.scales > 0, torch.inf))
     return {
         "action": action.name,

@@ -12,7 +12,7 @@ MOST_STEPS = 2000  # of an episode
 
 
 def measure(runs: Runs) -> dict[str, Any]:
-    """Where the model outlasts a termination, it goes on with actions from elsewhere in the data."""
+    """Where the model outlasts a termination, it goes on with other recorded actions."""
     data, time_limit = runs.data, runs.engine.world.source.max_episode_steps
     firsts = runs.some(data.begins, runs.at_once // DRAWS)
     lengths = runs.steps_left[firsts].clamp(max=MOST_STEPS)

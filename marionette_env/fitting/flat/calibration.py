@@ -77,6 +77,8 @@ class Calibrator:
                 true = lesson.targets.long()
                 best = _best_factor(lambda f, x=logits, t=true: lessons.surprise(f * x, t))
                 network.sharpness.copy_(best[0])
+        if model.layout.terminates and model.layout.sees_last:
+            self._choose_last_reward(model)
         doubts = [
             model.predict(self._step(model, rows), Dice(rows, rows, rows, 0))[1]
             for rows in self._chunks(self.split.calibrated)
@@ -85,6 +87,17 @@ class Calibrator:
         usual = disagreement.quantile(USUAL_QUANTILE).clamp_min(LEAST_DISAGREEMENT)
         model.usual_disagreement.copy_(usual)
         model.usual_leverage.copy_(leverage.quantile(LEVERAGE_QUANTILE).clamp_min(LEAST_LEVERAGE))
+
+    def _choose_last_reward(self, model: TypedModel) -> None:
+        """Each way counts by its worse error, on the fitted steps or on the held-out ones."""
+        own, usual = [], []
+        for rows in self.split[:2]:
+            if pairs := [*self._pairs(model, "last_reward", rows)]:
+                own.append(torch.cat([y[:, 0] - model.last_reward(x) for x, y in pairs]))
+                usual.append(torch.cat([y[:, 0] - model.reward(x) for x, y in pairs]))
+        bonus = model.last_bonus.copy_(usual[0].mean())
+        worst = max(float((each - bonus).square().mean()) for each in usual)
+        model.last_is_usual.fill_(worst < max(float(each.square().mean()) for each in own))
 
     def _greatest_errors(self, model: TypedModel, name: str) -> Tensor:
         centres = model.get_submodule(name.replace("noise", "centres"))
