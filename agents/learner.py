@@ -135,8 +135,9 @@ def untrained_model(
         as_learnt_from(env, config, teacher=teacher),
         "CnnPolicy" if pixels else "MlpPolicy",
     )
+    is_box = isinstance(env.action_space, spaces.Box)
     model = algorithm(config)(
-        ScaledActionsPolicy if isinstance(env.action_space, spaces.Box) else policy,
+        ScaledActionsPolicy if is_box else policy,
         seen,
         learning_rate=LinearSchedule(config.learning_rate, 0.0, 1.0),
         n_steps=config.rollout_steps,
@@ -146,7 +147,7 @@ def untrained_model(
         gae_lambda=config.gae_lambda,
         clip_range=config.clip_range,
         target_kl=config.target_kl,
-        ent_coef=config.entropy_coefficient,
+        ent_coef=config.entropy_coefficient + (0 if is_box else config.choice_entropy),
         stats_window_size=STATISTICS_EPISODES,
         policy_kwargs=_image_network(config) if pixels else _state_network(env, seen, config),
         seed=seed,

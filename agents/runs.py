@@ -46,6 +46,7 @@ class PPOConfig(Record):
     gae_lambda: Share  # the trade-off of bias and variance in the advantages
     clip_range: PositiveFloat  # PPO's limit on the change of an action's probability ratio
     entropy_coefficient: NonNegativeFloat  # the weight of the entropy bonus
+    choice_entropy: NonNegativeFloat = 0.0  # added to that weight, unless the actions are a Box
     # What negative rewards count for in learning, at first and after penalty_steps.
     penalty_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0)
     penalty_steps: PositiveInt = 100_000  # steps until the second weight is reached

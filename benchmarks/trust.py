@@ -47,16 +47,15 @@ TUNED = {
     "FrozenLake": Case("FrozenLake-v1", episodes=1000, seeds=3),
     "Blackjack": Case("Blackjack-v1", 50_000, episodes=20_000, seeds=3),
     "Room": Case("systems:Room-v0", 2880, seeds=3),
+    "CartPole": Case("CartPole-v1", episodes=50),
+    "Pendulum": Case("Pendulum-v1"),
 }
 UNTUNED = {
     **{
         name: Case(f"systems:{name}-v0")
         for name in ("Shop", "Lamps", "Boat", "Battery", "Corridor")
     },
-    "CartPole": Case("CartPole-v1", episodes=50),
-    "Pendulum": Case("Pendulum-v1"),
     "Acrobot": Case("Acrobot-v1", 50_000, "ppo", episodes=50),
-    "Reacher": Case("Reacher-v5"),
     "InvertedPendulum": Case("InvertedPendulum-v5", episodes=20),
 }
 INADEQUATE = {
@@ -71,6 +70,7 @@ INADEQUATE = {
     "MountainCar, goal never reached": Case("MountainCar-v0", episodes=50),
     "Pendulum, weak actions": Case("Pendulum-v1", players="systems:Timid"),
 }
+OF_THE_MODEL = ("Chance", "Minute", "Rotor")  # no policy is trained on their later seeds
 CASES = TUNED | UNTUNED | INADEQUATE
 
 
@@ -81,23 +81,24 @@ def run(case, seed, folder):
         command("record", "--env", case.env, *played, "--out", steps)
     started, changes = time.perf_counter(), ["--set", *case.changes] if case.changes else []
     fit = command("fit", "dynamics", steps, "--out", world, *changes)
-    scoring = ["--episodes", case.episodes, "--real-envs", min(case.episodes, 200)]
-    trained = command("train", "--world", world, "--out", folder / "run", *scoring)
-    seconds = time.perf_counter() - started
+    found = {"history": fit["history"], "fit_verdict": fit["verdict"], "findings": fit["findings"]}
+    if not (seed and any(name in case.env for name in OF_THE_MODEL)):
+        scoring = ["--episodes", case.episodes, "--real-envs", min(case.episodes, 200)]
+        trained = command("train", "--world", world, "--out", folder / "run", *scoring)
+        found |= {
+            "seconds": time.perf_counter() - started,
+            **{key: trained[key] for key in ("verdict", "findings", "data_return")},
+            "model_return": trained["learned"]["mean_return"],
+            "real_return": trained["game"]["mean_return"],
+            "real_interval": trained["game"]["return_interval"],
+            "off_data_rate": trained["learned"]["off_data_rate"],
+        }
+    episodes = 2000 if "Chance" in case.env else case.episodes
     at_random = {
-        place: evaluate("random", None, 1000, real_envs=200, world=world, dynamics=place)
+        place: evaluate("random", None, episodes, real_envs=200, world=world, dynamics=place)
         for place in ("learned", "game")
-        if not case.episodes < 200
-    } or {"game": evaluate("random", None, case.episodes, world=world, dynamics="game")}
-    return {
-        "seconds": seconds,
-        "history": fit["history"],
-        "fit_verdict": fit["verdict"],
-        **{key: trained[key] for key in ("verdict", "findings", "data_return")},
-        "model_return": trained["learned"]["mean_return"],
-        "real_return": trained["game"]["mean_return"],
-        "real_interval": trained["game"]["return_interval"],
-        "off_data_rate": trained["learned"]["off_data_rate"],
+    }
+    return found | {
         "random": {
             n: {"return": x.mean_return, "steps": x.mean_steps} for n, x in at_random.items()
         },

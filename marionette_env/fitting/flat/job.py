@@ -27,7 +27,6 @@ LOSS_SCALE = 0.02  # so that no batch with a rare event is clipped, which would 
 AVERAGED_STEPS = 20  # over which the weights that are compared are averaged
 CHECK_STEPS = 25  # between comparisons, at first
 MOST_COMPARED, MOST_COMPARED_NUMBERS = 4096, 2**19  # held-out steps, and their features
-TOLERANCE = 0.003  # later weights are kept while their loss is within this share of the least
 
 
 class FlatJob:
@@ -56,7 +55,6 @@ class FlatJob:
         rows = split.calibrated[np.random.default_rng(0).permutation(len(split.calibrated))[:most]]
         found = lessons_of(model, data, rows, times)
         self.held_out = {name: lesson.picked(lesson.counts) for name, lesson in found.items()}
-        self.least_losses = {name: torch.tensor(math.inf) for name in found}
 
         self.data, self.times = to_device(data, group.device), times.to(group.device)
         model.to(group.device)
@@ -80,7 +78,7 @@ class FlatJob:
     def loss(self, step: int, spent: float) -> Tensor:
         self._average(step)
         if step and step % (CHECK_STEPS << (step // 800).bit_length()) == 0:
-            self._keep_better(self.kept, self.least_losses)
+            self._keep_better(self.kept)
         rng, size = np.random.default_rng([self.seed, step]), self.config.batch_size
         chosen = rng.integers(len(self.fitted), size=size)
         added = rng.choice(self.endings, self.added)[self.group.rows]
@@ -115,15 +113,11 @@ class FlatJob:
         scores = means if name.endswith("noise") else (means + 1e-6).log()
         return scores.mean() if len(lesson.counts) else torch.zeros(())
 
-    def _keep_better(self, kept: TypedModel, least_losses: dict[str, Tensor]) -> None:
+    def _keep_better(self, kept: TypedModel) -> None:
         for name in self.held_out:
-            if name.endswith("noise"):  # whose ensemble may have changed
-                least_losses[name] = self._score(kept, kept, name)
-            score = self._score(self.averaged, kept, name)
-            if score <= least_losses[name] + TOLERANCE:
+            if self._score(self.averaged, kept, name) <= self._score(kept, kept, name):
                 better = self.averaged.get_submodule(name).state_dict()
                 kept.get_submodule(name).load_state_dict(better)
-                least_losses[name] = score.minimum(least_losses[name])
 
     def validate(self, writer: SummaryWriter, step: int) -> None:
         for name in self.held_out:
@@ -131,24 +125,15 @@ class FlatJob:
             writer.add_scalar(f"validation/{name}", float(score), step)
 
     def carried(self) -> dict[str, Tensor]:
-        return {
-            f"{owner}/{name}": tensor
-            for owner, tensors in {
-                "averaged": self.averaged.state_dict(),
-                "kept": self.kept.state_dict(),
-                "least": self.least_losses,
-            }.items()
-            for name, tensor in tensors.items()
-        }
+        return self.averaged.state_dict(prefix="averaged/") | self.kept.state_dict(prefix="kept/")
 
     def take_up(self, carried: dict[str, Tensor]) -> None:
         self.averaged.load_state_dict(pop_branch(carried, "averaged/"))
         self.kept.load_state_dict(pop_branch(carried, "kept/"))
-        self.least_losses = pop_branch(carried, "least/")
 
     def export(self) -> None:
         """From a copy, so that when a fit is saved does not change how it goes on."""
         model = copy.deepcopy(self.kept)
-        self._keep_better(model, dict(self.least_losses))
+        self._keep_better(model)
         self.calibrator.finish(model.cpu(), self.held_out)
         save_flat_world(replace(self.world, weights=dict(model.state_dict())), self.out)
