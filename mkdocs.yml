@@ -57,6 +57,7 @@ nav:
       - how-to/fit.md
       - how-to/benchmark.md
       - how-to/flat-worlds.md
+      - how-to/trust.md
       - how-to/logs.md
       - how-to/import.md
       - how-to/export.md
@@ -70,6 +71,7 @@ nav:
       - reference/lair.md
       - reference/pixels.md
       - reference/models.md
+      - reference/flat-model.md
       - reference/commands.md
       - reference/presets.md
       - reference/import-formats.md
@@ -92,6 +94,7 @@ nav:
       - results/agents.md
       - results/benchmark.md
       - results/flat-worlds.md
+      - results/trust.md
       - results/dynamics.md
       - results/painter.md
       - results/imported.md

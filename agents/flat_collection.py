@@ -11,7 +11,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.vector.utils import concatenate, create_empty_array
 from gymnasium.wrappers import FlattenObservation, RescaleAction, TransformAction
 from tqdm import tqdm
 
@@ -28,6 +27,7 @@ from marionette_env.agents.seeds import (
 )
 from marionette_env.checks import whole_number
 from marionette_env.engine import inputs
+from marionette_env.envs.face import map_observation
 from marionette_env.flat import FlatRecording
 from marionette_env.flat.journal import Journal
 from marionette_env.flat.real_env import RealEnv
@@ -187,12 +187,12 @@ class _Taped(gym.Wrapper):
 
 def _play(player: Any, name: str, env: _Taped, seed: int | None) -> None:
     """A trained policy samples its actions, since a model learns from their variety."""
-    begins, memory, space = True, None, env.observation_space
+    begins, memory = True, None
     while env.left:
         if begins:
             (seen, _), seed = env.reset(seed=seed), None
         starts = np.array([begins])
-        batch = concatenate(space, [seen], create_empty_array(space, 1))
+        batch = map_observation(lambda part: np.array(part)[None], seen)
         actions, memory = player.predict(batch, memory, episode_start=starts, deterministic=False)
         seen, _, terminated, truncated, _ = env.step(_as_action(actions, env.action_space, name))
         begins = bool(terminated or truncated)

@@ -1,6 +1,7 @@
 """What PPO takes from a flat world's data: its scales, and a first policy."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import Tensor
 
-from marionette_env.agents.flat_view import VIEW, View
+from marionette_env.agents.flat_view import View
+from marionette_env.agents.policies import VIEW
 from marionette_env.agents.runs import PPOConfig
 from marionette_env.envs.simulation import Simulation
 from marionette_env.flat import FlatWorld
@@ -44,7 +46,7 @@ def stagger(simulation: Simulation, seed: int) -> None:
     if isinstance(engine := simulation.engine, LearnedFlatEngine) and engine.guard:
         state, generator = simulation.state, torch.Generator().manual_seed(seed)
         frames = torch.randint(engine.time_limit, (state.rows,), generator=generator)
-        state.frame = frames.to(state.device)
+        simulation.state = replace(state, frame=frames.to(state.device))
 
 
 def from_data(model: PPO, world: FlatWorld, config: PPOConfig) -> PPO:
@@ -57,6 +59,10 @@ def from_data(model: PPO, world: FlatWorld, config: PPOConfig) -> PPO:
         scaling, extractor = world.model.observations, policy.features_extractor
         extractor.mean.copy_(scaling.mean)
         extractor.scale.copy_(scaling.scale.where(scaling.scale > 0, torch.inf))
+    else:  # it raises one-hot features, so that rare states do not take on their neighbours' actions
+        policy.features_extractor.calibrate(
+            view.shown(samples.visited, samples.visited_memory).numpy()
+        )
     actions = view.actions.for_policy(samples.best_actions)
     if isinstance(space := model.action_space, spaces.Box):
         low, high = actions.aminmax(dim=0)

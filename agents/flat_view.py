@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import Tensor
 
+from marionette_env.agents.policies import VIEW
 from marionette_env.checks import Record
 from marionette_env.engine.inputs import choice_limits
 from marionette_env.envs.face import first_part
@@ -23,7 +24,6 @@ from marionette_env.flat.spaces import StoredArray, StoredBox, StoredSpace
 from marionette_env.isolation import isolated
 from marionette_env.state.trees import take_rows, to_device, where_rows
 
-VIEW = "marionette_view"  # an attribute of a model: its ``StoredView``, as JSON
 UNBOUNDED_REACH = 6.0  # standard deviations of the data, for an action that has no bounds
 
 
@@ -32,7 +32,7 @@ class PolicyActions:
 
     def __init__(self, own: Any, layout: Layout | None = None) -> None:
         """A Box with no bounds needs the ``layout``."""
-        self.own, self.first = own, 0
+        self.own, self.first = own, np.zeros(1, np.int8)
         self.space: spaces.Space = own
         if not isinstance(own, spaces.Box):
             self.first, last = (each.ravel() for each in choice_limits(own))
@@ -72,8 +72,8 @@ class View:
 
     @classmethod
     def of(cls, world: FlatWorld) -> "View":
-        own = {"observation": world.source.observation, "action": world.source.action}
-        return cls(StoredView(layout=world.model.layout, **own))
+        seen, action = world.source.observation, world.source.action
+        return cls(StoredView(observation=seen, action=action, layout=world.model.layout))
 
     @property
     def changes_nothing(self) -> bool:

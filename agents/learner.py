@@ -164,15 +164,19 @@ def hold_actor(model: Any, is_held: bool) -> None:
             weight.requires_grad_(not is_held)
 
 
-def hasten_critic(model: Any, speed: float) -> None:
-    """By lengthening its steps, since SB3 alone loads only an optimiser with one learning rate."""
-    weights = [each for name, each in model.policy.named_parameters() if "value_net" in name]
-    before = [each.detach().clone() for each in weights]
+def hasten(model: Any, config: PPOConfig) -> None:
+    """By lengthening Adam's steps, since SB3 alone loads only an optimiser with one rate."""
+    actor = 1 if isinstance(model.action_space, spaces.Box) else config.choice_speed
+    faster = [
+        (weight, weight.detach().clone(), speed)
+        for name, weight in model.policy.named_parameters()
+        if (speed := config.critic_speed if "value_net" in name else actor) != 1
+    ]
 
     @torch.no_grad()
     def lengthen(*_: object) -> None:
-        for weight, old in zip(weights, before, strict=True):
-            old.copy_(weight.lerp_(old, 1 - speed))
+        for weight, before, speed in faster:
+            before.copy_(weight.lerp_(before, 1 - speed))
 
     model.policy.optimizer.register_step_post_hook(lengthen)
 

@@ -24,6 +24,7 @@ from marionette_env.envs.face import first_part, row_of
 from marionette_env.flat.spaces import same_layout
 
 FIELD_NAMES = "marionette_fields"  # an attribute of a model: the observation's fields, in order
+VIEW = "marionette_view"  # likewise: its ``flat_view.StoredView``, as JSON
 OFFERED = ("state", "episode_start", "deterministic", "action_masks")  # to a predict() that asks
 # For a policy with no distribution of its own: the deviation of its noise, as a share of a Box's
 # range, or how often it takes a random one of a Discrete.
@@ -69,7 +70,7 @@ def load(given: Any, vec_normalize: Any = None) -> Loaded:
         )
     if vec_normalize is None and hasattr(given, "get_vec_normalize_env"):
         vec_normalize = given.get_vec_normalize_env()
-    loaded = Loaded(name, given)
+    loaded = Loaded(name, for_its_env(given))
     if vec_normalize is not None:
         from marionette_env.agents.sb3_files import load_statistics
 
@@ -90,14 +91,18 @@ def load_policy(run: str | os.PathLike[str]) -> Any:
     history that it needs. Pass it ``episode_start=True`` after a reset. SB3 unpickles part of the
     file, so load only what you trust.
     """
-    from marionette_env.agents import (  # they load SB3, which a function does without
-        flat_view,
-        runs,
-        sb3_files,
-    )
+    from marionette_env.agents import runs, sb3_files  # they load SB3, unlike a function
 
-    model = sb3_files.load_to_play(runs.policy_path(Path(run)))
-    return flat_view.ViewedPolicy(model) if hasattr(model, flat_view.VIEW) else model
+    return for_its_env(sb3_files.load_to_play(runs.policy_path(Path(run))))
+
+
+def for_its_env(model: Any) -> Any:
+    """A flat world's PPO may read features, and is then given what makes them."""
+    if not hasattr(model, VIEW):
+        return model
+    from marionette_env.agents.flat_view import ViewedPolicy
+
+    return ViewedPolicy(model)
 
 
 def _imported(name: str) -> Any:

@@ -170,8 +170,7 @@ class _RunKeeper(BaseCallback):
         self.curve, self.endings = list(run.curve), list[tuple[float, bool]]()
 
     def _on_training_start(self) -> None:
-        if (speed := self.run.ppo.critic_speed) != 1:
-            learner.hasten_critic(self.model, speed)
+        learner.hasten(self.model, self.run.ppo)
         flat_learner.stagger(self.simulation, self.run.seed)
 
     def _on_step(self) -> bool:

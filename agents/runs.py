@@ -56,7 +56,8 @@ class PPOConfig(Record):
     # In a flat world: a Box's first noise, as a share of what the clone cannot explain.
     clone_noise: PositiveFloat = 1.0
     critic_steps: NonNegativeInt = 0  # in a flat world: first steps in which only the critic learns
-    critic_speed: PositiveFloat = 1.0  # the critic's learning rate, as a multiple of the actor's
+    critic_speed: PositiveFloat = 1.0  # the critic's learning rate, as a multiple of learning_rate
+    choice_speed: PositiveFloat = 1.0  # likewise the actor's, unless the actions are a Box
 
     hidden_sizes: Annotated[tuple[Width, ...], Field(max_length=16)]  # the policy's MLP layers
     ignored_fields: tuple[str, ...]  # fields of the observation that the policy does not read

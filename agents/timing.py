@@ -165,7 +165,7 @@ def _learner(env: Any, learns: bool) -> Work:
         config = load_preset("ppo", None, runs.PPOConfig, num_envs=env.num_envs)
         own = {"ignored_fields": ()} if is_flat(env.world) else {}
         model = learner.new_model(env, config.model_copy(update=own), 0)
-    shown = model.env if model.env and is_flat(env.world) else env
+    shown: Any = model.env if model.env and is_flat(env.world) else env
     seen = shown.reset()
 
     def act() -> int:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
@@ -63,17 +64,29 @@ def pickled_simulation(saved: dict[str, Any], has_first_painter: bool) -> dict[s
     return saved | {"settings": settings, "gives_tensors": gives_tensors}
 
 
-# The classes that pickled envs name, in modules of marionette_env.envs that are gone.
+def pickled_flat_world(saved: dict[str, Any]) -> dict[str, Any]:
+    """Of an env that was given its world as an object. 0.2.0 had fewer fields."""
+    vars(saved["source"].action).setdefault("dtype", "int64")
+    for name in ("visited_memory", "best_memory"):
+        vars(saved["samples"]).setdefault(name, {})
+    return {name: value for name, value in saved.items() if name != "model"}
+
+
+# The classes that pickled envs name, by their modules then. Those of ``envs`` are gone.
 MOVED = {
-    "settings": {"Settings": "marionette_env.engine.settings:Settings"},
-    "flat_simulation": {"FlatSimulation": "marionette_env.envs.simulation:Simulation"},
-    "cuda_graph": {"GraphedStep": "marionette_env.migrations:_GraphedStep"},
+    "envs.settings": {"Settings": "marionette_env.engine.settings:Settings"},
+    "envs.flat_simulation": {"FlatSimulation": "marionette_env.envs.simulation:Simulation"},
+    "envs.cuda_graph": {"GraphedStep": "marionette_env.migrations:_GraphedStep"},
+    "flat.network": dict.fromkeys(("FlatModel", "Scaling"), "torch.nn:Module"),  # made anew
+    "flat.source": {n: f"marionette_env.flat.spaces:{n}" for n in ("StoredBox", "StoredDiscrete")},
 }
 
 
-def register_moved_modules(package: str) -> None:
-    for name, classes in MOVED.items():
-        module = sys.modules[f"{package}.{name}"] = ModuleType(f"{package}.{name}")
+def register_moved_modules() -> None:
+    for path, classes in MOVED.items():
+        name = f"marionette_env.{path}"
+        is_gone = path.startswith("envs.")
+        module = sys.modules[name] = ModuleType(name) if is_gone else import_module(name)
         vars(module)["__getattr__"] = partial(_moved_class, classes)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import make_vec
 from release import episodes, pin
 from release.episodes import assert_as_released
 
@@ -42,6 +43,13 @@ def test_a_flat_snapshot_and_a_pickled_flat_env_go_on_as_they_did(copy):
     restored.set_state(Snapshot.load("pendulum.safetensors"))
     for env in (restored, pickle.loads(Path("pendulum.pickle").read_bytes())):
         assert_as_released(episodes.go_on_flat(env, 6), RELEASE, "pendulum-resumed")
+
+
+def test_an_env_that_was_pickled_with_its_flat_world_inside_opens():
+    fresh = make_vec(2, world=RELEASE / "cartpole")
+    fresh.reset(seed=0)
+    env = pickle.loads((RELEASE / "cartpole.pickle").read_bytes())
+    np.testing.assert_equal(*(episodes.go_on_flat(each, 6) for each in (env, fresh)))
 
 
 def test_a_painter_with_textures_paints_as_it_did():

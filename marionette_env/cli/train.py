@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
             **{name: getattr(arguments, name) for name in names},
             **given_settings(arguments),
         )
-    figures = {"steps": trained.steps, "train_seconds": trained.seconds}
+    figures: dict[str, Any] = {"steps": trained.steps, "train_seconds": trained.seconds}
     text = f"Trained for {counted(trained.steps, 'step')} in {significant(trained.seconds)} s."
     text += f"\n{describe_scores(trained.scores)}"
     figures |= figures_of(trained.scores)

@@ -2,4 +2,4 @@
 
 from marionette_env.migrations import register_moved_modules
 
-register_moved_modules(__name__)
+register_moved_modules()

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from marionette_env.flat.encoding import Memory
 from marionette_env.flat.heads import NetworkSizes, mlp
 from marionette_env.flat.layout import Layout, Variable
-from marionette_env.flat.model import Dice, FlatModel, Scaling, Step
+from marionette_env.flat.model import Dice, Model, Scaling, Step
 from marionette_env.flat.source import Source
 from marionette_env.flat.spaces import StoredDiscrete
 
 LOG_DEVIATIONS = (-9.0, 1.0)
 
 
-class FirstModel(FlatModel):
+class FirstModel(Model):
     can_terminate: Tensor  # 0 if the data has no termination
 
     def __init__(self, sizes: NetworkSizes, source: Source) -> None:

@@ -134,7 +134,9 @@ class Noise(nn.Module):
         super().__init__()
         self.net = mlp(inputs + outputs, [width] * 2, 3 * len(FIRST_LOGITS) * outputs)
         first = [FIRST_LOGITS, (0, 0, *(x / JUMP_GAIN for x in FIRST_JUMPS)), FIRST_LOG_DEVIATIONS]
-        self.net[-1].bias.data.copy_(torch.tensor(first).flatten().repeat_interleave(outputs))
+        self.net.get_parameter("last.bias").data.copy_(
+            torch.tensor(first).flatten().repeat_interleave(outputs)
+        )
         self.register_buffer("stretch", torch.ones(outputs))
         self.register_buffer("reach", torch.full((outputs,), 1e6))
         for name in ("size_correlation", "correlation"):

@@ -67,7 +67,7 @@ class Scaling(nn.Module):
         return torch.addcmul(self.mean, standard, self.scale)
 
 
-class FlatModel(nn.Module, ABC):
+class Model(nn.Module, ABC):
     observed_range: Tensor  # (2, columns): the least and the greatest in the data
     usual_disagreement: Tensor  # the unit of ``uncertainty``
     reward_size: Tensor  # the mean absolute reward in the data

@@ -24,7 +24,7 @@ from marionette_env.flat.heads import (
     without_specks,
 )
 from marionette_env.flat.layout import Layout
-from marionette_env.flat.model import Dice, FlatModel, Step
+from marionette_env.flat.model import Dice, Model, Step
 from marionette_env.state.noise import Purpose
 
 # Members that differ by this much in a chance count as much as by 1 in a standard change.
@@ -111,7 +111,7 @@ class ContinuousGroup(Group):
         return drawn, variance(changes)
 
 
-class TypedModel(FlatModel):
+class TypedModel(Model):
     least_chance: Tensor  # that the data could show
     whitening: Tensor  # turns features, less their mean, into what leverage is the square of
     feature_mean: Tensor

@@ -116,7 +116,9 @@ class StoredDiscrete(_Array):
         return self.start, self.start + self.n - 1
 
     def space(self) -> spaces.Discrete:
-        return spaces.Discrete(self.n, start=self.start, dtype=np.dtype(self.dtype).type)
+        space = spaces.Discrete(self.n, start=self.start)
+        space.dtype = np.dtype(self.dtype)  # which Gymnasium 1.2 takes no argument for
+        return space
 
 
 class StoredMultiDiscrete(_Array):

@@ -10,13 +10,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from marionette_env import storage, writing
+from marionette_env import migrations, storage, writing
 from marionette_env.checks import Record
 from marionette_env.flat.encoding import Memory
 from marionette_env.flat.first_model import FirstModel
 from marionette_env.flat.heads import NetworkSizes
 from marionette_env.flat.layout import Layout
-from marionette_env.flat.model import FlatModel
+from marionette_env.flat.model import Model
 from marionette_env.flat.network import TypedModel
 from marionette_env.flat.source import Source
 from marionette_env.flat.survey import Survey
@@ -110,7 +110,7 @@ class FlatWorld:
 
     @cached_property
     @isolated
-    def model(self) -> FlatModel:
+    def model(self) -> Model:
         with torch.device("meta"):  # so that no random weights are drawn
             model = (
                 TypedModel(self.sizes, self.layout)
@@ -122,6 +122,9 @@ class FlatWorld:
 
     def to(self, device: torch.device) -> "FlatWorld":
         return self if device == self.device else replace(self, device=device)
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(migrations.pickled_flat_world(saved))
 
     def __getattr__(self, name: str) -> Any:
         raise NeedsSkeletons() if name in OF_SKELETONS else AttributeError(name)

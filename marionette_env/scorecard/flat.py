@@ -11,6 +11,7 @@ from torch import Tensor
 from marionette_env.agents import learner, runs
 from marionette_env.agents.bootstrap import mean_estimate
 from marionette_env.agents.evaluation import play_episodes
+from marionette_env.agents.policies import for_its_env
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.configs import load_preset
 from marionette_env.engine import inputs
@@ -30,11 +31,11 @@ TRIED_ACTIONS, HELD_STEPS = 8, 3
 
 class _Lapsing:
     def __init__(self, policy: Any, rate: float) -> None:
-        self.policy, self.rate = policy, rate
-        self.random = RandomActions(policy.action_space, SEED)
+        self.policy, self.rate = for_its_env(policy), rate
+        self.random = RandomActions(self.policy.action_space, SEED)
 
-    def predict(self, observation: Any, state: Any = None, **_: Any) -> tuple[np.ndarray, None]:
-        actions = self.policy.predict(observation, deterministic=True)[0]
+    def predict(self, observation: Any, state: Any = None, **named: Any) -> tuple[np.ndarray, None]:
+        actions = self.policy.predict(observation, **named)[0]
         lapses = self.random.rng.random(len(actions)) < self.rate
         actions[lapses] = self.random.sample(len(actions))[lapses]
         return actions, None

@@ -106,9 +106,10 @@ def _of_column(column: Figures, horizon: int) -> Iterator[Finding]:
         problem = f"{ahead}, the model's 90% interval holds only {percent(coverage)} of the values."
         yield from _graded(coverage, limits, column["name"], problem, HIDDEN)
         # Without its feedback, even the real env would drift from a controller's recorded run.
+        at_best = skill + 2 * column[key]["skill_error"]
         worst = SKILL[1] if steps == 1 else -math.inf
         problem = f"{ahead}, the model errs by {percent(-skill)} more than a simple guess."
-        yield from _graded(skill, (SKILL[0], worst), column["name"], problem, HIDDEN)
+        yield from _graded(at_best, (SKILL[0], worst), column["name"], problem, HIDDEN)
 
 
 def _differs(pair: Figures, unit: float) -> bool:
@@ -166,8 +167,8 @@ def _of_survey(survey: Survey, figures: Figures, world: FlatWorld) -> Iterator[F
     if not survey.reward_events and not (layout.terminates and survey.mean_return):
         yield _finding("unsound", "reward", "The reward is the same in every step.", REACH)
     elif 0 < survey.reward_events < LEAST_REWARD_EVENTS:
-        steps = counted(round(survey.reward_events), "step")
-        problem = f"Nearly all that the data shows of the reward comes from about {steps}."
+        few = counted(round(survey.reward_events), "step")
+        problem = f"Nearly all that the data shows of the reward comes from about {few}."
         yield _finding("doubtful", "reward", problem, "Record more episodes with such steps.")
     elif not (figures["reward_needs_state"] or layout.terminates):
         problem = "The reward depends only on the action, and no episode terminates."

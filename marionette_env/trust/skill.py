@@ -10,6 +10,7 @@ from marionette_env.trust.runs import Runs
 DRAWS = 16
 MOST_NEAR, MOST_FAR = 2048, 256  # starts, for one step and for the horizon
 TAIL = 0.05  # on each side of the interval whose coverage is measured
+FIGURES = ("skill", "skill_error", "coverage")  # the second is a standard error
 SAME = 1e-5  # of a column's standard deviation: a smaller error is float32's
 
 
@@ -28,7 +29,7 @@ def _of_columns(runs: Runs, steps: int, most: int) -> list[dict[str, float | Non
     last = (torch.arange(len(data)) + steps - 1).clamp(max=len(data) - 1)
     rows = runs.some((runs.steps_left >= steps) & data.has_next[last], min(most, runs.at_once))
     if len(rows) < 2:
-        return [{"skill": None, "coverage": None} for _ in runs.layout.variables]
+        return [dict.fromkeys(FIGURES) for _ in runs.layout.variables]
     drawn, lasts = [], []
     for draw in range(DRAWS):
         played = [*runs.play(runs.start(rows, draw), steps, lambda n: data.actions[rows + n])]
@@ -39,18 +40,19 @@ def _of_columns(runs: Runs, steps: int, most: int) -> list[dict[str, float | Non
 
     others = torch.randint(len(rows), (DRAWS, len(rows)), generator=runs.generator)
     guesses = first.expand_as(model), first + own.change(first, true)[others], true[others]
-    simple = torch.stack([_score(runs, each, true, counts | True) for each in guesses]).amin(0)
-    skills = 1 - _score(runs, model, true, counts) / simple
+    ours, *theirs = (_scores(runs, each, true, counts) for each in (model, *guesses))
+    simple, best = torch.stack(theirs).mean(1).min(0)
+    gains = (torch.stack(theirs).gather(0, best.expand(1, *ours.shape))[0] - ours) / simple
+    skills, errors = gains.mean(0), gains.std(0) / len(rows) ** 0.5
     misses = own.change(true, model)
     below, ties = ((x & counts).sum(0) for x in _below_and_ties(misses, SAME * runs.scales))
     ranks = below + torch.rand(below.shape, generator=runs.generator) * (ties + 1)
     is_inside = (ranks / (counts.sum(0) + 1) - 0.5).abs() < 0.5 - TAIL
     is_judged = (simple > SAME * runs.scales) & skills.isfinite()
+    table = torch.stack([skills, errors, is_inside.float().mean(0)], 1).tolist()
     return [
-        {"skill": skill, "coverage": share} if judged else {"skill": None, "coverage": None}
-        for skill, share, judged in zip(
-            skills.tolist(), is_inside.float().mean(0).tolist(), is_judged, strict=True
-        )
+        dict(zip(FIGURES, own, strict=True)) if judged else dict.fromkeys(FIGURES)
+        for own, judged in zip(table, is_judged, strict=True)
     ]
 
 
@@ -58,13 +60,13 @@ def _below_and_ties(misses: Tensor, slack: Tensor) -> tuple[Tensor, Tensor]:
     return misses < -slack, misses.abs() <= slack
 
 
-def _score(runs: Runs, draws: Tensor, true: Tensor, counts: Tensor) -> Tensor:
-    """The continuous ranked probability score of each variable. For one sure guess, it is the mean
-    absolute error."""
+def _scores(runs: Runs, draws: Tensor, true: Tensor, counts: Tensor) -> Tensor:
+    """The continuous ranked probability score ``(rows, variables)``, weighted by the share of draws
+    that count. For one sure guess, it is the absolute error."""
     both = counts & counts.roll(1, 0)
     errors = runs.difference(true, draws).abs()
     spread = runs.difference(draws, draws.roll(1, 0)).abs()
-    return ((errors + errors.roll(1, 0) - spread) * both).sum((0, 1)) / (2 * both.sum())
+    return ((errors + errors.roll(1, 0) - spread) * both).mean(0) / 2
 
 
 def _of_outcomes(runs: Runs) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from release import episodes, manual
 
 from marionette_env import ENV_ID, __version__, make_sb3_env, wrappers
 from marionette_env.cli.main import main
+from marionette_env.flat import load_flat_world
 from marionette_env.state.trees import take_rows
 from marionette_env.tasks import Hunt
 from marionette_env.worlds.folder import load_world
@@ -108,6 +109,9 @@ def write_flat_worlds():
     env.get_state().save("pendulum.safetensors")
     Path("pendulum.pickle").write_bytes(pickle.dumps(env))
     played["pendulum-resumed"] = episodes.go_on_flat(env, 6)
+    env = gym.make_vec(ENV_ID, 2, world=load_flat_world("cartpole"), device="cpu")
+    env.reset(seed=0)
+    Path("cartpole.pickle").write_bytes(pickle.dumps(env))
     learner = ["--set", *LEARNER, "clone_updates=20", "critic_steps=0"]
     run = ["--world", "cartpole", "--out", "cartpole-run", "--steps", 64, "--episodes", 1]
     command("train", *run, *learner)

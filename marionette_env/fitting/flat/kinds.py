@@ -138,8 +138,8 @@ def _variable(series: _Series, column: Column, at: int, asked: Kind | None) -> V
         return variable(kind, levels=levels)
     if series.is_whole:
         return variable("integer")
-    if period := _period(series, column):
-        return variable("angle", **series.turning(period))
+    if found := _period(series, column):
+        return variable("angle", **series.turning(found))
     return variable("continuous")
 
 

@@ -45,6 +45,10 @@ def keep_samples(data: Transitions, split: Split, encoder: Encoder, best_share: 
     ranked = data.returns()[data.episodes].argsort(descending=True, stable=True)
     best = some(ranked[: math.ceil(best_share * len(data))], "best", remembered)
     visited = some(split.fitted, "visited", remembered)
+    # Each once, so that a learner which starts from them meets rare states as often as usual ones.
+    memory = encoder.memory_at(data, visited, times)
+    states = encoder.state_features(encoder.observed.read(data.observations[visited]), memory)
+    visited = visited[np.sort(np.unique(states.numpy(), axis=0, return_index=True)[1])]
     return Samples(
         starts=data.observations[some(data.begins.nonzero()[:, 0], "starts", size)],
         visited=data.observations[visited],

@@ -44,7 +44,9 @@ def take_survey(
         ActionUse(
             low=float(own.min()),
             high=float(own.max()),
-            missing=sorted(set(each.levels) - set(own.unique().tolist())) if each.levels else (),
+            missing=tuple(sorted(set(each.levels) - set(own.unique().tolist())))
+            if each.levels
+            else (),
             exceptions=share,
         )
         for each, own, share in zip(layout.actions, taken, exceptions, strict=True)
