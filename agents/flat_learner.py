@@ -59,7 +59,7 @@ def from_data(model: PPO, world: FlatWorld, config: PPOConfig) -> PPO:
         scaling, extractor = world.model.observations, policy.features_extractor
         extractor.mean.copy_(scaling.mean)
         extractor.scale.copy_(scaling.scale.where(scaling.scale > 0, torch.inf))
-    else:  # it raises one-hot features, so that rare states do not take on their neighbours' actions
+    else:  # it raises one-hot features, so that rare states differ more from their neighbours
         policy.features_extractor.calibrate(
             view.shown(samples.visited, samples.visited_memory).numpy()
         )

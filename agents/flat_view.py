@@ -78,7 +78,9 @@ class View:
     @property
     def changes_nothing(self) -> bool:
         """Whether SB3 alone can play the policy in the env."""
-        return self.shows_columns and self.actions.space == self.actions.own
+        own = self.actions.own
+        is_rounded = isinstance(own, spaces.Box) and own.dtype.kind != "f"
+        return self.shows_columns and self.actions.space == own and not is_rounded
 
     def columns(self, observations: Any, lead: tuple[int, ...]) -> Tensor:
         """``(rows, columns)``, from the env's observations with the leading axes ``lead``."""

@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marionette_env.agents.flat_view import View
+from marionette_env.fitting import Budget, fit_dynamics
 from marionette_env.fitting.flat import kinds
+from marionette_env.fitting.flat.splitting import split_steps
 from marionette_env.flat import FlatRecording, Transitions, load_flat_world
 from marionette_env.flat.encoding import Variables
 from marionette_env.flat.source import Source
@@ -67,9 +69,27 @@ def test_kinds_do_not_depend_on_units(exponent, offset):
 
 def test_a_kind_can_be_corrected_unless_the_data_contradicts_it():
     assert variables_of(WALK.round(), observation="continuous")[0][0].described() == "continuous"
+    (pair,), _ = variables_of(np.cos(TICKS / 9), np.sin(TICKS / 9), observation="angle")
+    assert pair.described() == "angle, as a cosine and a sine"
     for corrections, message in [({"0": "integer"}, "holds fractions"), ({"x": "flag"}, "Unknown")]:
         with pytest.raises(ValueError, match=message):
             variables_of(WALK, **corrections)
+
+
+@pytest.mark.parametrize("steps", [400, 60_000])
+def test_one_long_episode_with_a_single_event_is_fitted_from_its_start(steps, tmp_path):
+    rows = torch.arange(steps)
+    seen = torch.stack([torch.arange(steps + 1.0).sin(), 20.5 + (torch.arange(steps + 1) > 210)], 1)
+    rewards = (rows == steps - 7).float()
+    data = Transitions(
+        seen[:-1], rows % 2, rewards, seen[1:], rows >= 0, rows < 0, rows == steps - 1
+    )
+    source = Source.of("it", spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(2), None)
+    FlatRecording.create(tmp_path / "steps", source).add(data)
+    changes = ["probe_steps=1", "width=8", "batch_size=8192" if steps > 400 else "batch_size=64"]
+    fit = fit_dynamics(tmp_path / "steps", tmp_path / "w", changes=changes, budget=Budget(steps=12))
+    assert fit.trust["verdict"] != "sound"
+    assert 0 in split_steps(data).fitted
 
 
 def run(world, actions, steps, rows=500, **settings):

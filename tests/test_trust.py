@@ -24,7 +24,7 @@ def test_a_good_model_is_sound_and_its_report_has_a_page(cli, slider, tmp_path):
     figures = cli("report", "--world", slider, "--out", tmp_path / "report")
     assert (figures["verdict"], figures["findings"]) == ("sound", [])
     assert figures["columns"][0]["at_horizon"]["skill"] > 0.95
-    (effect,) = figures["effects"]
+    effect = figures["effects"][-1]
     assert effect["mean_shift"][0] > 1 > effect["mean_shift"][1] == 0
     assert (tmp_path / "report" / "report.html").read_text().count("<img") == 2
     assert "Verdict: sound" in (tmp_path / "report" / "report.txt").read_text()

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from marionette_env.flat.source import Source
-from marionette_env.flat.transitions import Transitions, layout
+from marionette_env.flat.transitions import Transitions, row_formats
 
 SUFFIX = ".journal"
 
 
 def row_type(source: Source) -> np.dtype:
-    return np.dtype([(name, *column) for name, column in layout(source).items()])
+    return np.dtype([(name, *column) for name, column in row_formats(source).items()])
 
 
 def length(path: Path, source: Source) -> int:
@@ -26,7 +26,9 @@ def length(path: Path, source: Source) -> int:
 
 def read(path: Path, source: Source) -> Transitions:
     rows = np.fromfile(path, row_type(source), length(path, source))
-    return Transitions(**{name: torch.from_numpy(rows[name].copy()) for name in layout(source)})
+    return Transitions(
+        **{name: torch.from_numpy(rows[name].copy()) for name in row_formats(source)}
+    )
 
 
 class Journal:

@@ -49,6 +49,10 @@ class LearnedFlatEngine(FlatEngine):
         self._starts, self._visited = (t.to(self.device) for t in (samples.starts, samples.visited))
         self._visited_memory = trees.to_device(samples.visited_memory, self.device)
         self._sane = self.model.sane_range()
+        survey = self.world.survey
+        self._tried = torch.tensor(survey.tried(self.model.layout) if survey else True).to(
+            self.device
+        )
         self._action_limits = None
         if isinstance(space := self.action_space, spaces.Box):
             limits = (torch.tensor(each).float() for each in (space.low, space.high))
@@ -114,11 +118,7 @@ class LearnedFlatEngine(FlatEngine):
 
     def action_masks(self, state: FlatState) -> Tensor:
         """Without the choices that the data never shows, whose effects the model can only guess."""
-        masks, survey = super().action_masks(state), self.world.survey
-        if survey and any(use.missing for use in survey.actions):
-            tried = torch.tensor(survey.tried(self.model.layout))
-            masks = masks & tried.to(self.device, non_blocking=True)
-        return masks
+        return super().action_masks(state) & self._tried
 
     @torch.no_grad()
     def step(

@@ -45,7 +45,6 @@ class Group(WithConstants):
         """``earlier`` are the variables that have been drawn before it."""
         super().__init__()
         variables, origins = encoder.layout.variables, encoder.origins
-        self.names = [variables[at].name for at in own]
         read = range(len(origins))
         if variables[own[0]].is_input:
             outside = {at for at, v in enumerate(variables) if v.is_input or v.is_exact} | {TIME}

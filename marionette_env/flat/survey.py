@@ -1,5 +1,7 @@
 """What a world keeps of all its data, for judging how far it can be trusted."""
 
+import numpy as np
+
 from marionette_env.checks import Record
 from marionette_env.flat.layout import Layout
 
@@ -28,4 +30,4 @@ class Survey(Record):
     def tried(self, layout: Layout) -> list[bool]:
         """For each choice of each action column in turn, whether the data has it."""
         pairs = zip(layout.actions, self.actions, strict=True)
-        return [level not in use.missing for each, use in pairs for level in each.levels]
+        return [bool(x) for each, use in pairs for x in ~np.isin(each.levels, use.missing)]

@@ -11,7 +11,7 @@ from marionette_env.flat.spaces import StoredBox
 TORCH_TYPES = {"<f4": torch.float32, "<i8": torch.int64, "?": torch.bool}
 
 
-def layout(source: Source) -> dict[str, tuple[str, tuple[int, ...]]]:
+def row_formats(source: Source) -> dict[str, tuple[str, tuple[int, ...]]]:
     """The NumPy type and the shape of one row of each tensor, in the order of a journal's row."""
     seen, action = ("<f4", (source.observation_size,)), source.action
     return {
@@ -73,7 +73,7 @@ class Transitions:
     def fault(self, source: Source) -> str | None:
         """What keeps them from being steps of ``source``, if anything does."""
         action, steps = source.action, max(self.rewards.numel(), 1)
-        for name, (dtype, shape) in layout(source).items():
+        for name, (dtype, shape) in row_formats(source).items():
             values, wanted = getattr(self, name), (steps, *shape)
             if values.shape != wanted or values.dtype != TORCH_TYPES[dtype]:
                 return f"{name} has shape {tuple(values.shape)}, and {wanted} is needed"

@@ -16,23 +16,28 @@ RANDOM_STEPS = 100
 
 
 def measure(runs: Runs) -> dict[str, Any]:
-    data = runs.data
+
     rows = runs.some(runs.steps_left >= runs.horizon, STARTS)
     changes = [*_changes(runs)][:MOST_CHANGES]
     return {
         "effects": [_effect(runs, rows, *each) for each in changes],
-        "reward_needs_state": _reward_needs_state(runs, runs.some(data.has_next, runs.at_once)),
+        "reward_needs_state": _reward_needs_state(
+            runs, runs.some(runs.steps_left > 0, runs.at_once)
+        ),
         "uncertain_at_random": _uncertain_at_random(runs),
     }
 
 
 def _changes(runs: Runs) -> Iterator[tuple[int, Variable, float, float]]:
-    """Each action column goes from its least value to its greatest, or to each other choice."""
+    """Each action column goes from its least value to its middle and its greatest, or to each
+    other choice."""
     taken = runs.data.actions.reshape(len(runs.data), -1).T
     for at, (variable, own) in enumerate(zip(runs.layout.actions, taken, strict=True)):
         least, *others = own.unique().tolist()
         is_listed = runs.engine.world.source.action_columns[at].is_choice
-        for value in others if is_listed and len(others) < MOST_CHOICES else others[-1:]:
+        if others and not (is_listed and len(others) < MOST_CHOICES):
+            others = sorted({others[len(others) // 2], others[-1]})
+        for value in others:
             yield at, variable, least, value
 
 

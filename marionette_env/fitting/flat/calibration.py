@@ -2,6 +2,7 @@
 uncertainty after."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -24,6 +25,7 @@ USUAL_QUANTILE, LEAST_DISAGREEMENT = 0.9, 0.02
 # Likewise for the leverage, whose floor is that of a step with ten others like it.
 LEVERAGE_QUANTILE, LEAST_LEVERAGE, LEVERAGE_RIDGE = 0.99, 0.1, 0.1
 FACTORS = tuple(2 ** (quarter / 4) for quarter in (0, *range(-8, 0), *range(1, 13)))
+LEAST_UNIT = 1e-4  # of an ensemble's corrections, in standard changes
 REACH_MARGIN = 1.25
 LEAST_EVIDENCE = 2.0  # in log likelihood, for any factor but 1
 
@@ -52,7 +54,9 @@ class Calibrator:
             if linear := getattr(model.get_submodule(name), "linear", None):
                 both = (Moments(self._pairs(model, name, each)) for each in self.split[:2])
                 fit_linear(linear, *both)
-        steps = (self._step(model, each).features for each in self._chunks(_spread(rows)))
+                if name.endswith("centres"):  # a column may change only in the checked steps
+                    linear.error.clamp_(min=LEAST_UNIT)
+        steps = (self._step(model, each).features for each in self._chunks(self._enough(rows)))
         moments = Moments((each, each[:, :0]) for each in steps)
         variances, axes = moments.axes()
         model.feature_mean.copy_(moments.mean)
@@ -113,15 +117,27 @@ class Calibrator:
 
     def _pairs(self, model: TypedModel, name: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         rows = rows[self.data.terminated[rows]] if name == "last_reward" else rows
-        for chunk in self._chunks(_spread(rows)) if len(rows) else ():
+        for chunk in self._chunks(self._enough(rows)) if len(rows) else ():
             lesson = lessons.lessons_of(model, self.data, chunk, self.times)[name]
             yield lesson.features[lesson.counts], lesson.targets[lesson.counts]
 
+    def _enough(self, rows: Tensor) -> Tensor:
+        """Of ``rows``, for a linear fit. They include the extremes, which set the scales."""
+        chosen = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
+        if len(rows) <= MOST_LINEAR_ROWS:
+            return chosen
+        return torch.cat([chosen[:MOST_LINEAR_ROWS], rows[torch.isin(rows, self._extremes)]])
 
-def _spread(rows: Tensor) -> Tensor:
-    """Enough of them for a linear fit."""
-    chosen = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-    return rows[chosen[:MOST_LINEAR_ROWS]]
+    @cached_property
+    def _extremes(self) -> Tensor:
+        """The fitted steps with the least and the greatest reward, and change of each column."""
+        data, rows = self.data, self.split.fitted
+        going_on = rows[~data.terminated[rows]]
+        found = [own[data.rewards[own].argsort()[[0, -1]]] for own in (rows, going_on) if len(own)]
+        for before, after in zip(data.observations.T, data.next_observations.T, strict=True):
+            changes = (after - before)[rows]
+            found.append(rows[torch.stack([changes.argmin(), changes.argmax()])])
+        return torch.cat(found)
 
 
 def _calibrate_noise(noise: Any, model: TypedModel, name: str, lesson: Lesson) -> None:

@@ -62,15 +62,11 @@ def find_variables(
     for at, column in enumerate(source.columns):
         series = _Series(tables[0][:, at], tables[1][:, at], has_next)
         found[at] = _variable(series, column, at, asked.get(at))
-    free = [
-        at
-        for at, each in found.items()
-        if at not in asked and each.kind != "constant" and not source.columns[at].is_choice
-    ]
-    for joined in [
-        *_circles(tables, has_next, found, free),
-        *_one_hots(tables, has_next, found, free),
-    ]:
+    moving = [at for at, each in found.items() if each.kind != "constant"]
+    turning = {at: asked.get(at) for at in moving if asked.get(at) in (None, "angle", "clock")}
+    flags = [at for at in moving if found[at].levels == (0, 1) and asked.get(at) != "flag"]
+    circles = _circles(tables, has_next, found, turning)
+    for joined in [*circles, *_one_hots(tables, has_next, found, flags)]:
         if all(at in found and len(found[at].columns) == 1 for at in joined.columns):
             found = {at: each for at, each in found.items() if at not in joined.columns}
             found[min(joined.columns)] = joined
@@ -154,7 +150,7 @@ def _clock(series: _Series, period: float = 0.0) -> dict[str, float]:
     is_step = np.abs(changes - step) <= slack
     step = float(changes[is_step].mean())
     if is_step.all():
-        return {"step": step} | ({"period": period, "low": -period / 2} if period else {})
+        return {"step": step}
     jumps = changes[~is_step]
     own = abs(step - float(jumps.mean()))
     is_wrap = np.ptp(jumps) <= 2 * slack and jumps[0] * step < 0 and series.high - series.low < own
@@ -189,37 +185,41 @@ def _circles(
     tables: tuple[np.ndarray, ...],
     has_next: np.ndarray,
     found: dict[int, Variable],
-    free: list[int],
+    asked: dict[int, Kind | None],
 ) -> Iterator[Variable]:
-    """Pairs of columns whose squares add up to 1."""
+    """Pairs of the columns in ``asked`` whose squares add up to 1."""
     squares = np.square(tables[0][:: -(-len(has_next) // SAMPLED_ROWS)], dtype=float)
     # Two flags of which one is always set add up as well.
     is_between = ((squares > 0.1) & (squares < 0.9)).any(0)
-    left = [at for at in free if is_between[at] and squares[:, at].max() < 1 + CIRCLE_TOLERANCE]
+    left = [at for at in asked if is_between[at] and squares[:, at].max() < 1 + CIRCLE_TOLERANCE]
     while len(left) > 1:
         first = left.pop(0)
-        misses = np.abs(squares[:, left] + squares[:, [first]] - 1).max(0)
-        if misses.min() >= CIRCLE_TOLERANCE:
+        fitting = np.array(left)
+        for rows in (squares[:4], squares):  # a few rule most out
+            misses = np.abs(rows[:, fitting] + rows[:, [first]] - 1).max(0)
+            fitting = fitting[misses < CIRCLE_TOLERANCE]
+        if not len(fitting):
             continue
-        pair = first, left.pop(int(misses.argmin()))
+        pair = first, left.pop(left.index(fitting[0]))
         before, after = (
             np.arctan2(each[:, pair[1]], each[:, first], dtype=float) for each in tables
         )
         series, name = _Series(before, after, has_next), ", ".join(found[at].name for at in pair)
-        if clock := _clock(series, 2 * math.pi):
-            yield series.variable(name, "clock", pair, **clock)
-        elif not found[first].levels:
-            yield series.variable(name, "angle", pair, period=2 * math.pi, low=-math.pi)
+        kind, turn = asked[first] or asked[pair[1]], {"period": 2 * math.pi, "low": -math.pi}
+        if kind == "clock" or (not kind and _clock(series, 2 * math.pi)):
+            step = float(_wrapped(series.changes, 2 * math.pi).mean())
+            yield series.variable(name, "clock", pair, step=step, **turn)
+        elif kind or not found[first].levels:
+            yield series.variable(name, "angle", pair, **turn)
 
 
 def _one_hots(
     tables: tuple[np.ndarray, ...],
     has_next: np.ndarray,
     found: dict[int, Variable],
-    free: list[int],
+    flags: list[int],
 ) -> Iterator[Variable]:
     """Runs of flags of which just one is set."""
-    flags = [at for at in free if found[at].levels == (0, 1)]
     while len(flags) > 1:
         count, index, run = np.zeros((2, len(has_next))), np.zeros((2, len(has_next))), 0
         while run < len(flags) and count.max() <= 1 and not count.all():

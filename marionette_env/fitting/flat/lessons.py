@@ -83,7 +83,8 @@ def losses(model: TypedModel, kept: TypedModel, name: str, lesson: Lesson, alone
         case "ending":
             logits = network(features)[:, None]
             return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    return ((network(features)[:, None] - targets) / network.linear.error.clamp_min(1e-30)).square()
+    unit = network.linear.error  # 0 for a constant, which is then exact
+    return ((network(features)[:, None] - targets) / unit.where(unit > 0, 1)).square()
 
 
 def mixture_of(noise: Any, kept: TypedModel, name: str, features: Tensor) -> Any:

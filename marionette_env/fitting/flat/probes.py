@@ -112,13 +112,15 @@ class Probes:
         is_restless = ((self.changes != 0).float().mean(0) > 0.9).tolist()
         left = {at for at, restless in zip(self.moving, is_restless, strict=True) if restless}
         left = {at for at in left if not variables[at].is_discrete}
+        if not left:
+            return left
         # The size of a change shows what its mean cannot, such as a jump in any direction.
         changes = self.targets[:, : len(self.moving)]
         targets = torch.cat([changes, _standard(changes.abs())], 1)
-        full = self._errors(lambda origin: origin.lag <= history, targets) if left else None
+        full = self._errors(lambda origin: origin.lag <= history, targets)
         exact = {at for at, each in enumerate(variables) if each.is_exact} | {TIME}
         acting = self._columns(lambda origin: origin.owner == ACTION and origin.lag <= 8)
-        while left and full is not None:
+        while left:
             read = left | exact
             misses = self._misses(
                 lambda o, read=read: o.owner in read and o.lag <= history, targets

@@ -26,10 +26,12 @@ class Split(NamedTuple):
 
 
 def split_steps(data: Transitions) -> Split:
-    """By whole episodes in a random order, the last of which may be only begun."""
+    """Episodes in a random order, cut only where one set ends and the next begins."""
     episodes, rng = data.episodes, np.random.default_rng(0)
     order = torch.from_numpy(rng.permutation(int(episodes[-1]) + 1))[episodes].argsort(stable=True)
     held = min(math.ceil(HELD_OUT_SHARE * len(data)), _most("held_out", data.observations.shape[1]))
+    if not data.begins[order[2 * held :]].any():  # the model must learn how episodes begin
+        order = order.roll(len(order) // 2)
     return Split(order[2 * held :], order[held : 2 * held], order[:held])
 
 

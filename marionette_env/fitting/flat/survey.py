@@ -11,6 +11,8 @@ from marionette_env.flat.source import Source
 from marionette_env.flat.survey import FEW_EXCEPTIONS, ActionUse, Survey
 from marionette_env.flat.transitions import Transitions
 
+LEAST_TIMED = 5  # episodes; with fewer, any slow drift would pass for an effect of the step count
+
 
 @torch.no_grad()
 def take_survey(
@@ -31,9 +33,12 @@ def take_survey(
     exceptions = probes.exceptions(history)
     if inputs is None:  # where actions follow the state, their effects hide in it
         inputs = probes.outside_inputs(history) if min(exceptions) > FEW_EXCEPTIONS else set()
+    episodes = int(data.ends.sum())
     found = {
         "history": history,
-        "time_scale": probes.time_scale if probes.time_helps(history) else None,
+        "time_scale": probes.time_scale
+        if episodes >= LEAST_TIMED and probes.time_helps(history)
+        else None,
         "variables": tuple(
             each.model_copy(update={"is_input": at in inputs and not each.is_exact})
             for at, each in enumerate(layout.variables)
@@ -53,7 +58,7 @@ def take_survey(
     ]
     survey = Survey(
         steps=len(data),
-        episodes=int(data.ends.sum()),
+        episodes=episodes,
         mean_return=data.mean_return(source.max_episode_steps),
         reward_events=_events(data.rewards),
         actions=tuple(uses),
