@@ -38,7 +38,7 @@ class StandardisedFields(BaseFeaturesExtractor):
         """Take the statistics from ``observations`` ``(samples, size)``."""
         samples = torch.from_numpy(observations)[:, self.columns]
         self.mean.copy_(samples.mean(0))
-        self.scale.copy_(samples.std(0).clamp_min(MIN_SCALE))
+        self.scale.copy_(samples.std(0, correction=min(len(samples) - 1, 1)).clamp_min(MIN_SCALE))
 
     def forward(self, observations: Tensor) -> Tensor:
         picked = observations.index_select(1, self.columns)

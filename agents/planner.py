@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marionette_env.agents.policies import in_type_of
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.agents.seeds import Stream, generator
 from marionette_env.checks import real_number, whole_number
@@ -169,6 +170,7 @@ class Planner:
         if deciding.any():
             self.plans[deciding] = self._search(take_rows(now, deciding), self.plans[deciding])
         commands, self.plans = self.plans[:, 0].copy(), np.roll(self.plans, -1, 1)
+        commands = in_type_of(self.space, commands)
         self.plans[:, -1] = self.plans[:, max(self.horizon - 2, 0)]
         return (
             commands.reshape(self.space.shape) if self._is_single(observation) else commands
@@ -226,6 +228,7 @@ class Planner:
         if not from_scratch:
             noise *= elites.std(1, keepdims=True) / noise.std(1, keepdims=True).clip(1e-9)
         plans = (elites.mean(1, keepdims=True) + noise).clip(self.space.low, self.space.high)
+        plans = in_type_of(self.space, plans)
         plans[:, :count] = elites
         return plans.astype(np.float32)
 

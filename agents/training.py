@@ -19,7 +19,7 @@ from marionette_env.flat import FlatWorld, load_any_world
 from marionette_env.flat.real_env import import_needed
 from marionette_env.flat.true_env import MAX_COPIES
 from marionette_env.isolation import isolated
-from marionette_env.trust import Finding, check_world, verdict_of
+from marionette_env.trust import Finding, check_world, return_findings, verdict_of
 from marionette_env.wording import counted
 
 
@@ -35,7 +35,7 @@ class Trained:
 
     @property
     def verdict(self) -> str | None:
-        """In a flat world: "sound", "doubtful" or "unsound". It owes nothing to the real env."""
+        """In a flat world: "sound", "doubtful" or "unsound"."""
         return None if self.findings is None else verdict_of(self.findings)
 
 
@@ -101,7 +101,11 @@ def _findings(settings: Settings, scores: Scores) -> list[Finding] | None:
         return None
     found = check_world(world)["findings"]
     # A known reward takes the place of the learned one, and of its faults.
-    return scores.findings + [f for f in found if not (settings.task and f["column"] == "reward")]
+    found = scores.findings + [f for f in found if not (settings.task and f["column"] == "reward")]
+    if scores.disagreement and scores.random_return is not None:
+        returns = (scores.by_place[place].mean_return for place in ("learned", "game"))
+        found += return_findings(next(returns), next(returns), scores.random_return)
+    return sorted(found, key=lambda each: each["level"] != "unsound")
 
 
 def _choose_preset(

@@ -24,6 +24,7 @@ from marionette_env.agents import evaluate
 from marionette_env.agents.random_actions import RandomActions
 from marionette_env.flat import load_flat_world
 from marionette_env.metrics.flat import recorded_state
+from marionette_env.trust import verdict_of
 from marionette_env.wording import significant
 
 SHORTFALL = 0.25  # of the gain over random play
@@ -85,9 +86,13 @@ def run(case, seed, folder):
     if not (seed and any(name in case.env for name in OF_THE_MODEL)):
         scoring = ["--episodes", case.episodes, "--real-envs", min(case.episodes, 200)]
         trained = command("train", "--world", world, "--out", folder / "run", *scoring)
+        # The verdict is judged against the real env, so it must not have seen that.
+        findings = [each for each in trained["findings"] if each["column"] != "return"]
         found |= {
             "seconds": time.perf_counter() - started,
-            **{key: trained[key] for key in ("verdict", "findings", "data_return")},
+            "verdict": verdict_of(findings),
+            "findings": findings,
+            "data_return": trained["data_return"],
             "model_return": trained["learned"]["mean_return"],
             "real_return": trained["game"]["mean_return"],
             "real_interval": trained["game"]["return_interval"],

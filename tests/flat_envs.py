@@ -243,6 +243,7 @@ SHAPED = {
         spaces.MultiDiscrete([3, 2], start=[1, 0]),
     ),
     "Paired": (spaces.Tuple([spaces.Discrete(5), spaces.Discrete(2)]), spaces.MultiBinary((2, 2))),
+    "Blind": (spaces.Discrete(1), spaces.Box(-2, 2, (1,), np.int64)),
     "Stacked": (spaces.Box(0, 999, (2, 3), np.int32), spaces.Box(-np.inf, np.inf, (1, 2))),
 }
 
@@ -289,6 +290,10 @@ def to_the_goal(observation):
 
 def never_back(observation):
     return int(1e4 * observation[0] + observation[1] ** 2 // 3) % 2
+
+
+def lavish_reward(observation, action, next_observation):
+    return 50 * next_observation[:, 0].abs()
 
 
 def position_reward(observation, action, next_observation):

@@ -174,6 +174,7 @@ def fit_flat(folder, env, steps, recorded=3000, players=None, **changes):
     """The folder of a small flat world, fitted for ``steps`` to random play."""
     recording = record_env(folder / "steps", env, recorded, players, seed=0)
     sizes = {"members": 2, "width": 32, "layers": 2, "judge_width": 32, "batch_size": 128}
+    sizes["least_steps"] = steps
     config = load_preset(
         "flat",
         None,

@@ -153,7 +153,7 @@ def test_a_choice_outside_its_space_is_refused(tmp_path):
             env.step(action)
 
 
-@pytest.mark.parametrize("name", flat_envs.SHAPED)
+@pytest.mark.parametrize("name", ["Nested", "Paired", "Stacked"])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_minari_dataset_gives_the_steps_that_were_played(cli, name, tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")

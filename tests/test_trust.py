@@ -42,6 +42,7 @@ def test_a_good_model_is_sound_and_its_report_has_a_page(cli, slider, tmp_path):
             "controller's habits",
         ),
         ("Slider", {"recorded": 300}, "doubtful", "all", "Only 30 steps"),
+        ("Gamble", {}, "doubtful", "reward", "explains only"),
         ("Unpaid", {}, "unsound", "reward", "the same in every step"),
     ],
 )
@@ -90,6 +91,16 @@ def test_a_policy_that_leaves_the_data_is_told_so(slider):
     (finding,) = scores(lambda seen: np.float32([1]), rules=endless).findings
     assert (finding["level"], finding["column"]) == ("unsound", "observation[0]")
     assert not scores("flat_envs:to_the_goal").findings
+
+
+def test_a_short_fit_and_a_real_env_that_disagrees_are_findings(cli, slider, tmp_path):
+    words = ["fit", "dynamics", slider.parent / "steps", "--steps", 2, "--set", "probe_steps=1"]
+    assert any(
+        "least_steps" in x["problem"] for x in cli(*words, "--out", tmp_path / "w")["findings"]
+    )
+    sizes = ["--steps", 256, "--num-envs", 4, "--episodes", 10, "--task", "flat_envs:lavish_reward"]
+    trained = cli("train", "--world", slider, "--out", tmp_path / "run", *sizes)
+    assert (trained["verdict"], trained["findings"][0]["column"]) == ("unsound", "return")
 
 
 def test_a_world_of_the_first_format_is_checked_and_never_sound():

@@ -87,13 +87,13 @@ class FlatRecording:
                 f"{self.folder} is of {own.env_id}, and not of {source.env_id}. Keep each env's "
                 "data apart."
             )
+        source.check_spaces(own.observation.space(), own.action.space(), str(self.folder))
         if own.env_id and source.env_id and own.env_arguments != source.env_arguments:
             warnings.warn(
                 f"{self.folder} is of {own.env_id} with the arguments {own.env_arguments}, and "
                 f"not {source.env_arguments}. A model cannot tell the two apart.",
                 stacklevel=2,
             )
-        source.check_spaces(own.observation.space(), own.action.space(), str(self.folder))
 
     @property
     def paths(self) -> list[Path]:

@@ -1,7 +1,7 @@
 """Whether a flat world's model can be trusted, from held-out steps alone."""
 
 from marionette_env.trust.check import check_world
-from marionette_env.trust.findings import Finding, policy_findings, verdict_of
+from marionette_env.trust.findings import Finding, policy_findings, return_findings, verdict_of
 from marionette_env.trust.rows import column_table, trust_tables, verdict_text
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "check_world",
     "column_table",
     "policy_findings",
+    "return_findings",
     "trust_tables",
     "verdict_of",
     "verdict_text",

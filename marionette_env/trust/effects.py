@@ -59,14 +59,15 @@ def _effect(
 
     (before, paid, lasted), (after, other, lasts) = held(first), held(second)
     # At the last step that both have, since an episode stands still after its end.
-    shift = runs.difference(before, after)[lasted.minimum(lasts) - 1, torch.arange(len(rows))]
+    before, after = (x[lasted.minimum(lasts) - 1, torch.arange(len(rows))] for x in (before, after))
     units = torch.where(runs.is_category, 1, runs.scales.where(runs.scales > 0, torch.inf))
     return {
         "action": action.name,
         "from": first,
         "to": second,
-        "mean_shift": torch.where(runs.is_category, shift.abs(), shift).mean(0).tolist(),
-        "size": (shift.abs().mean(0) / units).tolist(),  # in standard deviations
+        "mean_shift": runs.variables.change(before, after).mean(0).tolist(),
+        # In standard deviations, or for a category, the share of values that differ.
+        "size": (runs.difference(before, after).abs().mean(0) / units).tolist(),
         "reward_shift": float((other - paid).mean()),
         "reward_size": float((other - paid).abs().mean()),
     }

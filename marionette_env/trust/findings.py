@@ -16,7 +16,7 @@ Figures = dict[str, Any]
 CHECKED_STEPS = (200, 30)
 SKILL = (-0.15, -0.5)
 COVERAGE, FAR_COVERAGE = (0.75, 0.5), (0.6, 0.3)  # of an interval that should hold 90%
-DISAGREEMENT = (0.1, 0.3)  # in standard deviations of a step's change
+DISAGREEMENT = (0.06, 0.3)  # in standard deviations of a step's change
 HISTORY_SHARE = (0.0, 0.25)  # of a squared error
 EXCEPTIONS = (FEW_EXCEPTIONS, 0.05)
 OFF_DATA = (0.3, 0.6)  # of a policy's steps; by its calibration, the data's own have 0.1
@@ -24,6 +24,8 @@ NEARLY_EXACT = 0.8  # a skill from which it hardly matters whether the noise is 
 LEAST_RANGE = 0.6  # of an action's space
 LEAST_EFFECT = 0.02  # standard deviations
 LEAST_REWARD_EVENTS = 10
+LEAST_EXPLAINED = 0.15  # of the variance of the reward or the ending
+LEAST_EVENTS = 5  # held-out steps, that such a variance must come from
 SIGNIFICANT, LARGE = 4.0, 0.25  # standard errors, and a share of what is compared
 
 MORE_DATA = "Record more steps, and fit again."
@@ -32,12 +34,19 @@ REACH = (
     "If the env has a goal, the data never reaches it. Record a policy that does, or give the "
     "reward with --task."
 )
-HIDDEN = "Record more steps. If the env has hidden state, add it to the observation."
+HIDDEN = (
+    "Check any --kinds and --inputs, or record more steps. If the env has hidden state, add it to "
+    "the observation."
+)
+RECORD_POLICY = (
+    "Record the policy with `marionette record --env ENV --players RUN`, and fit a new world to "
+    "both recordings."
+)
 
 
 class Finding(TypedDict):
     level: Level
-    column: str  # of the observation or the action, or "reward", "termination" or "all"
+    column: str  # of the observation or the action, or "reward", "termination", "return" or "all"
     problem: str
     remedy: str
 
@@ -63,11 +72,16 @@ def model_findings(figures: Figures, world: FlatWorld) -> list[Finding]:
 def policy_findings(off_data: float, column: str | None) -> list[Finding]:
     """From the share of a policy's steps in the model that are unlike the data's."""
     problem = f"The policy has left the data in {percent(off_data)} of its steps."
-    remedy = (
-        "Its return in the model may be wrong. Record it with `marionette record --env ENV "
-        "--players RUN`, and fit a new world to both recordings."
-    )
-    return [*_graded(off_data, OFF_DATA, column or "all", problem, remedy)]
+    return [*_graded(off_data, OFF_DATA, column or "all", problem, RECORD_POLICY)]
+
+
+def return_findings(model: float, real: float, at_random: float) -> list[Finding]:
+    """From a policy's returns in the model and in the real env, which are known to differ."""
+    if abs(model - real) <= LARGE * abs(real - at_random):
+        return []
+    problem = f"It is {significant(model)} in the model, but {significant(real)} in the real env."
+    level: Level = "unsound" if model > real else "doubtful"
+    return [_finding(level, "return", problem, RECORD_POLICY)]
 
 
 def _finding(level: Level, column: str, problem: str, remedy: str) -> Finding:
@@ -88,8 +102,8 @@ def _of_amount(figures: Figures, world: FlatWorld) -> Iterator[Finding]:
     worst = min(judged, key=lambda each: each["one_step"]["skill"], default={"name": "all"})
     spread = float(world.model.usual_disagreement)
     problem = (
-        f"In one step of ten, the model's networks disagree by {percent(spread)} of a usual "
-        "change, so the data does not settle what happens."
+        f"In one step of ten, the model's networks disagree by {percent(spread)} of the standard "
+        "deviation of a change, so the data does not settle what happens."
     )
     yield from _graded(spread, DISAGREEMENT, worst["name"], problem, MORE_DATA)
     if (share := figures["uncertain_at_random"]) > OFF_DATA[1]:
@@ -132,6 +146,14 @@ def _of_outcomes(figures: Figures) -> Iterator[Finding]:
         problem = f"The chance that a step terminates is {_compared(ending)}"
         yield _finding("unsound", "termination", problem, remedy)
     remedy = (
+        "If it is mostly chance, that is no fault. If not, its cause is hidden or too intricate: "
+        "add the cause to the observation, or state it with --task or a rule."
+    )
+    for column, own in (("reward", reward), ("termination", ending)):
+        if own["events"] >= LEAST_EVENTS and own["skill"] < LEAST_EXPLAINED:
+            problem = f"The model explains only {max(own['skill'], 0):.0%} of its variance."
+            yield _finding("doubtful", column, problem, remedy)
+    remedy = (
         "If the recorded policy balanced an unstable system, its actions alone cannot repeat that. "
         "Check a trained policy in the real env. Otherwise, record more steps."
     )
@@ -154,6 +176,9 @@ def _of_effects(figures: Figures) -> Iterator[Finding]:
 
 def _of_survey(survey: Survey, figures: Figures, world: FlatWorld) -> Iterator[Finding]:
     layout = world.model.layout
+    if survey.trained_share < 1:
+        problem = f"The fit took only {percent(survey.trained_share)} of the preset's least_steps."
+        yield _finding("doubtful", "all", problem, "Run it again with no --steps or --minutes.")
     if survey.useful_history and layout.history < survey.useful_history[0]:
         steps, column, share = survey.useful_history
         problem = (

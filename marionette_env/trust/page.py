@@ -42,7 +42,8 @@ def write_page(
         if figures["effects"]:
             text = (
                 f"How far each column has moved after the action is held for {figures['horizon']} "
-                "steps, in its standard deviations. A sign gives the mean direction."
+                "steps, in its standard deviations. For a flag or a category, it is the share of "
+                "values that differ. A sign gives the mean direction."
             )
             parts.append(_section("Each action's effect", text, _effects(figures)))
     pages.write(path, title, "\n".join(parts))

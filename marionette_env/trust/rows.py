@@ -27,18 +27,19 @@ def column_table(figures: Figures) -> Table:
     """If there are many, those with the least skill."""
 
     def cell(value: float | None) -> Any:
-        return "-" if value is None else value
+        return "-" if value is None else round(value, 4)
 
     def skill(column: Figures) -> float:
         return 1 if column["one_step"]["skill"] is None else column["one_step"]["skill"]
 
     columns, far = figures["columns"], counted(figures["horizon"], "step")
+    aheads = ("one_step", "at_horizon")[: figures["horizon"]]
     listed = columns if len(columns) <= MOST_ROWS else sorted(columns, key=skill)[:MOST_ROWS]
     rows = [
         Row(
             each["name"],
             each["kind"],
-            *(cell(each[a][b]) for a in ("one_step", "at_horizon") for b in ("skill", "coverage")),
+            *(cell(each[a][b]) for a in aheads for b in ("skill", "coverage")),
             unit="%",
         )
         for each in listed
@@ -56,7 +57,7 @@ def column_table(figures: Figures) -> Table:
 
 def _outcomes(figures: Figures) -> Table:
     def row(measure: str, own: Figures, unit: str = "") -> Row:
-        skill = "" if own.get("skill") is None else shown(own["skill"], "%")
+        skill = "" if own.get("skill") is None else shown(round(own["skill"], 4), "%")
         return Row(measure, own["model_mean"], own["recorded_mean"], skill, unit=unit)
 
     replay = figures["replay"]

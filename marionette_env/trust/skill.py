@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marionette_env.flat.survey import effective_count
 from marionette_env.trust.runs import Runs
 
 DRAWS = 16
@@ -85,9 +86,11 @@ def _of_outcomes(runs: Runs) -> dict[str, Any]:
 def _of_number(draws: Tensor, true: Tensor) -> dict[str, float | None]:
     misses = draws - true
     # The product of two independent draws' errors is on average the square of their mean's.
-    squared, spread = (misses * misses.roll(1, 0)).mean(), true.std(correction=0)
+    products = misses.sum(0).square() - misses.square().sum(0)
+    squared, spread = products.mean() / len(draws) / (len(draws) - 1), true.std(correction=0)
     return {
         "skill": float(1 - squared / spread**2) if spread else None,
+        "events": effective_count(true),
         "model_mean": float(draws.mean()),
         "recorded_mean": float(true.mean()),
         "standard_error": float(misses.mean(0).std(correction=0) / len(true) ** 0.5),

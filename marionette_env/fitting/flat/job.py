@@ -120,6 +120,7 @@ class FlatJob:
                 kept.get_submodule(name).load_state_dict(better)
 
     def validate(self, writer: SummaryWriter, step: int) -> None:
+        self.trained_share = min(step / self.config.least_steps, 1.0)  # for the export that follows
         for name in self.held_out:
             score = self._score(self.averaged, self.kept, name)
             writer.add_scalar(f"validation/{name}", float(score), step)
@@ -136,4 +137,7 @@ class FlatJob:
         model = copy.deepcopy(self.kept)
         self._keep_better(model)
         self.calibrator.finish(model.cpu(), self.held_out)
-        save_flat_world(replace(self.world, weights=dict(model.state_dict())), self.out)
+        assert self.world.survey is not None
+        survey = self.world.survey.model_copy(update={"trained_share": self.trained_share})
+        world = replace(self.world, weights=dict(model.state_dict()), survey=survey)
+        save_flat_world(world, self.out)

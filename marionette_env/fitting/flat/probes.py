@@ -190,7 +190,7 @@ class Probes:
 
 
 def _standard(values: Tensor) -> Tensor:
-    deviations = values.double().std(0)
+    deviations = values.double().std(0, correction=0)
     return ((values - values.double().mean(0)) / deviations.where(deviations > 0, 1)).float()
 
 

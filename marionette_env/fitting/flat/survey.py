@@ -8,7 +8,7 @@ from marionette_env.fitting.flat.config import FlatFitConfig
 from marionette_env.fitting.flat.probes import Probes
 from marionette_env.flat.layout import Layout, Variable
 from marionette_env.flat.source import Source
-from marionette_env.flat.survey import FEW_EXCEPTIONS, ActionUse, Survey
+from marionette_env.flat.survey import FEW_EXCEPTIONS, ActionUse, Survey, effective_count
 from marionette_env.flat.transitions import Transitions
 
 LEAST_TIMED = 5  # episodes; with fewer, any slow drift would pass for an effect of the step count
@@ -60,18 +60,11 @@ def take_survey(
         steps=len(data),
         episodes=episodes,
         mean_return=data.mean_return(source.max_episode_steps),
-        reward_events=_events(data.rewards),
+        reward_events=effective_count(data.rewards),
         actions=tuple(uses),
         useful_history=useful,
     )
     return layout.model_copy(update=found), survey
-
-
-def _events(rewards: Tensor) -> float:
-    if rewards.min() == rewards.max():
-        return 0.0
-    squares = (rewards.double() - rewards.median()).square()
-    return float(squares.sum() ** 2 / squares.square().sum())
 
 
 def _named(
