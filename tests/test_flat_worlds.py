@@ -231,7 +231,16 @@ def test_a_fit_resumes_to_the_bit_and_needs_no_env(cli, slider, tmp_path):
         **{k: vars(data)[k] for k in ("observations", "actions", "rewards")},
     )
     cli("import", "transitions", tmp_path / "log.npz", "--out", tmp_path / "steps")
-    words = ["fit", "dynamics", tmp_path / "steps", "--set", "width=16", "batch_size=64", "--out"]
+    words = [
+        "fit",
+        "dynamics",
+        tmp_path / "steps",
+        "--set",
+        "width=16",
+        "batch_size=64",
+        "probe_steps=1",
+        "--out",
+    ]
     for out, steps in (("whole", 6), ("parts", 3), ("parts", 6)):
         assert cli(*words, tmp_path / out, "--steps", steps)["steps"] == steps
     assert load_flat_world(tmp_path / "whole").hash == load_flat_world(tmp_path / "parts").hash

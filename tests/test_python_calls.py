@@ -12,7 +12,7 @@ TINY = {"steps": 8, "num_envs": 2, "changes": ["rollout_steps=4", "batch_size=8"
 def test_each_call_takes_the_result_of_the_one_before(tmp_path):
     steps = record_env(tmp_path / "steps", "flat_envs:Slider-v0", 300, "random", seed=0)
     world = tmp_path / "world"
-    assert fit_dynamics(steps, world, changes="width=8", budget=Budget(steps=2)).steps == 2
+    assert fit_dynamics(steps, world, changes="probe_steps=1", budget=Budget(steps=2)).steps == 2
     assert f"on {steps.folder}" in report_text(report_model(world, recordings=steps))
     trained = train(tmp_path / "run", world=world, episodes=2, allow_import=True, **TINY)
     again = score_policy(tmp_path / "run", 2, allow_import=True)

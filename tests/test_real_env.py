@@ -24,7 +24,7 @@ from marionette_env.flat import FlatRecording, load_flat_world, recording
 from marionette_env.flat.source import Source
 
 SLIDER = "flat_envs:Slider-v0"
-TINY = ["--steps", 1, "--set", "width=8", "members=2"]
+TINY = ["--steps", 1, "--set", "probe_steps=1", "width=8", "members=2"]
 
 
 def world_of(cli, folder, env, steps=300):

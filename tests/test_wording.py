@@ -109,13 +109,11 @@ def test_a_correlation_that_the_data_cannot_give_is_not_called_zero(slider):
         Settings(world=world), take_rows(world.samples.held_out, slice(-1, None))
     )
     assert figures["one_step"]["uncertainty_correlation"] is None
-    rows = dict([*report_tables(figures)][1].cells())
-    assert rows["Rank correlation of uncertainty with error"] == "not measured"
-    assert rows["False terminations"].endswith("in 1 step")
+    assert next(report_tables(figures)).note.endswith("not measured.")
 
 
 def test_a_fit_does_not_blame_max_passes_for_its_least_steps(slider, tmp_path, capsys):
-    changes = ["max_passes=0.001", "least_steps=3", "width=8", "batch_size=512"]
+    changes = ["max_passes=0.001", "least_steps=3", "probe_steps=1", "width=8", "batch_size=512"]
     main(
         [
             *map(

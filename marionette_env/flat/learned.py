@@ -20,6 +20,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameCallback, Outcome
 from marionette_env.flat.base import FlatEngine
 from marionette_env.flat.guard import Guard
+from marionette_env.flat.heads import MOST_STAGES
 from marionette_env.flat.model import Dice, Step
 from marionette_env.flat.rules import TerminateOutsideRule, resolve_flat_rules
 from marionette_env.flat.state import FlatState
@@ -83,12 +84,17 @@ class LearnedFlatEngine(FlatEngine):
     @property
     def working_bytes(self) -> int:
         """The networks' activations, which are far larger than a flat state."""
-        sizes, read = self.world.sizes, 3 * len(self.model.encoder.origins)
-        widths = (max(len(each.levels), 2) for each in self.model.layout.variables)
-        outputs = sizes.members * 3 * sum(widths)
-        hidden = 2 * max(sizes.width, sizes.judge_width)  # a layer's input and its output
-        # Beside the members' outputs there is either a member at work, or a stacked copy of them.
-        return 4 * (read + outputs + max(hidden, outputs))
+        sizes, variables = self.world.sizes, self.model.layout.variables
+        continuous = sum(not (each.is_exact or each.levels) for each in variables)
+        levels = [len(each.levels) for each in variables if each.is_discrete]
+        at_once = -(-len(levels) // MOST_STAGES) * max(levels, default=0)
+        peaks = (  # of the parts, which run in turn
+            2 * max(sizes.width, sizes.judge_width) + sizes.members * continuous,
+            4 * sizes.members * continuous,
+            (48 + sizes.members) * continuous,  # the noise's mixtures
+            sizes.members * (3 * sizes.width + 8 * at_once) * bool(levels),
+        )
+        return 4 * (3 * len(self.model.encoder.origins) + max(peaks))
 
     def checked_actions(self, actions: Any, shape: tuple[int, ...]) -> Tensor:
         return actions_in(self.action_space, actions, shape)

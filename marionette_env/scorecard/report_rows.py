@@ -249,7 +249,11 @@ def _free_play(figures: Figures) -> Table:
 
 def _flat_errors(figures: Figures) -> Table:
     rows = [Row(str(each["steps"]), each["model"], each["holding"]) for each in figures["error"]]
-    return Table(("Steps ahead", "Error, in standard deviations", "By predicting no change"), rows)
+    correlation = shown(figures["one_step"]["uncertainty_correlation"])
+    note = f"Rank correlation of the uncertainty with the error of one step: {correlation}."
+    return Table(
+        ("Steps ahead", "Error, in standard deviations", "By predicting no change"), rows, note
+    )
 
 
 def _excess(measure: str, ratio: float | None) -> Row:
