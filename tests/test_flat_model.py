@@ -92,6 +92,15 @@ def test_one_long_episode_with_a_single_event_is_fitted_from_its_start(steps, tm
     assert 0 in split_steps(data).fitted
 
 
+def test_a_large_batch_gives_what_small_ones_do(slider):
+    centres = load_flat_world(slider).model.groups[0].centres
+    features = torch.randn(300, 3, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        torch.testing.assert_close(
+            centres(features), torch.cat([*map(centres, features.split(50))], 1)
+        )
+
+
 def run(world, actions, steps, rows=500, **settings):
     """Each step's results, with no reset."""
     env = make_vec(rows, world=world, **settings)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from marionette_env.checks import Record
 from marionette_env.flat.encoding import WithConstants
 from marionette_env.flat.layout import Variable
-from marionette_env.precision import has_fast_bfloat16, in_bfloat16
+from marionette_env.precision import has_fast_bfloat16, in_bfloat16, processor_has
 from marionette_env.state.noise import pick
 
 LINEAR_FEATURES = 1024  # the most that a linear fit reads; they are the first
@@ -24,6 +24,8 @@ FIRST_JUMPS, JUMP_GAIN = (-1.5, 1.5), 3.0
 MOST_OFFSET = 2.0  # deviations
 LOG_DEVIATIONS = (-8.0, 4.0)
 LOGIT_GAIN = 4.0  # so that a sharp threshold is learned in few steps
+ONEDNN_ROWS = 128  # from which it is worth its overhead
+HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 
@@ -265,6 +267,11 @@ class Choices(nn.Module):
 def _outputs(members: Any, features: Tensor) -> Tensor:
     """``(members, rows, outputs)``. In training, the middle layers take half the time in bfloat16.
     The first and the last need their precision."""
+    is_large = (
+        features.is_cpu and len(features) >= ONEDNN_ROWS and not torch.compiler.is_compiling()
+    )
+    if is_large and not torch.is_grad_enabled() and processor_has("avx512f") and HAS_ONEDNN:
+        return torch.stack([_in_onednn(member, features) for member in members])
     if not (torch.is_grad_enabled() and has_fast_bfloat16(features.device)):
         return torch.stack([member(features) for member in members])
     outputs = []
@@ -275,6 +282,17 @@ def _outputs(members: Any, features: Tensor) -> Tensor:
                 hidden = layer(hidden)
         outputs.append(last(hidden.float()))
     return torch.stack(outputs)
+
+
+def _in_onednn(layers: Any, values: Tensor) -> Tensor:
+    """An ``mlp``. It takes half the time on AMD's processors, where MKL leaves out AVX-512."""
+    for layer in layers:
+        if isinstance(layer, nn.Linear):
+            then = "none" if layer is layers.last else "swish"
+            values = torch.ops.mkldnn._linear_pointwise(
+                values, layer.weight, layer.bias, then, [], ""
+            )
+    return values
 
 
 def variance(members: Tensor) -> Tensor:

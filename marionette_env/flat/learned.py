@@ -90,7 +90,7 @@ class LearnedFlatEngine(FlatEngine):
         at_once = -(-len(levels) // MOST_STAGES) * max(levels, default=0)
         peaks = (  # of the parts, which run in turn
             2 * max(sizes.width, sizes.judge_width) + sizes.members * continuous,
-            4 * sizes.members * continuous,
+            (3 if self.world.layout else 4) * sizes.members * continuous,
             (48 + sizes.members) * continuous,  # the noise's mixtures
             sizes.members * (3 * sizes.width + 8 * at_once) * bool(levels),
         )
