@@ -61,5 +61,7 @@ def call(
     result = getattr(owner, name)(*arguments, **named)
     if result is None or name not in (*GIVE_ROWS, *KEEP_THE_AXIS):
         return [result for _ in rows]
+    if name == "render":  # whose tuple has a picture for each env, and is no observation's parts
+        return [result[row] for row in rows]
     places = [[row] if name in KEEP_THE_AXIS else row for row in rows]
     return [map_observation(itemgetter(place), result) for place in places]
