@@ -14,7 +14,7 @@ from marionette_env.checks import Record
 from marionette_env.flat.encoding import WithConstants
 from marionette_env.flat.layout import Variable
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16, processor_has
-from marionette_env.state.noise import pick
+from marionette_env.state.noise import pick, tempered
 
 LINEAR_FEATURES = 1024  # the most that a linear fit reads; they are the first
 MOST_STAGES = 8  # in which discrete variables are drawn, each given the ones before
@@ -234,7 +234,7 @@ class Choices(nn.Module):
         self, features: Tensor, values: Tensor, following: Tensor
     ) -> list[tuple[Tensor, Tensor]]:
         """For each stage: its logits, given the true earlier stages, and the true places."""
-        hidden, found = self._hidden(features), []
+        hidden, found = _outputs(self.members, features), []
         for stage, own, after in self._by_stage(values, following):
             places, true = stage.place_of(own), stage.place_of(after)
             found.append((stage.logits(hidden, places), true))
@@ -246,19 +246,16 @@ class Choices(nn.Module):
         self, features: Tensor, values: Tensor, draws: Tensor, temperature: float, least: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The next values, and the members' variance about their chances, each like ``values``."""
-        hidden, drawn, variances = self._hidden(features), [], []
+        hidden, drawn, variances = _outputs(self.members, features), [], []
         for stage, own, uniform in self._by_stage(values, draws):
             logits = stage.logits(hidden, places := stage.place_of(own))
-            chances = (logits.mean(0) / max(temperature, 1e-6)).softmax(-1)
+            chances = tempered(logits.mean(0), temperature)
             following = pick(without_specks(chances, least), uniform)
             drawn.append(stage.levels.T.gather(0, following))
             variances.append(variance(logits.softmax(-1)).sum(-1))
             if stage is not self.stages[-1]:
                 hidden = stage.informed(hidden, places, following)
         return torch.cat(drawn, 1), torch.cat(variances, 1)
-
-    def _hidden(self, features: Tensor) -> Tensor:
-        return _outputs(self.members, features)
 
     def _by_stage(self, *tables: Tensor) -> zip:
         return zip(self.stages, *(each.split(self.counts, 1) for each in tables), strict=True)

@@ -15,6 +15,7 @@ from marionette_env.fitting.flat.ridge import Moments, fit_linear
 from marionette_env.fitting.flat.splitting import Split
 from marionette_env.flat.model import Dice, Step
 from marionette_env.flat.network import TypedModel
+from marionette_env.flat.spaces import MAX_SIZE
 from marionette_env.flat.transitions import Transitions
 
 CHUNK_NUMBERS = 2**16  # of the observations that are worked on at once
@@ -48,7 +49,7 @@ class Calibrator:
             torch.maximum(high, table.amax(0), out=high)
         model.reward_size.fill_(float(rewards.abs().mean()) or 1)
         model.least_reward.copy_(rewards.min())
-        model.least_chance.fill_(min(1 / len(rows), 0.5 / 4096))
+        model.least_chance.fill_(min(1 / len(rows), 0.5 / MAX_SIZE))  # so some level is always left
 
         for name in lessons.lessons_of(model, data, rows[:1], self.times):
             if linear := getattr(model.get_submodule(name), "linear", None):
@@ -112,8 +113,7 @@ class Calibrator:
         return rows.split(min(max(CHUNK_NUMBERS // self.data.observations.shape[1], 1), 2048))
 
     def _step(self, model: TypedModel, rows: Tensor) -> Step:
-        memory = model.encoder.memory_at(self.data, rows, self.times)
-        return model.begin(self.data.observations[rows], self.data.actions[rows], memory)
+        return lessons.recorded_step(model, self.data, rows, self.times)
 
     def _pairs(self, model: TypedModel, name: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         rows = rows[self.data.terminated[rows]] if name == "last_reward" else rows

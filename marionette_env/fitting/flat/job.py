@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
@@ -90,14 +89,9 @@ class FlatJob:
                 # The noise needs a second pass of the ensemble, so it takes half of the batch.
                 count = int((own < size // 2).sum()) if name.endswith("noise") else len(own)
                 lesson = lesson.picked(slice(count))
-            total = total + (self._losses(name, lesson).mean(1) * lesson.counts).sum()
+            own_losses = losses(self.model, self.kept, name, lesson, alone=True, shift=self.shift)
+            total = total + (own_losses.mean(1) * lesson.counts).sum()
         return self.group.total(total) * LOSS_SCALE / size
-
-    def _losses(self, name: str, lesson: Lesson) -> Tensor:
-        if name != "ending":
-            return losses(self.model, self.kept, name, lesson, alone=True)
-        logits = self.model.ending(lesson.features)[:, None] + self.shift
-        return F.binary_cross_entropy_with_logits(logits, lesson.targets, reduction="none")
 
     @torch.no_grad()
     def _average(self, step: int) -> None:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from marionette_env.flat.model import Step
 from marionette_env.flat.network import ContinuousGroup, TypedModel
 from marionette_env.flat.transitions import Transitions
 
@@ -25,6 +26,11 @@ class Lesson(NamedTuple):
         return Lesson(*(each if each is None else each[rows] for each in self))  # type: ignore[arg-type]
 
 
+def recorded_step(model: TypedModel, data: Transitions, rows: Tensor, times: Tensor) -> Step:
+    memory = model.encoder.memory_at(data, rows, times)
+    return model.begin(data.observations[rows], data.actions[rows], memory)
+
+
 def lessons_of(
     model: TypedModel, data: Transitions, rows: Tensor, times: Tensor
 ) -> dict[str, Lesson]:
@@ -36,8 +42,7 @@ def _lessons(
     model: TypedModel, data: Transitions, rows: Tensor, times: Tensor
 ) -> Iterator[tuple[str, Lesson]]:
     own, layout, has_next = model.encoder.observed, model.layout, data.has_next[rows]
-    memory, following = model.encoder.memory_at(data, rows, times), data.next_observations[rows]
-    step = model.begin(data.observations[rows], data.actions[rows], memory)
+    step, following = recorded_step(model, data, rows, times), data.next_observations[rows]
     before, after = own.read(step.observations), own.read(following)
     for at, group in enumerate(model.groups):
         features = group.features(model, step, before, after)
@@ -58,11 +63,14 @@ def _lessons(
         yield "ending", Lesson(features, terminated[:, None].float(), is_open)
 
 
-def losses(model: TypedModel, kept: TypedModel, name: str, lesson: Lesson, alone: bool) -> Tensor:
+def losses(
+    model: TypedModel, kept: TypedModel, name: str, lesson: Lesson, alone: bool, shift: float = 0
+) -> Tensor:
     """``(rows, outputs)``, of the network ``name`` in ``model``.
 
     The noise is that around the ensemble of ``kept``, since the one in training may have learned
     its steps by heart. An ensemble's members are scored ``alone``, or else as they act together.
+    ``shift`` is added to the ending's logits.
     """
     network: Any = model.get_submodule(name)
     features, targets, _, before = lesson
@@ -81,7 +89,7 @@ def losses(model: TypedModel, kept: TypedModel, name: str, lesson: Lesson, alone
             stages = network.scored(features, before, targets)
             return torch.cat([surprise(x if alone else x.mean(0, True), t) for x, t in stages], 1)
         case "ending":
-            logits = network(features)[:, None]
+            logits = network(features)[:, None] + shift
             return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     unit = network.linear.error  # 0 for a constant, which is then exact
     return ((network(features)[:, None] - targets) / unit.where(unit > 0, 1)).square()
