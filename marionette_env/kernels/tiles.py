@@ -65,6 +65,8 @@ def make_tile(rows: int, is_int8: bool) -> Any:
                 else:
                     so_far = call(builder, "llvm.fmuladd.v16f32", *terms, so_far)
                 builder.store(so_far, sums[row, part])
+            body = builder.block
+        _forbid_unrolling(body.terminator)
         for row, part in cells:
             result = builder.load(sums[row, part])
             target = at(product, VECTOR, (product_stride, row), (one, 4 * LANES * part))
@@ -77,6 +79,15 @@ def make_tile(rows: int, is_int8: bool) -> Any:
         return types.void(*[types.intp] * 6, types.UniTuple(types.intp, 3)), emit
 
     return tile
+
+
+def _forbid_unrolling(back_edge: Any) -> None:
+    """An unrolled tile has too few registers, and keeps its sums on the stack. Its speed then
+    depends on whether they straddle a page there, which differs from one process to the next."""
+    module = back_edge.module
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.disable"]))
+    back_edge.set_metadata("llvm.loop", loop)
 
 
 def _add_byte_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
