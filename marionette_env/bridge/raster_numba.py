@@ -9,8 +9,26 @@ from torch import Tensor
 from marionette_env.bridge.camera import FAR, HALF_VIEW, NEAR, Camera
 from marionette_env.bridge.cones import END, END_RADIUS, START, START_RADIUS, cone_depth
 from marionette_env.bridge.patches import depth_to_ground, ground_along
-from marionette_env.bridge.pixel_math import kernel, run_over_rows, triple
-from marionette_env.kernels.formulas import dot, plus
+from marionette_env.bridge.pixel_math import kernel, run_over_rows
+from marionette_env.kernels.formulas import Pair, Triple, Value
+from marionette_env.kernels.jit import inlined
+from marionette_env.kernels.lane_memory import (
+    align_stack,
+    gather,
+    load_where,
+    scatter_where,
+    store_where,
+)
+from marionette_env.kernels.lanes import (
+    LANES,
+    bits,
+    counting,
+    floor,
+    larger,
+    select,
+    smaller,
+    spread,
+)
 from marionette_env.terrain.bank import TerrainBank
 
 
@@ -37,68 +55,64 @@ def _cast_rows(
     depth: np.ndarray,
     nearest: np.ndarray,
 ) -> None:
+    cells = heights.shape[1]
     for row in range(len(terrain)):
         depth[row], nearest[row] = FAR, -1
         if not np.isfinite(position[row].sum() + yaw[row]):
             continue
         field, sin, cos = heights[terrain[row]], math.sin(yaw[row]), math.cos(yaw[row])
-        x, z = position[row, 0] / cell_size, position[row, 2] / cell_size
-        for column in range(len(across)):
-            dx, dz = (
-                (sin - across[column] * cos) / cell_size,
-                (cos + across[column] * sin) / cell_size,
-            )
-            _walk_column(field, x, z, dx, dz, position[row, 1], up[row], depth[row], column)
+        x, z = position[row, 0] / cell_size % cells, position[row, 2] / cell_size % cells
+        for first in range(0, len(across), LANES):
+            columns = smaller(counting() + first, len(across) - 1)
+            slopes = gather(across, 0, columns)
+            course = (sin - slopes * cos) / cell_size, (cos + slopes * sin) / cell_size
+            eye = (x, position[row, 1], z)
+            _walk_columns(field, eye, course, up[row], columns, depth[row])
         for index in range(cones.shape[1]):
             cone = cones[row, index]
             if cone[START_RADIUS] > 0 and np.isfinite(cone.sum()):
                 _draw_cone(cone, index, across, up[row], depth[row], nearest[row])
 
 
-@kernel
-def _walk_column(
+@inlined
+def _walk_columns(
     field: np.ndarray,
-    x: float,
-    z: float,
-    dx: float,
-    dz: float,
-    eye: float,
+    eye: Triple,
+    course: Pair,
     up: np.ndarray,
+    columns: Value,
     depth: np.ndarray,
-    column: int,
 ) -> None:
-    """Walk the cells under one column, filling its pixels from the bottom. x and z are in cells."""
-    cells, pixel, start = len(field), len(up) - 1, NEAR
-    i, j = math.floor(x + dx * start), math.floor(z + dz * start)
-    step_i, step_j = (1 if dx > 0 else -1), (1 if dz > 0 else -1)
-    pace_x, pace_z = 1 / max(abs(dx), 1e-9), 1 / max(abs(dz), 1e-9)
-    next_x, next_z = abs(i + (dx > 0) - x) * pace_x, abs(j + (dz > 0) - z) * pace_z
-    left, back = i % cells, j % cells
-    while pixel >= 0 and start < FAR:
-        end = min(next_x, next_z, FAR)
-        right, front = (left + 1 if left + 1 < cells else 0), (back + 1 if back + 1 < cells else 0)
-        h00, h10, h01, h11 = (
-            field[back, left],
-            field[back, right],
-            field[front, left],
-            field[front, right],
-        )
-        if max(h00, h10, h01, h11) - eye >= min(up[pixel] * start, up[pixel] * end):
-            corners = (h00 - eye, h10 - eye, h01 - eye, h11 - eye)
-            ground = ground_along(corners, (x + dx * start - i, z + dz * start - j), (dx, dz))
-            while pixel >= 0:
-                ahead = depth_to_ground(ground, up[pixel], start)
-                if not 0 <= ahead <= end - start:
-                    break
-                depth[pixel, column] = start + ahead
-                pixel -= 1
-        if next_x < next_z:
-            i, next_x = i + step_i, next_x + pace_x
-            left = right if dx > 0 else (left - 1 if left else cells - 1)
-        else:
-            j, next_z = j + step_j, next_z + pace_z
-            back = front if dz > 0 else (back - 1 if back else cells - 1)
-        start = end
+    """Walks the cells under sixteen columns, filling their pixels from the bottom. In each turn,
+    a column either fills a pixel or goes on to its next cell. x and z are in cells."""
+    align_stack()
+    (x, y, z), (dx, dz), cells = eye, course, len(field)
+    line, start = spread(len(up) - 1), spread(NEAR)
+    i, j = floor(x + dx * start), floor(z + dz * start)
+    step_i, step_j = select(dx > 0, 1, -1), select(dz > 0, 1, -1)
+    pace_x, pace_z = 1 / larger(abs(dx), 1e-9), 1 / larger(abs(dz), 1e-9)
+    walking = line >= 0
+    while bits(walking):
+        next_x = abs(i + larger(step_i, 0) - x) * pace_x
+        next_z = abs(j + larger(step_j, 0) - z) * pace_z
+        end = smaller(smaller(next_x, next_z), FAR)
+        left, right = _wrapped(i, cells), _wrapped(i + 1, cells)
+        back, front = _wrapped(j, cells), _wrapped(j + 1, cells)
+        h00, h10 = field[back, left] - y, field[back, right] - y
+        corners = h00, h10, field[front, left] - y, field[front, right] - y
+        ground = ground_along(corners, (x - i + dx * start, z - j + dz * start), course)
+        ahead = depth_to_ground(ground, gather(up, 0, larger(line, 0)), start)
+        fills = walking & (ahead >= 0) & (ahead <= end - start)
+        scatter_where(fills, depth, line, columns, start + ahead)
+        moves, along_x = walking & ~fills, next_x < next_z
+        line, start = select(fills, line - 1, line), select(moves, end, start)
+        i, j = select(moves & along_x, i + step_i, i), select(moves & ~along_x, j + step_j, j)
+        walking = (line >= 0) & (start < FAR)
+
+
+@inlined
+def _wrapped(index: Value, cells: int) -> Value:
+    return index - floor((index + 0.5) * (1 / cells)) * cells
 
 
 @kernel
@@ -111,6 +125,7 @@ def _draw_cone(
     nearest: np.ndarray,
 ) -> None:
     """Test only the pixels within the cone's bounding box."""
+    align_stack()
     per_slope = len(up) / (2 * HALF_VIEW)
     low_x, high_x = _slope_range(cone, 0)
     low_y, high_y = _slope_range(cone, 1)
@@ -122,23 +137,17 @@ def _draw_cone(
     )
     # As a tuple, it is known not to change while the images are written.
     held = (cone[0], cone[1], cone[2], cone[3], cone[4], cone[5], cone[6], cone[7])
-    start, thickest = triple(held, START), max(cone[START_RADIUS], cone[END_RADIUS])
-    axis, front = (
-        plus(triple(held, END), start, -1.0),
-        min(cone[START + 2], cone[END + 2]) - thickest,
-    )
-    for line in range(first_line, last_line):
-        for column in range(first_column, last_column):
-            x, y = np.float64(across[column]), np.float64(up[line])
-            # Skip a ray that already ends in front of the cone, or passes wide of its axis.
-            square = (y * axis[2] - axis[1], axis[0] - x * axis[2], x * axis[1] - y * axis[0])
-            if depth[line, column] < front or dot(start, square) ** 2 > thickest**2 * dot(
-                square, square
-            ):
-                continue
-            hit = cone_depth(held, (x, y, 1.0))
-            if hit < depth[line, column]:
-                depth[line, column], nearest[line, column] = hit, index
+    front = min(cone[START + 2], cone[END + 2]) - max(cone[START_RADIUS], cone[END_RADIUS])
+    for column in range(first_column, last_column, LANES):
+        inside = counting() + column < last_column
+        slopes = load_where(inside, across, column)
+        for line in range(first_line, last_line):
+            at = line * len(across) + column
+            so_far = load_where(inside, depth, at)
+            if bits(so_far >= front):
+                hit = cone_depth(held, (slopes, up[line], 1.0))
+                store_where(hit < so_far, depth, at, hit)
+                store_where(hit < so_far, nearest, at, spread(index))
 
 
 @kernel

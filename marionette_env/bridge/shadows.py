@@ -15,6 +15,18 @@ from marionette_env.bridge.camera import FAR
 from marionette_env.bridge.cones import END_RADIUS, START_RADIUS
 from marionette_env.bridge.pixel_math import kernel, per_pixel, saturate, scaled, triple
 from marionette_env.kernels.formulas import Value, dot, sqrt, where
+from marionette_env.kernels.jit import inlined
+from marionette_env.kernels.lane_memory import load
+from marionette_env.kernels.lanes import (
+    LANES,
+    bits,
+    largest,
+    lowest_bit,
+    select,
+    smaller,
+    smallest,
+    spread,
+)
 
 RUN = 16  # pixels of a line that are tested against the same casters
 
@@ -91,3 +103,32 @@ def clear_line(
                     found = clearance(caster, u[at], v[at])
                     nearest[at] = index if found < least[at] else nearest[at]
                     least[at] = min(least[at], found)
+
+
+@inlined
+def find_bounds(casters: np.ndarray, reach: float, bounds: np.ndarray) -> None:
+    """Fills ``bounds`` ``(4, K rounded up to lanes)`` with the least and the greatest u, and then
+    v, within ``reach`` of each caster."""
+    for index in range(bounds.shape[1]):
+        caster = casters[min(index, len(casters) - 1)]
+        margin = max(caster[4], caster[5]) + reach if index < len(casters) else -math.inf
+        for axis in range(2):
+            bounds[2 * axis, index] = min(caster[axis], caster[axis + 2]) - margin
+            bounds[2 * axis + 1, index] = max(caster[axis], caster[axis + 2]) + margin
+
+
+@inlined
+def clear_lanes(
+    casters: np.ndarray, bounds: np.ndarray, u: Value, v: Value, wanted: Value, reach: float
+) -> Value:
+    """``least_clearance`` in the ``wanted`` lanes, from the casters whose ``bounds`` meet theirs."""
+    low_u, high_u = smallest(select(wanted, u, math.inf)), largest(select(wanted, u, -math.inf))
+    low_v, high_v = smallest(select(wanted, v, math.inf)), largest(select(wanted, v, -math.inf))
+    least = spread(reach)
+    for first in range(0, bounds.shape[1], LANES):
+        meets = (load(bounds[0], first) < high_u) & (load(bounds[1], first) > low_u)
+        near = bits(meets & (load(bounds[2], first) < high_v) & (load(bounds[3], first) > low_v))
+        while near:
+            least = smaller(clearance(casters[first + lowest_bit(near)], u, v), least)
+            near &= near - 1
+    return least

@@ -36,7 +36,11 @@ FLAGS: dict[str, tuple[str, str, dict[str, Any]]] = {
     ),
     "precision": ("the networks' precision: auto, float32, bfloat16 or int8", "auto", {}),
     "look": ("meadow, dunes, tundra or embers", "by the seed", {}),
-    "denoising_steps": ("of the painter", "1", {"type": whole_from(1), "metavar": "N"}),
+    "denoising_steps": (
+        "of the painter; 0 gives its draft alone",
+        "1",
+        {"type": whole_from(0), "metavar": "N"},
+    ),
 }
 
 

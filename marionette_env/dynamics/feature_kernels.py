@@ -8,7 +8,8 @@ import numpy as np
 from marionette_env.dynamics.features import MAX_RELIEF, NEAR, PROBE_STRIDE
 from marionette_env.kernels.formulas import rotate, unrotate
 from marionette_env.kernels.jit import helper, inlined, variable
-from marionette_env.kernels.lanes import LANES, fma, larger, load, smaller, spread, store, total
+from marionette_env.kernels.lane_memory import load, store
+from marionette_env.kernels.lanes import LANES, fma, larger, smaller, spread, total
 from marionette_env.state.kernels import facing, temperament, wrap_angle
 from marionette_env.terrain.kernels import Ground, ground_of, height, heights_under
 

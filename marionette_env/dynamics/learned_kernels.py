@@ -8,7 +8,8 @@ from marionette_env.dynamics.feature_kernels import MEAN, SCALE, motion_size, vi
 from marionette_env.dynamics.transformer_kernel import run_trunk
 from marionette_env.kernels.formulas import rotate
 from marionette_env.kernels.jit import helper, inlined
-from marionette_env.kernels.lanes import LANES, fma, load, store
+from marionette_env.kernels.lane_memory import load, store
+from marionette_env.kernels.lanes import LANES, fma
 from marionette_env.rules.move_filter import is_free
 from marionette_env.state.kernels import f32, facing, pick, uniform
 from marionette_env.state.noise import Purpose

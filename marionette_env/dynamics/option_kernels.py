@@ -12,7 +12,8 @@ from marionette_env.dynamics.vitals import FALLS, RISES, USUAL_LOG_CHANGE, WIDTH
 from marionette_env.kernels.activations import gelu
 from marionette_env.kernels.formulas import clamp, dot, plus
 from marionette_env.kernels.jit import helper, variable
-from marionette_env.kernels.lanes import LANES, load, store
+from marionette_env.kernels.lane_memory import load, store
+from marionette_env.kernels.lanes import LANES
 from marionette_env.kernels.matmul import multiply
 from marionette_env.state.kernels import f32, pick, put, random_bits, u64, uniform, vector
 from marionette_env.state.noise import NORMAL_BITS, Purpose

@@ -7,7 +7,8 @@ import numpy as np
 
 from marionette_env.kernels.activations import exp, gelu
 from marionette_env.kernels.jit import helper, variable
-from marionette_env.kernels.lanes import LANES, fma, load, spread, store, total
+from marionette_env.kernels.lane_memory import load, store
+from marionette_env.kernels.lanes import LANES, fma, spread, total
 from marionette_env.kernels.matmul import multiply
 
 LAYER_NORM_EPSILON = 1e-5

@@ -47,7 +47,7 @@ class Settings:
     device: str | torch.device = "auto"  # or "cpu", "cuda", "cuda:N" or "meta"
     image_size: int = 64  # pixels to a side
     look: str | None = None  # the colours and light of pictures; None draws one at each reset
-    denoising_steps: int = 1  # of the painter
+    denoising_steps: int = 1  # of the painter; 0 gives its draft alone
     temperature: float = 1.0  # at which moves are sampled; in a flat world, the scale of the noise
     precision: str = "auto"  # of the networks; or "float32", "bfloat16" or "int8"
     fused: bool = True  # kernels stand in for torch on the CPU, and a GPU's step is compiled
@@ -76,7 +76,7 @@ class Settings:
             )
         whole_number("frame_skip", self.frame_skip, 1, MAX_FRAME_SKIP)
         whole_number("image_size", self.image_size, 8, MAX_IMAGE_SIZE)
-        whole_number("denoising_steps", self.denoising_steps, 1, MAX_DENOISING_STEPS)
+        whole_number("denoising_steps", self.denoising_steps, 0, MAX_DENOISING_STEPS)
         real_number("temperature", self.temperature, 0, MAX_TEMPERATURE)
 
     @property

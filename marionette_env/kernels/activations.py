@@ -1,9 +1,10 @@
 """Functions of lanes, to the precision of float32."""
 
+import math
 from typing import Any
 
 from marionette_env.kernels.jit import inlined
-from marionette_env.kernels.lanes import fma, larger, smaller
+from marionette_env.kernels.lanes import fma, larger, select, smaller
 
 
 @inlined
@@ -34,3 +35,16 @@ def gelu(x: Any) -> Any:
 def silu(x: Any) -> Any:
     tail = exp(smaller(x, 0 - x))
     return fma(smaller(x, 0), tail, larger(x, 0)) / (tail + 1)
+
+
+@inlined
+def arctangent(y: Any, x: Any) -> Any:
+    """``atan2``, with the series of Abramowitz and Stegun, 4.4.49."""
+    ratio = smaller(abs(x), abs(y)) / larger(larger(abs(x), abs(y)), 1e-30)
+    z = ratio * ratio
+    series = fma(fma(fma(z, 0.0028662257, -0.0161657367), z, 0.0429096138), z, -0.0752896400)
+    series = fma(fma(fma(series, z, 0.1065626393), z, -0.1420889944), z, 0.1999355085)
+    angle = ratio * fma(fma(series, z, -0.3333314528), z, 1)
+    angle = select(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    angle = select(x < 0, math.pi - angle, angle)
+    return select(y < 0, -angle, angle)

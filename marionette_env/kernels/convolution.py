@@ -6,17 +6,8 @@ import numpy as np
 
 from marionette_env.kernels.activations import silu
 from marionette_env.kernels.jit import helper, kernel
-from marionette_env.kernels.lanes import (
-    LANES,
-    fma,
-    larger,
-    largest,
-    load,
-    smaller,
-    smallest,
-    spread,
-    store,
-)
+from marionette_env.kernels.lane_memory import load, store
+from marionette_env.kernels.lanes import LANES, fma, larger, largest, smaller, smallest, spread
 from marionette_env.kernels.matmul import Linears
 from marionette_env.kernels.tiles import PANEL, TILE_VECTORS, make_tile
 
@@ -31,11 +22,10 @@ def convolve(
     shape: np.ndarray,
     source: np.ndarray,
     residual: np.ndarray,
-    floor: float,
     staging: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """``max(floor, conv(source) + residual)``.
+    """``conv(source) + residual``.
 
     ``residual`` may be empty. ``staging`` holds one padded image. In int8, each row's image has its
     own range.
@@ -74,7 +64,7 @@ def convolve(
                     value = fma(load(line, place), factor, offset)
                     if len(residual):
                         value = value + load(residual, (row * out.shape[1] + y) * line.size + place)
-                    store(line, place, larger(floor, value))
+                    store(line, place, value)
 
 
 @helper

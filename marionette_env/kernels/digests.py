@@ -20,7 +20,7 @@ from numba.core.typing.templates import builtin_registry
 PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = {"llvmlite", "numba", "numpy", "torch", *sys.stdlib_module_names}
 _EXTENDS_NUMBA = re.compile(
-    rb"\b(lower_(builtin|cast|constant|[gs]etattr)|overload_(method|attribute))"
+    rb"\b(lower_(builtin|cast|constant|[gs]etattr)|overload(_method|_attribute|\(operator))"
 )
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 

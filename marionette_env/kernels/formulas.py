@@ -1,4 +1,4 @@
-"""Arithmetic that runs on tensors as it stands, and on single numbers inside a kernel.
+"""Arithmetic that runs on tensors as it stands, and on numbers or lanes inside a kernel.
 
 A function marked ``@formula`` and written with these is the definition and the kernel at once.
 """
@@ -11,41 +11,55 @@ import numpy as np
 import torch
 from numba.extending import overload
 
+from marionette_env.kernels import lane_memory, lanes  # noqa: F401  (lanes can index arrays)
+from marionette_env.kernels.activations import arctangent
 from marionette_env.kernels.jit import OPTIONS, inlined
 
-Value = Any  # a tensor or a number
+Value = Any  # a tensor, a number or lanes
 Pair = tuple[Value, Value]
 Triple = tuple[Value, Value, Value]
 
 formula = inlined
 
 
-def twin_of(function: Callable) -> Callable[[Callable], None]:
+def twin_of(function: Callable, on_lanes: Callable | None = None) -> Callable[[Callable], None]:
     """A decorator for what a kernel runs where a formula calls ``function``."""
 
     def register(twin: Callable) -> None:
         options: Any = OPTIONS | {"forceinline": True}
-        overload(function, strict=False, jit_options=options)(lambda *_: twin)
+        overload(function, strict=False, jit_options=options)(
+            lambda *kinds: on_lanes if {lanes.LANES_TYPE, lanes.MASK_TYPE} & {*kinds} else twin
+        )
 
     return register
 
 
-def _either(on_tensors: Callable, on_numbers: Callable) -> Callable[..., Value]:
+def _either(
+    on_tensors: Callable, on_numbers: Callable, on_lanes: Callable | None = None
+) -> Callable[..., Value]:
     def function(*values: Value) -> Value:
         return on_tensors(*values)
 
-    twin_of(function)(on_numbers)
+    twin_of(function, on_lanes)(on_numbers)
     return function
 
 
-where = _either(torch.where, lambda condition, chosen, other: chosen if condition else other)
-sqrt = _either(torch.sqrt, lambda value: math.sqrt(value))
-floor = _either(torch.floor, lambda value: np.floor(value))
+where = _either(
+    torch.where,
+    lambda condition, chosen, other: chosen if condition else other,
+    lambda condition, chosen, other: lanes.select(condition, chosen, other),
+)
+sqrt = _either(torch.sqrt, lambda value: math.sqrt(value), lambda value: lanes.sqrt(value))
+floor = _either(torch.floor, lambda value: np.floor(value), lambda value: lanes.floor(value))
 sign = _either(torch.sign, lambda value: np.sign(value))
 sin = _either(torch.sin, lambda value: np.sin(value))
 cos = _either(torch.cos, lambda value: np.cos(value))
-atan2 = _either(torch.atan2, lambda y, x: math.atan2(y, x))
-to_index = _either(torch.Tensor.long, lambda value: np.uint32(value))
+atan2 = _either(torch.atan2, lambda y, x: math.atan2(y, x), lambda y, x: arctangent(y, x))
+to_index = _either(
+    torch.Tensor.long,
+    lambda value: np.uint32(value),
+    lambda value: lanes.floor(lanes.larger(value, 0)),
+)
 # In a kernel, Python's own numbers would make the result a float64.
 single = _either(lambda value: value, lambda value: np.float32(value))
 # These three keep a NaN in their first argument.

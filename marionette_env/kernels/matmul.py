@@ -10,17 +10,8 @@ import numpy as np
 import torch
 
 from marionette_env.kernels.jit import helper
-from marionette_env.kernels.lanes import (
-    LANES,
-    fma,
-    larger,
-    largest,
-    load,
-    smaller,
-    smallest,
-    spread,
-    store,
-)
+from marionette_env.kernels.lane_memory import load, store
+from marionette_env.kernels.lanes import LANES, fma, larger, largest, smaller, smallest, spread
 from marionette_env.kernels.tiles import MAX_INT8_WEIGHT, PANEL, TILE_ROWS, make_tile
 
 LINEAR = np.dtype(

@@ -20,11 +20,12 @@ HAS_INT8 = processor_has("avx512vnni") or IS_NARROW
 MAX_INT8_WEIGHT = 64 if IS_NARROW else 127  # AVX2 adds two products in 16 bits
 
 
-def make_tile(rows: int, is_int8: bool) -> Any:
+def make_tile(rows: int, is_int8: bool, rectifies: bool = False) -> Any:
     """``tile(source, stride, panel, words, product, stride, window)``, on addresses and bytes.
 
     It multiplies ``rows`` rows by one panel of weights. A word is a float or four bytes. A row is
     ``words`` of them at each place in a square ``window``: (side, step down, step across).
+    If it ``rectifies``, negative products become 0.
     """
     element = INT32 if is_int8 else ir.FloatType()
     vector = ir.VectorType(element, LANES)
@@ -69,6 +70,9 @@ def make_tile(rows: int, is_int8: bool) -> Any:
         _forbid_unrolling(body.terminator)
         for row, part in cells:
             result = builder.load(sums[row, part])
+            if rectifies:
+                is_positive = builder.fcmp_ordered(">", result, VECTOR(None))
+                result = builder.select(is_positive, result, VECTOR(None))
             target = at(product, VECTOR, (product_stride, row), (one, 4 * LANES * part))
             builder.store(builder.sitofp(result, VECTOR) if is_int8 else result, target, align=4)
 

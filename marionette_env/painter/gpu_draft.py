@@ -18,17 +18,17 @@ class GpuDraft:
         self.network, self.shapes = network, network.shapes
         self.tables = [*network.shader.padded_textures(), *network.shader.weights()]
 
-    def __call__(self, subject: Subject, size: int) -> Tensor:
+    def __call__(self, subject: Subject, size: int, channels: int = DRAFT_CHANNELS) -> Tensor:
         """As ``TexturedNetwork.draft``, but it may be zero where the camera is off."""
         if not gpu.is_sound("shader", subject.state.device, lambda: self(_first(subject), 16)):
-            return self.network.draft(subject, size)
+            return self.network.draft(subject, size, channels)
         (scene, skins), state, camera = self.shapes(subject), subject.state, subject.camera
         bank = subject.bridge.world.terrain
         (slopes, period, *rays), per_row = ray_inputs(
             bank, state.terrain, camera, scene, RAYS * size
         )
         given = [slopes, *rays, *per_row, skins, state.look, camera.is_on, *self.tables]
-        return shade_on_gpu(given, period, size)
+        return shade_on_gpu(given, period, size)[..., :channels]
 
 
 def _first(subject: Subject) -> Subject:

@@ -17,8 +17,6 @@ from marionette_env.painter.layers import PATCH
 from marionette_env.painter.textured import TexturedNetwork
 
 CHANNEL_MULTIPLE = 32
-ROWS_AT_ONCE = 4
-LEAST_KEPT_BYTES = 2**20  # the allocator hands larger arrays back to the system after every use
 _SPARE: defaultdict[int, deque[bytearray]] = defaultdict(deque)
 NO_RESIDUAL = np.empty((0, 0, 0, 0), np.float32)
 
@@ -49,14 +47,11 @@ class Convolution:
         self.stride, self.padding = stride, padding
         self.outputs = int(self.linears.layers["outputs"][0])
 
-    def __call__(
-        self, images: np.ndarray, residual: np.ndarray = NO_RESIDUAL, relu: bool = False
-    ) -> np.ndarray:
+    def __call__(self, images: np.ndarray, residual: np.ndarray = NO_RESIDUAL) -> np.ndarray:
         rows, size, _, channels = images.shape
         out = empty(rows, size // self.stride, size // self.stride, self.outputs)
         staging = empty((size + 2 * self.padding) ** 2 * channels)
-        floor = 0.0 if relu else -np.inf
-        convolve(self.linears, self.shape, images, residual, floor, staging, out)
+        convolve(self.linears, self.shape, images, residual, staging, out)
         return out
 
 
@@ -74,45 +69,34 @@ def convolutions_of(part: nn.Module, int8: bool) -> dict[nn.Module, Convolution]
     }
 
 
-def pointwise(weight: Tensor, bias: Tensor | None) -> Convolution:
-    return Convolution(weight[:, None, None], bias)
-
-
 class Trunk:
-    """A network's ``gather`` and ``unet``. With ``int8``, that is the type of the U-Net's products.
-
-    It takes pixels whose own channels are followed by room for its result.
-    """
+    """A network's ``gather`` and ``unet``. With ``int8``, that is the type of the U-Net's products."""
 
     def __init__(self, network: TexturedNetwork, int8: bool) -> None:
         self.unet, self.convolutions = network.unet, convolutions_of(network.unet, int8)
         gather = network.gather.weight.unflatten(1, (PATCH, PATCH, -1))
-        self.own_channels = gather.shape[-1]
-        padded = F.pad(gather, (0, network.head_in.in_features - self.own_channels))
-        self.gather = Convolution(padded, network.gather.bias, stride=PATCH)
+        self.gather = Convolution(gather, network.gather.bias, stride=PATCH)
+        layers = list(self.unet.modules())
+        self.styled = [each for each in layers if hasattr(each, "time_emb_proj")]
+        self.unstyled = {
+            each: torch.stack([each.weight, each.bias]).numpy()[None]
+            for each in layers
+            if isinstance(each, nn.GroupNorm)
+        }
 
     def scalings(self, timestep: Tensor, style: Tensor) -> Scalings:
-        unet = self.unet
-        embedding = F.silu(unet.time_embedding(unet.time_proj(timestep)) + style)
-        pairs: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        for layer in unet.modules():
-            if isinstance(layer, nn.GroupNorm):
-                pairs.setdefault(
-                    layer, (layer.weight.expand(len(style), -1), layer.bias.expand(len(style), -1))
-                )
-            elif hasattr(layer, "time_emb_proj"):
-                scale, shift = layer.time_emb_proj(embedding).chunk(2, 1)
-                pairs[layer.norm2] = (
-                    layer.norm2.weight * (1 + scale),
-                    layer.norm2.bias * (1 + scale) + shift,
-                )
-        return {layer: torch.stack(pair, 1).numpy() for layer, pair in pairs.items()}
+        embedding = F.silu(self.unet.time_embedding(self.unet.time_proj(timestep)) + style)
+        scalings = {norm: own.repeat(len(style), 0) for norm, own in self.unstyled.items()}
+        for block in self.styled:
+            own, found = scalings[block.norm2], block.time_emb_proj(embedding).numpy()
+            scale, shift = found.reshape(own.shape).swapaxes(0, 1)
+            own *= 1 + scale[:, None]
+            own[:, 1] += shift
+        return scalings
 
-    def fill(self, pixels: np.ndarray, scalings: Scalings) -> None:
-        trunk = self._unet(self.gather(pixels), scalings)
-        rows, cells = trunk.shape[:2]
-        spare = pixels.reshape(rows, cells, PATCH, cells, PATCH, -1)[..., self.own_channels :]
-        spare[...] = trunk.reshape(rows, cells, cells, PATCH, PATCH, -1).swapaxes(2, 3)
+    def __call__(self, pixels: np.ndarray, scalings: Scalings) -> np.ndarray:
+        """``(rows, cells, cells, PATCH * PATCH * TRUNK_CHANNELS)``."""
+        return self._unet(self.gather(pixels), scalings)
 
     def _unet(self, x: np.ndarray, scalings: Scalings) -> np.ndarray:
         unet, convolutions, activate = self.unet, self.convolutions, partial(_activate, scalings)
@@ -147,6 +131,6 @@ def _activate(scalings: Scalings, norm: nn.GroupNorm, x: np.ndarray) -> np.ndarr
 def empty(*shape: int) -> np.ndarray:
     """Floats that start on a cache line."""
     size = 4 * math.prod(shape) + 64
-    room = allocate(size, _SPARE[size]) if size > LEAST_KEPT_BYTES else np.empty(size, np.uint8)
+    room = allocate(size, _SPARE[size])
     start = -room.__array_interface__["data"][0] % 64
     return room[start : start + size - 64].view(np.float32).reshape(shape)

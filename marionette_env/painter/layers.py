@@ -6,6 +6,9 @@ import torch
 from diffusers import UNet2DModel
 from torch import Tensor, nn
 
+from marionette_env.bridge.pixel_math import per_pixel
+from marionette_env.kernels.formulas import Value, sqrt
+
 SIGMA_DATA = 0.5  # the deviation of pixels that the scheduler assumes
 PATCH = 4  # pixels to a side of one cell of the U-Net
 
@@ -38,11 +41,16 @@ def placed(network: nn.Module, device: torch.device) -> None:
             layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def as_model_output(clean: Tensor, sample: Tensor, timestep: Tensor) -> Tensor:
+def sigma_of(timestep: Tensor) -> Tensor:
+    """The noise's deviation ``(rows, 1, 1, 1)`` at the scheduler's ``timestep`` ``(rows,)``."""
+    return (4 * timestep.float()).exp()[:, None, None, None]
+
+
+@per_pixel
+def as_model_output(clean: Value, sample: Value, sigma: Value) -> Value:
     """The layers give the clean frame at every noise level: they are too few to cancel noise well.
     This restates it as what EDM adds to its own share of the noisy frame."""
-    sigma = (4 * timestep.float()).exp()[:, None, None, None]
-    spread = (sigma**2 + SIGMA_DATA**2).sqrt()
+    spread = sqrt(sigma**2 + SIGMA_DATA**2)
     return (clean * spread - sample * SIGMA_DATA**2) / (sigma * SIGMA_DATA)
 
 

@@ -16,6 +16,7 @@ from marionette_env.painter.layers import (
     as_model_output,
     fold,
     make_unet,
+    sigma_of,
     unfold,
 )
 
@@ -101,7 +102,7 @@ class PainterNetwork(ModelMixin, ConfigMixin):
         hidden = hidden.view(*sample.shape[:3], -1).permute(0, 3, 1, 2)
         hidden = self.refine(hidden).add_(hidden).relu_()
         clean = SIGMA_DATA * self.head_out(hidden.permute(0, 2, 3, 1)).float()
-        return as_model_output(clean, sample, timestep)
+        return as_model_output(clean, sample, sigma_of(timestep))
 
     def _read_pixels(self, sample: Tensor, conditions: Conditions, dtype: torch.dtype) -> Tensor:
         """``from_pixels`` over all inputs. It is applied in parts, as joining them is far slower.

@@ -15,6 +15,7 @@ from marionette_env.painter.folder import load_painter
 from marionette_env.painter.gpu_draft import GpuDraft
 from marionette_env.painter.layers import SIGMA_DATA, from_bytes, placed, to_bytes
 from marionette_env.painter.network import CONTROL_SCALE, Conditions
+from marionette_env.painter.shader import DRAFT_CHANNELS
 from marionette_env.painter.shapes import Subject
 from marionette_env.painter.textured import Drafted, TexturedNetwork
 from marionette_env.painter.textured_kernels import TexturedKernels
@@ -51,6 +52,8 @@ class DiffusionPainter:
                 f"{folder} was fitted for other looks or bodies. Run `marionette fit painter` for "
                 "this world."
             )
+        if not self.is_textured:  # it has no draft
+            denoising_steps = max(denoising_steps, 1)
         placed(self.network, world.device)
         if bfloat16:
             self.network.halve()
@@ -60,11 +63,7 @@ class DiffusionPainter:
         if not self.is_textured:
             anchors = from_bytes(parts.anchors.to(world.device))
             self.anchors = self.network.encode_anchors(anchors)
-        sigmas = torch.tensor([FIRST_SIGMA, *np.geomspace(*LATER_SIGMAS, denoising_steps - 1)])
-        # The scheduler takes noise levels as places on its Karras ramp, from 0 to 1.
-        root = 1 / self.scheduler.config["rho"]
-        ramp = (FIRST_SIGMA**root - sigmas**root) / (FIRST_SIGMA**root - LATER_SIGMAS[1] ** root)
-        self.steps = _linear_steps(self.scheduler, ramp)
+        self.steps = _linear_steps(self.scheduler, denoising_steps) if denoising_steps else []
 
     @torch.no_grad()
     def paint(
@@ -84,6 +83,9 @@ class DiffusionPainter:
             own: dict[str, Any] = take_rows(given, rows)
             their_props = props and take_rows(props, rows)
             subject = Subject(self.bridge, own["state"], own["camera"], their_props)
+            if not self.steps:
+                pictures.append(to_bytes(self._draft(subject, previous.shape[1], 3)))
+                continue
             conditions = self._conditions(subject, own["previous"], own["follows"])
             with exact_convolutions(state.device):
                 sample = _first_sample(own["state"], own["previous"])
@@ -96,13 +98,13 @@ class DiffusionPainter:
     ) -> Tensor:
         """A textured painter's picture before any denoising, uint8 ``(rows, size, size, 3)``."""
         subject = Subject(self.bridge, state, camera or follow_camera(state, self.world), props)
-        return to_bytes(self._draft(subject, size)[..., :3])
+        return to_bytes(self._draft(subject, size, 3))
 
     def use_kernels(self, int8: bool) -> None:
         self.network = TexturedKernels(self.network, int8)
 
-    def _draft(self, subject: Subject, size: int) -> Tensor:
-        return (self.gpu_draft or self.network.draft)(subject, size)
+    def _draft(self, subject: Subject, size: int, channels: int) -> Tensor:
+        return (self.gpu_draft or self.network.draft)(subject, size, channels)
 
     def _conditions(
         self, subject: Subject, previous: Tensor, follows: Tensor
@@ -110,7 +112,7 @@ class DiffusionPainter:
         size, look = previous.shape[1], subject.state.look
         past = from_bytes(previous) * follows[:, None, None, None], (~follows).float()
         if self.is_textured:
-            return Drafted(self._draft(subject, size), look, *past)
+            return Drafted(self._draft(subject, size, DRAFT_CHANNELS), look, *past)
         anchor = self.anchors[look]
         return Conditions(subject.control(CONTROL_SCALE * size), subject.camera, anchor, *past)
 
@@ -122,9 +124,13 @@ class DiffusionPainter:
         return to_bytes(sample)
 
 
-def _linear_steps(scheduler: EDMEulerScheduler, ramp: Tensor) -> list[tuple[float, ...]]:
+def _linear_steps(scheduler: EDMEulerScheduler, count: int) -> list[tuple[float, ...]]:
     """Each step's timestep, the scale of the network's input, and the weights of the sample and of
     the network's output in the next sample. The scheduler itself works on the host."""
+    sigmas = torch.tensor([FIRST_SIGMA, *np.geomspace(*LATER_SIGMAS, count - 1)])
+    # The scheduler takes noise levels as places on its Karras ramp, from 0 to 1.
+    root = 1 / scheduler.config["rho"]
+    ramp = (FIRST_SIGMA**root - sigmas**root) / (FIRST_SIGMA**root - LATER_SIGMAS[1] ** root)
     scheduler.set_timesteps(sigmas=ramp)
     scheduler.set_begin_index(0)
     steps, (sample, output) = [], torch.eye(2)

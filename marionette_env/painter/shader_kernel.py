@@ -1,17 +1,38 @@
-"""The twin of ``Shader.forward``, and of the mean over each pixel's rays."""
+"""The twin of the buffers, of ``Shader.forward``, and of the mean over each pixel's rays.
+
+Each lane is a ray. A *block* is the rays of eight pixels in a row: two lines of sixteen. It goes
+through the network of each kind of surface that it shows, and no buffer is ever written out.
+"""
+
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.bridge.buffers import FEATURES, GROUND, KINDS, SKY, SOLID, Buffers
+from marionette_env.bridge import shadows
+from marionette_env.bridge.buffers import (
+    FEATURES,
+    GROUND,
+    KINDS,
+    SHADOW_REACH,
+    SKY,
+    SOLID,
+    Scene,
+    on_ground,
+    on_sky,
+    on_solid,
+    ray_inputs,
+)
 from marionette_env.bridge.camera import FAR
-from marionette_env.bridge.pixel_math import saturate
-from marionette_env.kernels import matmul
-from marionette_env.kernels.jit import inlined, kernel
-from marionette_env.kernels.lanes import LANES, fma, larger, load, make_bilinear, spread, store
+from marionette_env.bridge.pixel_math import saturate, scaled, triple
+from marionette_env.kernels.formulas import Value, dot
+from marionette_env.kernels.jit import helper, inlined, kernel
+from marionette_env.kernels.lane_memory import RUN, align_stack, gather_runs, load, store
+from marionette_env.kernels.lanes import LANES, bits, floor, fma, larger, select, spread
 from marionette_env.kernels.threads import over_rows
-from marionette_env.kernels.tiles import PANEL, TILE_ROWS, make_tile
+from marionette_env.kernels.tiles import PANEL, TILE_VECTORS, make_tile
 from marionette_env.painter.layer_kernels import empty
 from marionette_env.painter.shader import (
     DRAFT_CHANNELS,
@@ -26,155 +47,222 @@ from marionette_env.painter.shader import (
     WIDTH,
     Shader,
 )
-from marionette_env.state.kernels import f32
+from marionette_env.painter.shapes import Subject
 
-LAYERS, FIRST_TEXEL, KIND_COUNT = 3, len(FEATURES), len(KINDS)
-GROUND_CHANNELS = TEXTURE_CHANNELS // len(GROUND_PERIODS)
-_tile = make_tile(TILE_ROWS, False)
-_mix_all, _mix_level = make_bilinear(TEXTURE_CHANNELS), make_bilinear(GROUND_CHANNELS)
+FIRST_TEXEL, INPUTS, KIND_COUNT = TEXTURE.start, TEXTURE.stop, len(KINDS)
+SKY_FIRST_INPUT = FEATURES.index("slope")  # those before it are 0 there
+TILE_OUTPUTS = 4 * TILE_VECTORS
+_hidden_tile, _last_tile = (make_tile(TILE_OUTPUTS, False, relu) for relu in (True, False))
+
+
+class Tables(NamedTuple):
+    """What all rows share."""
+
+    weights: tuple  # of each layer, (looks, kinds, outputs, inputs + 1)
+    sky: np.ndarray
+    ground: np.ndarray
+    skins: np.ndarray
+    slopes: np.ndarray
+    period: float
+    across: np.ndarray
+    turns: np.ndarray
+
+
+class View(NamedTuple):
+    """Each ``(rows, ...)``."""
+
+    stand: Any
+    up: Any
+    solids: Any  # (rows, K, 12): a cone, its side, and its skin
+    casters: Any
+    axes: Any
+    depth: Any
+    cone: Any
+    look: Any
+
+
+class Room(NamedTuple):
+    """A thread's own. A panel is a layer's inputs for ``PANEL`` rays, ending in the bias's ones."""
+
+    panels: np.ndarray  # (layers + 1, panels in a block, WIDTH + 1, PANEL)
+    sums: np.ndarray  # (DRAFT_CHANNELS, LANES): of a block's two lines
+    bounds: np.ndarray  # of the casters
 
 
 class ShaderKernel:
     def __init__(self, shader: Shader) -> None:
-        self.textures = tuple(each.numpy() for each in shader.padded_textures())
-        by_network = zip(*(weight.flatten(0, 1) for weight in shader.weights()), strict=True)
-        self.linears = matmul.pack(
-            [(weight[:-1].T, weight[-1], False) for own in by_network for weight in own]
-        )
+        self.textures = [each.numpy() for each in shader.padded_textures()]
+        *hidden, last = shader.weights()
+        # Each value is followed by its gain, so that fewer channels need fewer outputs.
+        last = last.unflatten(-1, (2, -1)).mT.flatten(-2)
+        self.weights = tuple(each.mT.contiguous().numpy() for each in (*hidden, last))
 
-    def __call__(self, buffers: Buffers, skins: Tensor, look: Tensor) -> Tensor:
-        """The draft, ``(rows, size, size, DRAFT_CHANNELS)``."""
-        rows, width = buffers.depth.shape[:2]
-        draft = empty(rows, width // RAYS, width // RAYS, DRAFT_CHANNELS)
-        seen = (buffers.depth, buffers.cone, buffers.features, buffers.place)
-        per_row = [each.contiguous().numpy() for each in (*seen, skins, look)]
+    def __call__(
+        self, scene: Scene, skins: Tensor, subject: Subject, size: int, channels: int
+    ) -> Tensor:
+        """The draft's first ``channels``: ``(rows, size, size, channels)``."""
+        state, bank = subject.state, subject.bridge.world.terrain
+        (slopes, period, across, turns), (stand, up, solids, *others) = ray_inputs(
+            bank, state.terrain, subject.camera, scene, RAYS * size
+        )
+        solids = torch.cat([solids, skins[..., None]], -1)
+        view = [each.contiguous().numpy() for each in (stand, up, solids, *others, state.look)]
+        tables = Tables(
+            self.weights, *self.textures, slopes.numpy(), period, across.numpy(), turns.numpy()
+        )
+        draft = empty(state.rows, size, size, channels)
 
         def shade(first: int, last: int) -> None:
-            # A tile may read past the end of a queue, so nothing in it is left undefined.
-            queues = _zeros(KIND_COUNT, RAYS * width + TILE_ROWS, TEXTURE.stop)
-            room = _zeros(LAYERS, TILE_ROWS, WIDTH), _zeros(width // RAYS, LANES)
-            pixels = np.empty((KIND_COUNT, RAYS * width), np.uint32)
-            own = (each[first:last] for each in (*per_row, draft))
-            _shade_rows(self.linears, self.textures, *room, queues, pixels, *own)
+            panels = empty(len(self.weights) + 1, RAYS // TILE_VECTORS, WIDTH + 1, PANEL)
+            panels.fill(1)
+            bounds = empty(4, LANES * math.ceil(solids.shape[1] / LANES))
+            room = Room(panels, empty(DRAFT_CHANNELS, LANES), bounds)
+            _shade_rows(tables, View(*(each[first:last] for each in view)), room, draft[first:last])
 
-        over_rows(shade, rows, least=1, most=4)
+        over_rows(shade, state.rows, least=1, most=8)
         return torch.from_numpy(draft)
 
 
-def _zeros(*shape: int) -> np.ndarray:
-    return matmul.aligned(np.zeros(shape, np.float32))
-
-
 @kernel
-def _shade_rows(
-    linears: matmul.Linears,
-    textures: tuple,
-    hidden: np.ndarray,
-    sums: np.ndarray,
-    queues: np.ndarray,
-    pixels: np.ndarray,
-    depths: np.ndarray,
-    cones: np.ndarray,
-    features: np.ndarray,
-    places: np.ndarray,
-    skins: np.ndarray,
-    looks: np.ndarray,
-    drafts: np.ndarray,
+def _shade_rows(tables: Tables, view: View, room: Room, drafts: np.ndarray) -> None:
+    rows, size, _, channels = drafts.shape
+    sums = room.sums
+    for row in range(rows):
+        shadows.find_bounds(view.casters[row], SHADOW_REACH, room.bounds)
+        for line in range(size):
+            for x in range(0, RAYS * size, LANES):
+                _shade_block(tables, view, room, row, RAYS * line, x, channels)
+                pixels = drafts[row, line, x // RAYS :]
+                for channel in range(channels):
+                    for at in range(LANES // RAYS):
+                        both = sums[channel, 2 * at] + sums[channel, 2 * at + 1]
+                        pixels[at, channel] = both * np.float32(1 / RAYS**2)
+
+
+@inlined
+def _shade_block(
+    tables: Tables, view: View, room: Room, row: int, y: int, x: int, channels: int
 ) -> None:
-    """The rays of a line of pixels are queued by kind, so that each network takes many at once."""
-    sky, ground, solid = textures
-    for row in range(len(drafts)):
-        for line in range(drafts.shape[1]):
-            in_sky = on_ground = on_solids = 0
-            # Unsigned indices spare Numba's checks for negative ones.
-            for y in range(np.uint32(RAYS * line), np.uint32(RAYS * line + RAYS)):
-                for x in range(np.uint32(depths.shape[2])):
-                    cone = cones[row, y, x]
-                    across, down = places[row, y, x, 0], places[row, y, x, 1]
-                    if not np.isfinite(across + down):
-                        across = down = f32(0)
-                    if cone >= 0:
-                        kind, at, on_solids = SOLID, on_solids, on_solids + 1
-                        down = f32(saturate(down)) * f32(SKIN_TEXELS[0] - 1)
-                        down += f32(skins[row, cone] * SKIN_TEXELS[0])
-                        texel = _texel(solid, 0, _wrapped(across) * f32(SKIN_TEXELS[1]), down)
-                        _mix_all(solid, *texel, queues, _slot(queues, kind, at))
-                    elif depths[row, y, x] < FAR:
-                        kind, at, on_ground = GROUND, on_ground, on_ground + 1
-                        for level in range(len(GROUND_PERIODS)):
-                            scale = f32(1 / GROUND_PERIODS[level])
-                            u = _wrapped(across * scale) * f32(GROUND_TEXELS)
-                            v = _wrapped(down * scale) * f32(GROUND_TEXELS)
-                            to = _slot(queues, kind, at) + level * GROUND_CHANNELS
-                            _mix_level(ground, *_texel(ground, level, u, v), queues, to)
-                    else:
-                        kind, at, in_sky = SKY, in_sky, in_sky + 1
-                        share = saturate((down - SKY_SLOPES[0]) / (SKY_SLOPES[1] - SKY_SLOPES[0]))
-                        down = f32(share * (SKY_TEXELS[0] - 1))
-                        texel = _texel(sky, 0, _wrapped(across) * f32(SKY_TEXELS[1]), down)
-                        _mix_all(sky, *texel, queues, _slot(queues, kind, at))
-                    ray = np.uint32(at)
-                    pixels[kind, ray] = x // RAYS
-                    for channel in range(FIRST_TEXEL):
-                        queues[kind, ray, channel] = features[row, y, x, channel]
-            for kind, count in enumerate((in_sky, on_ground, on_solids)):
-                first = LAYERS * (KIND_COUNT * looks[row] + kind)
-                _add_colours(linears, first, queues[kind], count, hidden, pixels[kind], sums)
-            for x in range(len(sums)):
-                for channel in range(DRAFT_CHANNELS):
-                    drafts[row, line, x, channel] = sums[x, channel] * f32(1 / RAYS**2)
-                store(sums, LANES * x, spread(0))
-
-
-@inlined
-def _wrapped(value: np.float32) -> np.float32:
-    return value - np.floor(value)
-
-
-@inlined
-def _texel(texture: np.ndarray, level: int, u: np.float32, v: np.float32) -> tuple:
-    """Its index, the length of a line, and how far (u, v) lies toward the next texels."""
-    (_, lines, columns, channels), i, j = texture.shape, np.int32(u), np.int32(v)
-    index = ((level * lines + j) * columns + i) * channels
-    return index, columns * channels, u - f32(i), v - f32(j)
-
-
-@inlined
-def _slot(queues: np.ndarray, kind: int, ray: int) -> int:
-    return (kind * queues.shape[1] + ray) * queues.shape[2] + FIRST_TEXEL
-
-
-@kernel
-def _add_colours(
-    linears: matmul.Linears,
-    first: int,
-    queue: np.ndarray,
-    count: int,
-    hidden: np.ndarray,
-    pixels: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """A few rays at a time go through all layers, so that they stay in the nearest cache."""
-    bias, weights = linears.columns[0], np.intp(linears.weights.ctypes.data)
-    for start in range(0, count, TILE_ROWS):
-        source, stride = np.intp(queue.ctypes.data) + start * queue.strides[0], queue.strides[0]
-        for number in range(LAYERS):
-            layer, out = linears.layers[first + number], hidden[number]
-            address = np.intp(out.ctypes.data)
-            for column in range(0, WIDTH if number < LAYERS - 1 else LANES, PANEL):
-                panel = weights + layer.weights + 4 * layer.inputs * column
-                _tile(
-                    source, stride, panel, layer.inputs, address + 4 * column, 4 * WIDTH, (1, 0, 0)
+    align_stack()
+    for channel in range(channels):
+        store(room.sums[channel], 0, spread(0))
+    for kind in range(KIND_COUNT):
+        if not bits(_shows(view, row, y, x, kind)) | bits(_shows(view, row, y + 1, x, kind)):
+            continue
+        for line in range(RAYS):
+            inputs = room.panels[0, line // TILE_VECTORS, 0, line % TILE_VECTORS * LANES :]
+            _read_rays(tables, view, room.bounds, (row, y + line, x), kind, inputs)
+        _run_network(tables.weights, view.look[row], kind, room.panels, channels)
+        for line in range(RAYS):
+            outputs, first = room.panels[-1, line // TILE_VECTORS], line % TILE_VECTORS * LANES
+            shows = _shows(view, row, y + line, x, kind)
+            for channel in range(channels):
+                value, gain = (
+                    load(outputs[2 * channel], first),
+                    load(outputs[2 * channel + 1], first),
                 )
-            floor = f32(0 if number < LAYERS - 1 else -np.inf)
-            for column in range(0, WIDTH if number < LAYERS - 1 else LANES, LANES):
-                shift = load(bias, layer.columns + column)
-                for at in range(column, TILE_ROWS * WIDTH, WIDTH):
-                    store(out, at, larger(load(out, at) + shift, floor))
-            source, stride = address, 4 * WIDTH
-        out = hidden[LAYERS - 1]
-        for ray in range(min(TILE_ROWS, count - start)):
-            # Only the first half of these lanes means anything.
-            values, at = load(out, ray * WIDTH), LANES * pixels[start + ray]
-            gains = load(out, ray * WIDTH + DRAFT_CHANNELS)
-            store(sums, at, fma(values, gains, values) + load(sums, at))
+                colour = select(shows, fma(value, gain, value), 0)
+                store(room.sums[channel], 0, load(room.sums[channel], 0) + colour)
+
+
+@inlined
+def _shows(view: View, row: int, y: int, x: int, kind: int) -> Value:
+    is_near = load(view.depth[row, y], x) < FAR
+    found = select(load(view.cone[row, y], x) >= 0, SOLID, select(is_near, GROUND, SKY))
+    return abs(found - kind) < 0.5
+
+
+@inlined
+def _read_rays(
+    tables: Tables, view: View, bounds: np.ndarray, at: tuple, kind: int, inputs: np.ndarray
+) -> None:
+    """Writes the network's ``inputs``, ``PANEL`` apart, as if all sixteen rays met that kind."""
+    row, y, x = at
+    ray = load(tables.across, x), spread(view.up[row, y]), 1.0
+    stand, depth = view.stand[row], load(view.depth[row, y], x)
+    if kind == SKY:
+        turn, slope = _write_features(on_sky(stand, ray, load(tables.turns, x)), inputs)
+        share = saturate((slope - SKY_SLOPES[0]) / (SKY_SLOPES[1] - SKY_SLOPES[0]))
+        _look_up(tables.sky[0], _wrapped(turn) * SKY_TEXELS[1], share * (SKY_TEXELS[0] - 1), inputs)
+    elif kind == GROUND:
+        point, axes = scaled(ray, depth), view.axes[row]
+        u, v = dot(point, triple(axes, 0)), dot(point, triple(axes, 3))
+        wanted = _shows(view, row, y, x, GROUND)
+        clearance = shadows.clear_lanes(view.casters[row], bounds, u, v, wanted, SHADOW_REACH)
+        values = on_ground(tables.slopes, tables.period, stand, ray, depth, clearance)
+        east, north = _write_features(values, inputs)
+        for level in range(len(GROUND_PERIODS)):
+            scale = 1 / GROUND_PERIODS[level]
+            u, v = _wrapped(east * scale) * GROUND_TEXELS, _wrapped(north * scale) * GROUND_TEXELS
+            _look_up_level(tables.ground[level], u, v, inputs, FIRST_TEXEL + 2 * level)
+    else:
+        solids, first = view.solids[row], larger(load(view.cone[row, y], x), 0) * (3 * RUN)
+        solid = gather_runs(solids, 0, first) + gather_runs(solids, RUN, first)
+        solid = solid + gather_runs(solids, 2 * RUN, first)
+        around, along = _write_features(on_solid(solid, stand, ray, depth), inputs)
+        down = saturate(along) * (SKIN_TEXELS[0] - 1) + solid[11] * SKIN_TEXELS[0]
+        _look_up(tables.skins[0], _wrapped(around) * SKIN_TEXELS[1], down, inputs)
+
+
+@inlined
+def _write_features(values: tuple, inputs: np.ndarray) -> tuple:
+    """Gives the place, which follows them."""
+    for feature in range(FIRST_TEXEL):
+        store(inputs, PANEL * feature, values[feature])
+    return values[FIRST_TEXEL], values[FIRST_TEXEL + 1]
+
+
+@inlined
+def _wrapped(value: Value) -> Value:
+    """From 0 to 1, even if it is not finite."""
+    return larger(value - floor(value), 0)
+
+
+@inlined
+def _mix(corners: tuple, right: Value, down: Value) -> Value:
+    near = fma(corners[1] - corners[0], right, corners[0])
+    return fma(fma(corners[3] - corners[2], right, corners[2]) - near, down, near)
+
+
+@inlined
+def _look_up(texture: np.ndarray, u: Value, v: Value, inputs: np.ndarray) -> None:
+    """Bilinearly, in ``(lines, columns, TEXTURE_CHANNELS)``."""
+    line, right, down = texture.shape[1] * TEXTURE_CHANNELS, u - floor(u), v - floor(v)
+    texel = fma(floor(v), line, floor(u) * TEXTURE_CHANNELS)
+    for first in range(0, TEXTURE_CHANNELS, RUN):
+        a, b = (
+            gather_runs(texture, first, texel),
+            gather_runs(texture, first + TEXTURE_CHANNELS, texel),
+        )
+        c = gather_runs(texture, first + line, texel)
+        d = gather_runs(texture, first + line + TEXTURE_CHANNELS, texel)
+        for at in range(RUN):
+            mixed = _mix((a[at], b[at], c[at], d[at]), right, down)
+            store(inputs, PANEL * (FIRST_TEXEL + first + at), mixed)
+
+
+@inlined
+def _look_up_level(texture: np.ndarray, u: Value, v: Value, inputs: np.ndarray, to: int) -> None:
+    """Likewise with two channels, so that one run holds two texels."""
+    line, right, down = texture.shape[1] * 2, u - floor(u), v - floor(v)
+    texel = fma(floor(v), line, floor(u) * 2)
+    near, far = gather_runs(texture, 0, texel), gather_runs(texture, line, texel)
+    store(inputs, PANEL * to, _mix((near[0], near[2], far[0], far[2]), right, down))
+    store(inputs, PANEL * (to + 1), _mix((near[1], near[3], far[1], far[3]), right, down))
+
+
+@helper
+def _run_network(weights: tuple, look: int, kind: int, panels: np.ndarray, channels: int) -> None:
+    """The tile's rows are a layer's outputs here, and its panel is the rays."""
+    for part in range(panels.shape[1]):
+        for layer in range(len(weights)):
+            own, is_last = weights[layer][look, kind], layer == len(weights) - 1
+            first = SKY_FIRST_INPUT if kind == SKY and layer == 0 else 0
+            inputs, count = np.intp(panels[layer, part, first].ctypes.data), own.shape[1] - first
+            for output in range(0, 2 * channels if is_last else WIDTH, TILE_OUTPUTS):
+                rows = np.intp(own[output, first:].ctypes.data)
+                out = np.intp(panels[layer + 1, part, output].ctypes.data)
+                if is_last:
+                    _last_tile(rows, own.strides[0], inputs, count, out, 4 * PANEL, (1, 0, 0))
+                else:
+                    _hidden_tile(rows, own.strides[0], inputs, count, out, 4 * PANEL, (1, 0, 0))

@@ -9,15 +9,18 @@ from diffusers.models.modeling_utils import ModelMixin
 from torch import Tensor, nn
 
 from marionette_env.bridge.buffers import Buffers, Scene, draw_buffers
+from marionette_env.bridge.pixel_math import per_pixel
+from marionette_env.kernels.formulas import Value, sqrt
 from marionette_env.painter.layers import (
     PATCH,
     SIGMA_DATA,
     as_model_output,
     fold,
     make_unet,
+    sigma_of,
     unfold,
 )
-from marionette_env.painter.shader import RAYS, Shader, pooled
+from marionette_env.painter.shader import DRAFT_CHANNELS, RAYS, Shader, pooled
 from marionette_env.painter.shapes import Shapes, Subject
 
 DRAFT_ERROR = 0.08  # about the deviation of a frame from its draft, where pixels span -1 to 1
@@ -74,21 +77,23 @@ class TexturedNetwork(ModelMixin, ConfigMixin):
         bank, terrain = subject.bridge.world.terrain, subject.state.terrain
         return scene, skins, draw_buffers(bank, terrain, subject.camera, fixed, RAYS * size)
 
-    def draft(self, subject: Subject, size: int) -> Tensor:
-        """``(rows, size, size, DRAFT_CHANNELS)``. Its first three are a picture in themselves."""
+    def draft(self, subject: Subject, size: int, channels: int = DRAFT_CHANNELS) -> Tensor:
+        """``(rows, size, size, channels)``. Its first three are a picture in themselves."""
         _, skins, buffers = self.buffers_of(subject, size)
-        return pooled(self.shader(buffers, skins, subject.state.look))
+        return pooled(self.shader(buffers, skins, subject.state.look))[..., :channels]
 
     def forward(self, sample: Tensor, timestep: Tensor, conditions: Drafted) -> Tensor:
         """The scheduler's model output, from its scaled ``sample`` and ``timestep`` ``(rows,)``."""
-        layers, estimate = read_pixels(sample, timestep, conditions)
+        colour, sigma = conditions.draft[..., :3], sigma_of(timestep)
+        hint = hint_of(sample, colour, sigma)
+        layers = [conditions.draft, hint / DRAFT_ERROR, conditions.previous]
         pixels = torch.cat(layers, -1).to(self.gather.weight.dtype)
         pixels = F.pad(pixels, (0, PIXEL_CHANNELS - pixels.shape[-1]))
         cells = self.gather(fold(pixels, PATCH)).permute(0, 3, 1, 2)
         trunk = self.unet(cells, timestep, class_labels=self.style(conditions)).sample
         trunk = unfold(trunk.permute(0, 2, 3, 1), PATCH)
         change = self.head_out(self.head_in(torch.cat([pixels.to(trunk.dtype), trunk], -1)).relu_())
-        return as_model_output(estimate + DRAFT_ERROR * change.float(), sample, timestep)
+        return as_model_output(colour + hint + DRAFT_ERROR * change.float(), sample, sigma)
 
     def style(self, conditions: Drafted) -> Tensor:
         """``(rows, width)``, from the size, the look, and how far to trust the previous frame."""
@@ -98,12 +103,9 @@ class TexturedNetwork(ModelMixin, ConfigMixin):
         return F.embedding(conditions.look, styles) + self.from_previous_noise(doubt)
 
 
-def read_pixels(
-    sample: Tensor, timestep: Tensor, conditions: Drafted
-) -> tuple[list[Tensor], Tensor]:
-    """The layers' inputs, and the estimate that they correct: the draft, moved toward the noisy
-    frame as far as its noise allows. This is EDM's scaling, with the draft as the data's mean."""
-    sigma = (4 * timestep.float()).exp()[:, None, None, None]
-    colour, trust = conditions.draft[..., :3], DRAFT_ERROR**2 / (DRAFT_ERROR**2 + sigma**2)
-    hint = (sample * (sigma**2 + SIGMA_DATA**2).sqrt() - colour) * trust
-    return [conditions.draft, hint / DRAFT_ERROR, conditions.previous], colour + hint
+@per_pixel
+def hint_of(sample: Value, colour: Value, sigma: Value) -> Value:
+    """How far the draft's ``colour`` moves toward the noisy frame: as far as its noise allows. This
+    is EDM's scaling, with the draft as the data's mean."""
+    trust = DRAFT_ERROR**2 / (DRAFT_ERROR**2 + sigma**2)
+    return (sample * sqrt(sigma**2 + SIGMA_DATA**2) - colour) * trust

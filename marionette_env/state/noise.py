@@ -49,8 +49,11 @@ def uniform(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: i
 
 def normal(seed: Tensor, episode: Tensor, frame: Tensor, purpose: int, count: int) -> Tensor:
     """Standard normal draws, ``(rows, count)``, three from each hash."""
-    slots = torch.arange(*_slots(purpose, -(-count // 3)), device=seed.device)
-    bits = _bits(_key(seed, episode), frame, slots)
+    stream, slots = Stream(seed, episode), _slots(purpose, -(-count // 3))
+    if stream.in_numpy:
+        bits = torch.from_numpy(_bits(stream.key, frame.numpy(), np.arange(*slots)))
+    else:
+        bits = _bits(stream.key, frame, torch.arange(*slots, device=seed.device))
     thirds = [(bits >> NORMAL_BITS * third).int() & (2**NORMAL_BITS - 1) for third in range(3)]
     return normal_levels(torch.cat(thirds, 1)[:, :count])
 

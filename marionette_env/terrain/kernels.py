@@ -6,7 +6,8 @@ import numpy as np
 
 from marionette_env.kernels.formulas import rotate
 from marionette_env.kernels.jit import helper, inlined
-from marionette_env.kernels.lanes import counting, floor, fma, gather, larger, smaller
+from marionette_env.kernels.lane_memory import gather
+from marionette_env.kernels.lanes import counting, floor, fma, larger, smaller
 from marionette_env.state.kernels import f32
 
 Ground = tuple[np.ndarray, Any]
