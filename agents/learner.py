@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from marionette_env.agents import flat_learner
 from marionette_env.agents.features import ImageFeatures, ScaledActionsPolicy, StandardisedFields
 from marionette_env.agents.flat_view import View, ViewedEnv
+from marionette_env.agents.labelled import LabelLoss, check_replay_fits
 from marionette_env.agents.policies import FIELD_NAMES
 from marionette_env.agents.runs import PPOConfig
 from marionette_env.agents.teaching import Lessons, Pupil
@@ -49,14 +50,9 @@ class WeightedPenalties(VecEnvWrapper):
         return observations, np.where(rewards < 0, float(weight) * rewards, rewards), dones, infos
 
 
-def as_learnt_from(
-    env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0, teacher: PPO | None = None
-) -> VecEnv:
-    """``env`` with its images stacked channels first, and with the teacher's choices or else the
-    preset's reward weights."""
+def as_learnt_from(env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0) -> VecEnv:
+    """``env`` with its images stacked channels first, and with the preset's reward weights."""
     seen = _as_seen(env, config)
-    if teacher:
-        return Lessons(seen, env.simulation, teacher, _replayed_steps(config))
     if isinstance(env.world, FlatWorld):
         seen = flat_learner.ScaledRewards(seen, env.world, config.gamma)
     if config.penalty_weights == (1, 1):
@@ -68,19 +64,35 @@ def algorithm(config: PPOConfig) -> type[PPO]:
     return Pupil if config.teacher_steps else PPO
 
 
-def check_teaching(env: MarionetteVecEnv, config: PPOConfig) -> None:
-    if not config.teacher_steps:
-        return
-    if not env.simulation.engine.has_pixels:
+def supervision(
+    env: MarionetteVecEnv, config: PPOConfig, teacher: PPO | None = None
+) -> list[LabelLoss]:
+    """The callback that learns from labels or from a ``teacher``, if the preset has one."""
+    if not (env.simulation.engine.has_pixels and (config.label_epochs or teacher)):
+        return []
+    settings: dict[str, Any] = {
+        "epochs": config.label_epochs or config.epochs,
+        "batch_size": config.label_batch_size if config.label_epochs else config.batch_size,
+        "learning_rate": config.label_learning_rate
+        if config.label_epochs
+        else config.learning_rate,
+        "replay_steps": config.replay_steps,
+        "channels": config.conv_channels,
+        "width": config.image_features,
+    }
+    return [Lessons(env, teacher, **settings) if teacher else LabelLoss(env, **settings)]
+
+
+def _check_supervision(env: MarionetteVecEnv, config: PPOConfig) -> None:
+    has_pixels = env.simulation.engine.has_pixels
+    if config.teacher_steps and not has_pixels:
         raise ValueError(
             "Only a policy that sees images has a teacher. Use --obs-mode rgb, or teacher_steps=0."
         )
-    size = _replayed_steps(config) * _stack_bytes(env, config)
-    memory.check_total(size, torch.device("cpu"), "The replay buffer", "Lower replay_steps.")
-
-
-def _replayed_steps(config: PPOConfig) -> int:
-    return min(config.replay_steps, config.steps)
+    if has_pixels and (config.teacher_steps or config.label_epochs):
+        check_replay_fits(
+            min(config.replay_steps, config.steps), env.simulation.settings.image_size
+        )
 
 
 def _stack_bytes(env: MarionetteVecEnv, config: PPOConfig) -> int:
@@ -102,13 +114,14 @@ def new_model(
     config: PPOConfig,
     seed: int,
     device: str = "auto",
-    teacher: PPO | None = None,
 ) -> PPO:
     """With its input layer calibrated on some random play, or on a flat world's data."""
     if isinstance(env.world, FlatWorld):
         return flat_learner.from_data(untrained_model(env, config, seed, device), env.world, config)
     if config.clone_updates:
         raise ValueError("Only a flat world has episodes to clone. Set clone_updates=0.")
+    if supervision(env, config):  # which calibrates it
+        return untrained_model(env, config, seed, device)
     seen = _as_seen(env, config)
     random_commands = np.random.default_rng(seed).integers(
         len(env.commands), size=(CALIBRATION_STEPS, env.num_envs)
@@ -116,7 +129,7 @@ def new_model(
     kept = CALIBRATION_IMAGES // CALIBRATION_STEPS if env.simulation.engine.has_pixels else None
     samples: list[Any] = [np.array(seen.reset())[:kept]]
     samples += [np.array(seen.step(each)[0])[:kept].copy() for each in random_commands]
-    model = untrained_model(env, config, seed, device, teacher)
+    model = untrained_model(env, config, seed, device)
     assert isinstance(model.policy.features_extractor, StandardisedFields | ImageFeatures)
     model.policy.features_extractor.calibrate(np.concatenate(samples))
     return model
@@ -127,12 +140,11 @@ def untrained_model(
     config: PPOConfig,
     seed: int | None,
     device: str = "auto",
-    teacher: PPO | None = None,
 ) -> PPO:
     pixels = env.simulation.engine.has_pixels
-    check_teaching(env, config)
+    _check_supervision(env, config)
     seen, policy = (
-        as_learnt_from(env, config, teacher=teacher),
+        as_learnt_from(env, config),
         "CnnPolicy" if pixels else "MlpPolicy",
     )
     is_box = isinstance(env.action_space, spaces.Box)
@@ -149,7 +161,7 @@ def untrained_model(
         target_kl=config.target_kl,
         ent_coef=config.entropy_coefficient + (0 if is_box else config.choice_entropy),
         stats_window_size=STATISTICS_EPISODES,
-        policy_kwargs=_image_network(config) if pixels else _state_network(env, seen, config),
+        policy_kwargs=_image_network(env, config) if pixels else _state_network(env, seen, config),
         seed=seed,
         device=policy_device(env, device),
     )
@@ -210,7 +222,9 @@ def _check_memory(env: VecEnv, config: PPOConfig) -> None:
     memory.check_total(2 * 4 * (4 * weights + activations), cpu, "Training the policy", remedy)
 
 
-def _image_network(config: PPOConfig) -> dict[str, Any]:
+def _image_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
+    for label_loss in supervision(env, config):
+        return label_loss.policy_kwargs | {"net_arch": list(config.hidden_sizes)}
     return {
         "net_arch": [],
         "normalize_images": False,

@@ -86,12 +86,12 @@ def _train_locked(
             folder,
             learner_device,
             learner.algorithm(config),
-            env=learner.as_learnt_from(env, config, run.steps_done, teacher),
+            env=learner.as_learnt_from(env, config, run.steps_done),
             seed=(seed + run.steps_done) % 2**32,
         )
     else:
         env.seed(first_seed)
-        model = learner.new_model(env, config, seed, learner_device, teacher)
+        model = learner.new_model(env, config, seed, learner_device)
     runs.write_run(folder, run)
     # A resumed run plays other episodes than its first sitting did.
     env.seed(first_seed + model.num_timesteps % (MAX_EPISODES - config.num_envs))
@@ -100,8 +100,9 @@ def _train_locked(
     shown = {"unit": "step", "mininterval": 1, "leave": None, "delay": 0}
     with progress_bar(total=config.steps, initial=model.num_timesteps, **shown) as bar:
         keeper = _RunKeeper(folder, run, env.simulation, bar, should_stop)
+        callbacks = [*learner.supervision(env, config, teacher), keeper]
         try:
-            model.learn(config.steps - model.num_timesteps, keeper, reset_num_timesteps=False)
+            model.learn(config.steps - model.num_timesteps, callbacks, reset_num_timesteps=False)
         except ValueError as error:
             if not re.search("Expected parameter (logits|loc|scale)", str(error)):
                 raise
@@ -118,7 +119,7 @@ def _train_teacher(folder: Path, pupil: Run, device: str, should_stop: Callable[
     """In the pupil's env, but on its state observations, one at a time."""
     env = replace(pupil.env, obs_mode="state")
     sizes = {"steps": pupil.ppo.teacher_steps, "state_stack": 1}
-    preset = runs.choose_preset(None, [], vars(env), **sizes)
+    preset = runs.choose_preset(None, pupil.ppo.teacher_changes, vars(env), **sizes)
     if not (runs.is_run(folder) and runs.read_run(folder).finished):
         print(f"Training the teacher first, in {folder}.", file=sys.stderr)
     return train_run(folder, preset.ppo, env, pupil.seed, device, should_stop)

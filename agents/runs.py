@@ -69,10 +69,16 @@ class PPOConfig(Record):
     conv_channels: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (16, 16)
     image_features: Width = 128  # the width of the layer after the convolutions
 
+    # For images: frames that the CNN learns to read the state from, for each new one. With 0, it
+    # learns from the policy's own loss instead.
+    label_epochs: Annotated[float, Field(ge=0, le=1000)] = 0.0
+    label_batch_size: Annotated[int, Field(ge=2, le=2**16)] = 128  # frames in such a minibatch
+    label_learning_rate: LearningRate = 3e-3  # its peak
     # For images: steps of PPO for a teacher that reads states. The policy then imitates it.
     teacher_steps: NonNegativeInt = 0
+    teacher_changes: tuple[str, ...] = ()  # to the teacher's preset, written as for --set
     replay_steps: PositiveInt = (
-        50_000  # with a teacher: the latest steps that minibatches come from
+        50_000  # the latest frames that labels or a teacher are learned from
     )
 
     @model_validator(mode="after")

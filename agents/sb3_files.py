@@ -41,10 +41,10 @@ ONLY_TO_PLAY: dict[str, Any] = {
 def save(model: BaseAlgorithm, file: BufferedIOBase) -> None:
     """With the source of our own layers, so that SB3 alone can load it."""
     arguments, policy_class = model.policy_kwargs, model.policy_class
-    carried = _CarriedClass(arguments["features_extractor_class"].__name__)
+    carried = _CarriedClass(arguments["features_extractor_class"])
     model.policy_kwargs = arguments | {"features_extractor_class": carried}
     if policy_class.__module__ == features.__name__:
-        vars(model)["policy_class"] = _CarriedClass(policy_class.__name__)
+        vars(model)["policy_class"] = _CarriedClass(policy_class)
     try:
         model.save(file)
     finally:
@@ -52,14 +52,17 @@ def save(model: BaseAlgorithm, file: BufferedIOBase) -> None:
 
 
 class _CarriedClass:
-    """Unpickles as a class of ``features.py``. Bytecode, as cloudpickle would store it, runs in
-    only one version of Python."""
+    """Unpickles as a class from its module's source. Bytecode, as cloudpickle would store it, runs
+    in only one version of Python."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, kind: type) -> None:
+        self.name, self.module = kind.__name__, import_module(kind.__module__)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        given = {"source": inspect.getsource(features), "scope": {"__name__": features.__name__}}
+        given = {
+            "source": inspect.getsource(self.module),
+            "scope": {"__name__": self.module.__name__},
+        }
         return eval, (f"exec(source, scope) or scope[{self.name!r}]", given)
 
     def __repr__(self) -> str:

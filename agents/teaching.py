@@ -9,63 +9,57 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
-from torch import Tensor
+from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor, nn
 
-from marionette_env.envs.simulation import Simulation
+from marionette_env.agents.labelled import LabelLoss
 
 
-class Lessons(VecEnvWrapper):
-    """Keeps the last ``size`` stacks of images, each with the teacher's choice in its state."""
+class Lessons(LabelLoss):
+    """Trains the whole actor on the teacher's choices, and on the labels if it reads them."""
 
-    def __init__(self, venv: VecEnv, simulation: Simulation, teacher: PPO, size: int) -> None:
-        super().__init__(venv)
-        self.simulation, self.teacher, self.count = simulation, teacher.policy, 0
-        shape = (max(size, self.num_envs), *(self.observation_space.shape or ()))
-        self.images = torch.empty(shape, dtype=torch.uint8, memory_format=torch.channels_last)
-        self.choices = torch.empty(len(self.images), len(simulation.world.commands))
+    def __init__(self, env: VecEnv, teacher: PPO, **settings: Any) -> None:
+        super().__init__(env, **settings)
+        self.teacher = teacher.policy
 
-    def reset(self) -> Any:
-        return self._kept(self.venv.reset())
+    def _check_encoders(self) -> None:
+        if self.encoders:
+            super()._check_encoders()
 
-    def step_wait(self) -> VecEnvStepReturn:
-        images, rewards, dones, infos = self.venv.step_wait()
-        return self._kept(images), rewards, dones, infos
-
-    def sample(self, count: int) -> tuple[Tensor, Tensor]:
-        """Images ``(count, planes, size, size)``, and probabilities ``(count, actions)``."""
-        picked = torch.randint(min(self.count, len(self.images)), (count,))
-        return self.images[picked], self.choices[picked]
+    def _weights(self) -> list[nn.Parameter]:
+        return list(self.model.policy.parameters())
 
     @torch.no_grad()
-    def _kept(self, images: Any) -> Any:
+    def _known(self) -> dict[str, Tensor]:
         states = self.simulation.skeleton_engine.observer.observe(self.simulation.state)
-        places = (self.count + torch.arange(self.num_envs)) % len(self.images)
-        self.images[places] = torch.from_numpy(images)
-        self.choices[places] = _logits(self.teacher, states).softmax(1)
-        self.count += self.num_envs
-        return images
+        choices = self.teacher.get_distribution(states.to(self.teacher.device)).distribution
+        return super()._known() | {"choices": choices.probs}  # type: ignore[union-attr]
+
+    def _set_training(self, mode: bool) -> None:
+        self.model.policy.set_training_mode(mode)
+        if self.encoders:
+            super()._set_training(mode)
+
+    def _losses(self, stacks: Tensor, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        policy: Any = self.model.policy
+        losses = {}
+        if self.encoders:
+            outputs = self._read(stacks)
+            losses["label"] = self.encoders[0].perception.loss(outputs, values["labels"])
+            features = self.encoders[0].of_outputs(outputs)
+        else:
+            features = policy.extract_features(stacks)
+        logits = policy.action_net(policy.mlp_extractor.forward_actor(features))
+        # What the teacher does while its actions are ignored is arbitrary.
+        errors, counts = (
+            F.cross_entropy(logits, values["choices"], reduction="none"),
+            values["has_choice"],
+        )
+        return losses | {"imitation": (errors * counts).sum() / counts.sum().clamp_min(1)}
 
 
 class Pupil(PPO):
-    """Plays as PPO does, and is saved as one, but learns from its env's ``Lessons``."""
+    """Plays as PPO does, and is saved as one, but leaves all learning to ``Lessons``."""
 
     def train(self) -> None:
-        assert isinstance(self.env, Lessons)
-        optimiser, losses = self.policy.optimizer, []
-        self.policy.set_training_mode(True)
-        self._update_learning_rate(optimiser)
-        for _ in range(self.n_epochs * self.n_steps * self.n_envs // self.batch_size):
-            images, choices = self.env.sample(self.batch_size)
-            loss = F.cross_entropy(_logits(self.policy, images), choices.to(self.device))
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            losses.append(loss.detach())
-        self.logger.record("train/imitation_loss", torch.stack(losses).mean().item())
-
-
-def _logits(policy: Any, observations: Tensor) -> Tensor:
-    logits: Tensor = policy.get_distribution(observations.to(policy.device)).distribution.logits
-    return logits
+        pass

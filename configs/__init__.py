@@ -16,7 +16,8 @@ DEFAULT_PRESETS = {
     "ppo": "hunt",
     "dynamics": "small",
     "painter": "textured",
-    "compare": "full",
+    "perception": "small",
+    "compare": "usual",
     "flat": "ensemble",
 }
 

@@ -18,6 +18,7 @@ from marionette_env.writing import atomic_path
 FORMAT_VERSIONS = {
     "world": 1,
     "painter": 2,
+    "perception": 1,
     "recording": 1,
     "episode": 1,
     "run": 1,

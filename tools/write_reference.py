@@ -22,7 +22,9 @@ from marionette_env.dynamics.transformer import TransformerConfig
 from marionette_env.fitting.dynamics import FitConfig
 from marionette_env.fitting.flat import FlatFitConfig
 from marionette_env.fitting.painter_config import NetworkConfig, PainterConfig, TexturesConfig
+from marionette_env.fitting.perception import PerceptionConfig
 from marionette_env.fitting.sparing import Sparing
+from marionette_env.perception.reader import PerceptionSizes
 
 MARKER = "<!-- The rest is generated. To update it, run: python tools/write_reference.py -->\n"
 KEYS: dict[str, type[Record]] = {
@@ -35,6 +37,8 @@ KEYS: dict[str, type[Record]] = {
     "## `marionette fit painter`": PainterConfig,
     "### `[network]`": NetworkConfig,
     "### `[textures]`": TexturesConfig,
+    "## `marionette fit perception`": PerceptionConfig,
+    "### Its `[network]`": PerceptionSizes,
 }
 TYPES = {"array": "list", "object": "table", "string": "text"}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

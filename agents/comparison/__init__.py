@@ -1,4 +1,4 @@
-"""Trains arms over seeds at equal steps, scores them in both worlds, and reports."""
+"""Trains arms over seeds, scores them in both worlds, and reports."""
 
 from marionette_env.agents.comparison.config import ComparisonConfig
 from marionette_env.agents.comparison.running import compare

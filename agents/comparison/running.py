@@ -57,7 +57,7 @@ def _compare(
     write_config(folder, config)
 
     queue = sorted(trials, key=_rank)
-    total, done = config.steps * len(trials), sum(each.steps_done() for each in trials)
+    total, done = sum(each.ppo.steps for each in trials), sum(each.steps_done() for each in trials)
     with workers, progress_bar(total=total, initial=done, desc="all runs", unit="step") as bar:
 
         def show_progress() -> None:

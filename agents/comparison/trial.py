@@ -56,9 +56,11 @@ class Trial:
         return self.root / self.arm / f"seed-{self.seed}"
 
     def settings(self, **changes: Any) -> Settings:
-        """For scoring. A world that has no game has no test split either."""
+        """For scoring. A world that has no game has no test split either. An arm that
+        trained without some looks is scored on the first of those."""
         split = self.score_split if "game" in places(self.env) else self.env.split
-        return replace(replace(self.env, device=self.device, split=split), **changes)
+        look = next(iter(self.env.excluded_looks), self.env.look)
+        return replace(replace(self.env, device=self.device, split=split, look=look), **changes)
 
     def steps_done(self) -> int:
         done = runs.read_run(self.folder).steps_done if runs.is_run(self.folder) else 0

@@ -121,7 +121,7 @@ def find_bounds(casters: np.ndarray, reach: float, bounds: np.ndarray) -> None:
 def clear_lanes(
     casters: np.ndarray, bounds: np.ndarray, u: Value, v: Value, wanted: Value, reach: float
 ) -> Value:
-    """``least_clearance`` in the ``wanted`` lanes, from the casters whose ``bounds`` meet theirs."""
+    """``least_clearance`` in the ``wanted`` lanes, from the casters within ``bounds``."""
     low_u, high_u = smallest(select(wanted, u, math.inf)), largest(select(wanted, u, -math.inf))
     low_v, high_v = smallest(select(wanted, v, math.inf)), largest(select(wanted, v, -math.inf))
     least = spread(reach)

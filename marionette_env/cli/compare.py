@@ -9,11 +9,11 @@ from marionette_env.cli import common
 from marionette_env.cli.settings import add_settings
 from marionette_env.tables import as_text
 
-MAX_DEFAULT_JOBS = 8  # each takes about 1 GB
+MAX_DEFAULT_JOBS = 8  # each takes up to 2 GB
 
 
 def register(commands: Any) -> None:
-    summary = "train PPO on states and on pixels at equal steps, and report how each plays"
+    summary = "train policies on states and on pixels, and report how each plays"
     example = "compare --preset quick --out runs/quick"
     parser = common.add_command(commands, "compare", run, summary, example)
     parser.add_argument(
@@ -24,18 +24,20 @@ def register(commands: Any) -> None:
         help="a comparison already there is resumed (default: runs/compare)",
     )
     parser.add_argument(
-        "--preset", help="quick, full or a TOML file of changes to full (default: full)"
+        "--preset",
+        help="quick, full for every arm, or a TOML file of changes to usual (the default)",
     )
     common.add_overrides(parser, "shared.gamma=0.9 shared.env.task=crests")
     parser.add_argument(
         "--arms",
         nargs="+",
         metavar="ARM",
-        help="any of state, pose, control, painted, game and your own",
+        help="any of state, pose, taught, new-look (the default four), labelled, control, painted, "
+        "game and your own",
     )
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}
     parser.add_argument("--seeds", **count, help="how many runs of each arm")
-    parser.add_argument("--steps", **count, help="env steps in each run")
+    parser.add_argument("--steps", **count, help="the most env steps in a run")
     parser.add_argument("--episodes", **count, help="episodes to score each run on")
     add_settings(
         parser, "world", split="test; only for scoring, since all arms train in the train split"
@@ -79,5 +81,5 @@ def run(arguments: argparse.Namespace) -> None:
         raise KeyboardInterrupt(f"{folder} is saved. Run the same command to resume.") from None
     text = as_text(summary_table(results))
     text += "\nOne seed gives no intervals. Raise --seeds for them." * (config.seeds == 1)
-    text += f"\nReport: {folder / PAGE_FILE}"
+    text += f"\n{results['finding']}\nReport: {folder / PAGE_FILE}"
     common.show(arguments, results, text)

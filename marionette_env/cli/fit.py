@@ -17,7 +17,7 @@ EXAMPLE = "fit dynamics recordings/mine --out worlds/mine --minutes 20"
 
 
 def register(commands: Any) -> None:
-    summary = "fit a world's dynamics or painter to recordings"
+    summary = "fit a world's dynamics, painter or perception to recordings"
     stages = common.add_group(commands, "fit", summary, EXAMPLE, "STAGE")
     summary = "fit a model of the recordings' dynamics, and write a world folder"
     parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
@@ -55,9 +55,20 @@ def register(commands: Any) -> None:
         metavar="WORLD",
         help="go on from the painter of arena, or of a folder",
     )
+    summary = "fit a network that reads the state from frames"
+    example = "fit perception recordings/mine --out worlds/mine --minutes 10"
+    parser = common.add_command(stages, "perception", run_perception, summary, example)
+    _add_fit_flags(parser, "a TOML file of changes to small", "a world folder, or a new one")
+    parser.add_argument(
+        "--painter",
+        metavar="WORLD",
+        help="whose painter draws the frames (default: that of --out, or else the arena's)",
+    )
 
 
-def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
+def _add_fit_flags(
+    parser: argparse.ArgumentParser, presets: str, out: str = "the world folder"
+) -> None:
     parser.add_argument(
         "recordings",
         nargs="+",
@@ -70,7 +81,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser, presets: str) -> None:
         type=Path,
         required=True,
         metavar="WORLD",
-        help="the world folder; an unfinished fit there is resumed",
+        help=f"{out}; an unfinished fit there is resumed",
     )
     parser.add_argument(
         "--minutes",
@@ -103,6 +114,12 @@ def run_painter(arguments: argparse.Namespace) -> None:
     from marionette_env.fitting import fit_painter
 
     _run(arguments, partial(fit_painter, start_from=arguments.start_from))
+
+
+def run_perception(arguments: argparse.Namespace) -> None:
+    from marionette_env.fitting import fit_perception
+
+    _run(arguments, partial(fit_perception, painter=arguments.painter))
 
 
 def _run(arguments: argparse.Namespace, fit: Callable[..., "FitResult"]) -> None:

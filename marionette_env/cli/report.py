@@ -8,7 +8,7 @@ from typing import Any
 from marionette_env.cli import common
 from marionette_env.cli.settings import add_settings
 
-PARTS = ("dynamics", "experiments", "persistence", "painter")
+PARTS = ("dynamics", "experiments", "persistence", "painter", "perception")
 
 
 def register(commands: Any) -> None:
@@ -34,10 +34,13 @@ def register(commands: Any) -> None:
         metavar="DIR",
         help="recordings to fit the mean pose and the ridge regression to, for comparison",
     )
-    common.add_seed(parser)
     parser.add_argument(
-        "--only", nargs="+", choices=PARTS, help="default: all; the painter if the world has one"
+        "--perception",
+        metavar="FOLDER",
+        help="the perception network to measure (default: the world's own)",
     )
+    common.add_seed(parser)
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="default: all that the world has")
     parser.add_argument("--quick", action="store_true", help="far fewer samples, and noisy figures")
     parser.add_argument(
         "--out",
@@ -63,6 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
         baselines_from=arguments.baselines_from,
         split=arguments.split,
         painter=arguments.painter,
+        perception=arguments.perception,
         precision=arguments.precision,
         seed=arguments.seed,
         device=common.device_name(arguments),

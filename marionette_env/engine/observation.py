@@ -53,7 +53,7 @@ class Observer:
             )
         self.every_field: dict[str, slice] = {}
         bounds: list[tuple[float, float]] = []
-        for name, field in self._read(example).items():
+        for name, field in self.read(example).items():
             if not isinstance(field, Field) or getattr(field.values, "ndim", None) != 2:
                 raise ValueError(f"The task's {name!r} must be a Field of a tensor (envs, size).")
             self.every_field[name] = slice(len(bounds), len(bounds) + field.values.shape[1])
@@ -85,7 +85,7 @@ class Observer:
     def observe(self, state: WorldState) -> Tensor:
         """A new float32 tensor ``(rows, size)``."""
         if self.layout is None:
-            fields = self._read(state)
+            fields = self.read(state)
             return torch.cat([fields[name].values.float() for name in self.fields], 1).detach()
         given = self.layout.checked(self.layout.tensors(state), state.rows, GIVEN)
         seen = torch.from_numpy(np.empty((state.rows, self._size), np.float32))
@@ -123,7 +123,8 @@ class Observer:
             calls.append(kernel.call(Struct(state=state, seen=slots[-1], at=at), self.tables))
         return calls
 
-    def _read(self, state: WorldState) -> dict[str, Field]:
+    def read(self, state: WorldState) -> dict[str, Field]:
+        """Every field, whichever are chosen, in torch."""
         return self._own_fields(state) | self._tasks_fields(state)
 
     def _tasks_fields(self, state: WorldState) -> dict[str, Field]:

@@ -1,7 +1,7 @@
 """The arguments that every interface of the env takes."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,7 @@ class Settings:
     fields: Fields | None = None  # of the state observation; None is the world's own choice
     split: str = "train"  # or "test": which terrain and starts are used
     guard: Any = None  # in a flat world: True, or the fields of ``flat.Guard``
+    excluded_looks: Sequence[str] = ()  # that are never drawn at a reset
 
     def __post_init__(self) -> None:
         one_of("obs_mode", self.obs_mode, OBS_MODES)
@@ -67,6 +68,10 @@ class Settings:
         one_of("split", self.split, SPLITS)
         if self.fields is not None:
             check_fields(self.fields)
+        if not isinstance(self.excluded_looks, list | tuple):
+            raise ValueError(
+                f"excluded_looks must be a list of names, got {self.excluded_looks!r:.80}."
+            )
         one_of("precision", self.precision, PRECISIONS)
         if not isinstance(self.fused, bool):
             raise ValueError(f"fused must be True or False, got {self.fused!r:.80}.")

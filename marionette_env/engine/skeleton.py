@@ -66,6 +66,7 @@ class SkeletonEngine:
         if isinstance(settings.look, list | tuple) and len(settings.look) > 1:
             raise ValueError("look takes one name. For a list, use reset(options={'look': names}).")
         self._fixed_look = starting.look_indices(settings.look, 1, world)
+        self._drawn_looks = starting.drawn_looks(settings.excluded_looks, world)
         self._configure(settings)
 
     def changed(self, **changes: Any) -> Self:
@@ -154,7 +155,7 @@ class SkeletonEngine:
     def start(
         self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = {}
     ) -> WorldState:
-        state = starting.first_frame(self.world, seed, episode)
+        state = starting.first_frame(self.world, seed, episode, self._drawn_looks)
         state = self.chain.start(replace(state, memory=self.dynamics.initial_memory(len(seed))))
         facts = initial_facts(type(self.task).__name__, self.task, state, self.world)
         if shared := facts.keys() & state.ledger.facts.keys():

@@ -108,6 +108,35 @@ def fit_painter(
     return _result(progress, out / painter.FIT_FOLDER, group)
 
 
+@isolated
+def fit_perception(
+    recordings: Folder | Sequence[Folder],
+    out: Folder,
+    *,
+    painter: Folder | None = None,
+    preset: str | None = None,
+    changes: Sequence[str] = (),
+    budget: Budget = USUAL_BUDGET,
+    seed: int = 0,
+    device: str = "auto",
+    should_stop: Callable[[], bool] = lambda: False,
+) -> FitResult:
+    """Fit a network that reads the state from frames, and write it to the folder or world ``out``.
+
+    The recordings' states are painted by ``painter``, which is by default that of the world in
+    ``out``, or else the arena's. The other arguments are those of ``fit_dynamics``.
+    """
+    from marionette_env.fitting import perception  # it loads SB3
+
+    opened, out = [*map(Recording, _paths(recordings))], Path(out)
+    config = load_preset("perception", preset, perception.PerceptionConfig, changes)
+    group = ProcessGroup(resolve_device(device))
+    progress = perception.fit_network(
+        opened, out, painter, config, _checked(budget), seed, group.device, should_stop
+    )
+    return _result(progress, out / perception.FIT_FOLDER, group)
+
+
 def _checked(budget: Budget) -> Budget:
     if not isinstance(budget, Budget):
         raise TypeError(

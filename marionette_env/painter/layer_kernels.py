@@ -70,7 +70,7 @@ def convolutions_of(part: nn.Module, int8: bool) -> dict[nn.Module, Convolution]
 
 
 class Trunk:
-    """A network's ``gather`` and ``unet``. With ``int8``, that is the type of the U-Net's products."""
+    """A network's ``gather`` and ``unet``. With ``int8``, the U-Net's products are so."""
 
     def __init__(self, network: TexturedNetwork, int8: bool) -> None:
         self.unet, self.convolutions = network.unet, convolutions_of(network.unet, int8)

@@ -1,5 +1,6 @@
 """The report's measures for a world with a game, on new recordings of that game."""
 
+import os
 import tempfile
 from dataclasses import replace
 from functools import cache, partial
@@ -13,7 +14,7 @@ from marionette_env.agents.collection import record
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.checks import one_of
 from marionette_env.data import Recording
-from marionette_env.engine.builders import can_paint
+from marionette_env.engine.builders import can_paint, make_world
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
@@ -29,21 +30,31 @@ from marionette_env.metrics import (
     stability,
 )
 from marionette_env.metrics.rollouts import NobodyDies
+from marionette_env.perception import Perception, load_perception
+from marionette_env.perception.errors import measure_errors
+from marionette_env.perception.filming import Filmer
 from marionette_env.rules import Rule
 from marionette_env.scorecard.protocol import Sizes
 from marionette_env.worlds.folder import load_world
 
-PARTS = ("dynamics", "experiments", "persistence", "painter")
+PARTS = ("dynamics", "experiments", "persistence", "painter", "perception")
 
 
 def measure(
-    settings: Settings, only: list[str] | None, sizes: Sizes, seed: int, new_terrain: bool
+    settings: Settings,
+    only: list[str] | None,
+    sizes: Sizes,
+    seed: int,
+    new_terrain: bool,
+    perception: str | os.PathLike[str] | None,
 ) -> dict[str, Any]:
     """The parts in ``only``, or else all that the world has."""
     world, first_seed = load_world(settings.world), first_row_seed(Use.REPORT, seed)
     paints = can_paint(world, settings)
     parts = [one_of("only", part, PARTS) for part in only or ()]
-    parts = parts or [part for part in PARTS if part != "painter" or paints]
+    has = {"painter": paints, "perception": perception is not None}
+    parts = parts or [part for part in PARTS if has.get(part, True)]
+    reader = load_perception(perception) if perception and "perception" in parts else None
     if "painter" in parts and not paints:
         world.require_painter()
     if new_terrain:
@@ -68,6 +79,27 @@ def measure(
             )
         if "painter" in parts:
             figures["painter"] = measure_painter(settings, held_out(), sizes, first_seed)
+        if reader:
+            figures["perception"] = measure_perception(reader, settings, held_out(), paints)
+    return figures
+
+
+def measure_perception(
+    perception: Perception, settings: Settings, held_out: Recording, paints: bool
+) -> dict[str, Any]:
+    """By view: on the game's own frames, and on the same states painted."""
+    world, figures = make_world(settings), {}
+    for view in ("game", "painted") if paints else ("game",):
+        filmer = Filmer(world, settings, view, perception.sizes, held_out[0])
+        if (filmer.labeller.fields, filmer.labeller.choices) != (
+            perception.fields,
+            perception.choices,
+        ):
+            raise ValueError(
+                "The perception network was fitted for other moves or looks than this world's. "
+                "Name its own --world, or run `marionette fit perception` for this one."
+            )
+        figures[view] = measure_errors(perception, map(filmer, held_out))
     return figures
 
 

@@ -14,6 +14,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatRecording, is_flat, load_flat_world
 from marionette_env.isolation import isolated
 from marionette_env.metrics import flat
+from marionette_env.perception.reader import perception_path
 from marionette_env.scorecard import against_game, against_recordings
 from marionette_env.scorecard.plots import save_plots
 from marionette_env.scorecard.protocol import FULL, QUICK
@@ -35,6 +36,7 @@ def report_model(
     baselines_from: Folder | None = None,
     split: str | None = None,
     painter: Folder | None = None,
+    perception: Folder | None = None,
     precision: str = "auto",
     seed: int = 0,
     device: str = "auto",
@@ -46,8 +48,8 @@ def report_model(
 
     ``dynamics`` is "learned" or "module:name". It is compared with ``recordings`` if they are
     given, and else with the world's game or a flat world's held-out steps. ``only`` chooses among
-    "dynamics", "experiments", "persistence" and "painter". With no ``split``, the game is played on
-    new terrain. The new folder ``out`` gets the text, the JSON and any plots.
+    "dynamics", "experiments", "persistence", "painter" and "perception". With no ``split``, the game
+    is played on new terrain. The new folder ``out`` gets the text, the JSON and any plots.
 
     A flat world has the trust check, with its "verdict" and "findings". Its HTML page is written to
     the file ``page``, or else into ``out``.
@@ -78,7 +80,9 @@ def report_model(
             settings = replace(settings, world=opened)
             figures = {"world_hash": opened.hash, "bodies": [body.name for body in opened.bodies]}
             if opened.manifest.game and not recordings:
-                figures |= against_game.measure(settings, only, sizes, seed, split is None)
+                has_own = isinstance(world, str | os.PathLike) and perception_path(world).is_file()
+                eyes = perception or (world if has_own or "perception" in (only or ()) else None)
+                figures |= against_game.measure(settings, only, sizes, seed, split is None, eyes)
                 figures["paper"] = paper_figures(figures)
             elif only:
                 raise ValueError(

@@ -42,6 +42,7 @@ def report_tables(figures: Figures) -> Iterator[Table]:
         yield Table(("Measure", "Measured", "Paper"), rows, note)
     tables = {
         "experiments": _drift,
+        "perception": _perception,
         "prediction": _prediction,
         "vitals": _vitals,
         "pictures": _pictures,
@@ -194,6 +195,20 @@ def _drift(figures: Figures) -> Table:
         }
         rows.append(Row(name, *cells.values()))
     return Table((_rollouts(found), *cells), rows, _pairs(figures))
+
+
+def _perception(figures: Figures) -> Table:
+    found, rows = figures["perception"], []
+    for name, own in found["game"]["fields"].items():
+        painted = found.get("painted", {"fields": {name: {"error": None}}})["fields"][name]
+        unit = "" if own["kind"] == "numbers" else "%"
+        rows.append(Row(name, own["error"], painted["error"], own["constant"], unit=unit))
+    title = f"Perception's error, in {counted(found['game']['frames'], 'frame')}"
+    note = (
+        "A number's error is the mean absolute one, in the observation's units. A percentage is "
+        "the share of frames that are read wrongly."
+    )
+    return Table((title, "The game's frames", "Painted frames", "A constant guess"), rows, note)
 
 
 def _prediction(figures: Figures) -> Table:

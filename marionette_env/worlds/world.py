@@ -112,7 +112,7 @@ class World:
     def ppo_presets(self, obs_mode: str, fields: Sequence[str] | None, task: object) -> list[str]:
         """The names of those that suit such an env. Later ones change earlier ones."""
         if obs_mode != "state":
-            return ["pixels"]
+            return ["pixels-labelled"]
         fields = fields or self.default_fields
         reads_pose = fields == "pose" or (not isinstance(fields, str) and "state" in fields)
         return ["crests"] * (task == "crests") + ["pose"] * reads_pose

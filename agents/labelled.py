@@ -1,0 +1,193 @@
+"""Trains the eyes of an SB3 policy on the states behind its frames, while it plays."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor, nn
+
+from marionette_env.checks import real_number, whole_number
+from marionette_env.engine import memory
+from marionette_env.envs.sb3 import MarionetteVecEnv
+from marionette_env.perception.labels import Labeller
+from marionette_env.perception.network import PerceptionFeatures
+from marionette_env.perception.replay import FrameReplay
+from marionette_env.precision import has_fast_bfloat16, in_bfloat16
+
+MAX_REPLAY_STEPS = 10**8
+WARM_UP_UPDATES = 20
+DECAY_SHARE = 0.7  # of the steps, at their end, over which the learning rate falls to zero
+WEIGHT_DECAY = 0.05
+BUSY_WEIGHT = 0.3  # how often a frame is drawn if the next action will be ignored
+
+
+class LabelLoss(BaseCallback):
+    """An SB3 callback that trains a policy's image encoder to read the state from its frames.
+
+    ``env`` is ``make_sb3_env`` with images, inside any of SB3's wrappers, such as
+    ``VecFrameStack``. Give the algorithm ``policy_kwargs``, and give this to its ``learn``.
+    It keeps the last ``replay_steps`` frames, and learns from ``epochs`` of them for each new one.
+    """
+
+    def __init__(
+        self,
+        env: VecEnv,
+        epochs: float = 3,
+        batch_size: int = 128,
+        learning_rate: float = 3e-3,
+        replay_steps: int = 100_000,
+        channels: Sequence[int] = (32, 48, 64),
+        width: int = 256,
+    ) -> None:
+        super().__init__()
+        inner = getattr(env, "unwrapped", None)
+        if not isinstance(inner, MarionetteVecEnv):
+            raise ValueError(
+                f"LabelLoss needs the states behind the frames, and {type(env).__name__} has none. "
+                "Give it the env of make_sb3_env, with any SB3 wrappers around it."
+            )
+        if inner.simulation.settings.obs_mode not in ("rgb", "control"):
+            raise ValueError("LabelLoss is for images. Make the env with obs_mode='rgb'.")
+        self.simulation, engine = inner.simulation, inner.simulation.skeleton_engine
+        self.labeller = Labeller(engine.observer, engine.example)
+        self.epochs = real_number("epochs", epochs, 0, 1000)
+        self.batch_size = whole_number("batch_size", batch_size, 2, 2**16)
+        self.learning_rate = real_number("learning_rate", learning_rate, 0, 1)
+        self.replay_steps = whole_number("replay_steps", replay_steps, 1, MAX_REPLAY_STEPS)
+        self.sizes = {"channels": list(channels), "width": width}
+
+    @property
+    def policy_kwargs(self) -> dict[str, Any]:
+        """The encoder, and two layers for the policy after it."""
+        return {
+            "features_extractor_class": PerceptionFeatures,
+            "features_extractor_kwargs": {"fields": self.labeller.fields, **self.sizes},
+            "normalize_images": False,
+            "net_arch": [128, 128],
+            "activation_fn": nn.ReLU,
+        }
+
+    def _on_training_start(self) -> None:
+        model: Any = self.model
+        # By name, since a loaded policy has its own copy of the class. DQN has two encoders.
+        self.encoders: list[Any] = [
+            each for each in model.policy.modules() if type(each).__name__ == "PerceptionFeatures"
+        ]
+        self._check_encoders()
+        shape = model.observation_space.shape
+        size = min(self.replay_steps, model._total_timesteps - model.num_timesteps + model.n_envs)
+        check_replay_fits(size, shape[1])
+        self.replay = FrameReplay(max(size, model.n_envs), model.n_envs, shape)
+        self.optimiser = torch.optim.AdamW(
+            self._weights(), betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
+        )
+        self.updates, self.owed = 0, 0.0
+        self.own_buffer = getattr(model, "rollout_buffer", None)
+        if type(self.own_buffer) is RolloutBuffer and model.policy.share_features_extractor:
+            model.rollout_buffer = _FeatureBuffer(model)
+        self._keep(model._last_obs, np.ones(model.n_envs, bool))
+
+    def _on_training_end(self) -> None:
+        if isinstance(buffer := getattr(self.model, "rollout_buffer", None), _FeatureBuffer):
+            buffer.hook.remove()
+            vars(self.model)["rollout_buffer"] = self.own_buffer
+        del self.replay
+
+    def _check_encoders(self) -> None:
+        if not self.encoders or self.model.policy.normalize_images:
+            raise ValueError(
+                "The policy lacks the encoder that LabelLoss trains. Make the algorithm with "
+                "policy_kwargs=label_loss.policy_kwargs."
+            )
+        if self.encoders[0].perception.fields != self.labeller.fields:
+            raise ValueError(
+                "The policy reads the fields of another world or task. Train it in its own."
+            )
+
+    def _weights(self) -> list[nn.Parameter]:
+        return list(self.encoders[0].parameters())
+
+    def _on_step(self) -> bool:
+        if isinstance(buffer := getattr(self.model, "rollout_buffer", None), _FeatureBuffer):
+            buffer.hold_features()
+        self._keep(self.locals["new_obs"], self.locals["dones"])
+        return True
+
+    def _keep(self, stacks: np.ndarray, starts: np.ndarray) -> None:
+        frames = torch.from_numpy(stacks[:, -3:])
+        self.replay.add(frames, torch.from_numpy(starts), **self._known())
+        self.owed += self.epochs * len(frames) / self.batch_size
+
+    @torch.no_grad()
+    def _known(self) -> dict[str, Tensor]:
+        """Of each env's present state."""
+        has_choice = self.simulation.action_masks().sum(1) > 1
+        return {"labels": self.labeller(self.simulation.state), "has_choice": has_choice}
+
+    def _on_rollout_end(self) -> None:
+        count, self.owed = int(self.owed), self.owed % 1
+        if not count:
+            return
+        kept, device, losses = self.replay.kept(), self.model.device, defaultdict(list)
+        if self.encoders and not self.encoders[0].perception.head[1].num_batches_tracked:
+            self.encoders[0].perception.calibrate(self.replay.values["labels"][kept].to(device))
+        weights = self.replay.values["has_choice"][kept].float().clamp_min(BUSY_WEIGHT)
+        drawn = kept[torch.multinomial(weights, count * self.batch_size, replacement=True)]
+        left = 1 - self.model.num_timesteps / self.model._total_timesteps
+        self._set_training(True)
+        for places in drawn.split(self.batch_size):
+            self.updates += 1
+            share = min(self.updates / WARM_UP_UPDATES, max(left, 0.01) / DECAY_SHARE, 1)
+            self.optimiser.param_groups[0]["lr"] = self.learning_rate * share
+            stacks, values = self.replay.take(places)
+            found = self._losses(stacks.to(device), {n: v.to(device) for n, v in values.items()})
+            torch.stack([*found.values()]).sum().backward()
+            self.optimiser.step()
+            self.optimiser.zero_grad()
+            for name, loss in found.items():
+                losses[name].append(loss.detach())
+        self._set_training(False)
+        for other in self.encoders[1:]:
+            other.load_state_dict(self.encoders[0].state_dict())
+        for name, each in losses.items():
+            self.logger.record(f"train/{name}_loss", torch.stack(each).mean().item())
+
+    def _set_training(self, mode: bool) -> None:
+        self.encoders[0].perception.train(mode)
+
+    def _losses(self, stacks: Tensor, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"label": self.encoders[0].perception.loss(self._read(stacks), values["labels"])}
+
+    def _read(self, stacks: Tensor) -> Tensor:
+        with in_bfloat16(stacks.device, has_fast_bfloat16(stacks.device)):
+            outputs: Tensor = self.encoders[0].perception(stacks)
+        return outputs
+
+
+def check_replay_fits(steps: int, image_size: int) -> None:
+    size = steps * 3 * image_size**2
+    memory.check_total(size, torch.device("cpu"), "The replay buffer", "Lower replay_steps.")
+
+
+class _FeatureBuffer(RolloutBuffer):
+    """Holds what the encoder read, in place of the frames, so that PPO's epochs do not run it."""
+
+    def __init__(self, model: Any) -> None:
+        encoder = model.policy.features_extractor
+        space = spaces.Box(-np.inf, np.inf, (encoder.features_dim,))
+        sizes = model.device, model.gae_lambda, model.gamma, model.n_envs
+        super().__init__(model.n_steps, space, model.action_space, *sizes)
+        self.hook = encoder.register_forward_hook(lambda _, __, read: setattr(self, "latest", read))
+
+    def hold_features(self) -> None:
+        """Those that the step's action came from. SB3 may read final frames before it adds them."""
+        self.held = self.latest.cpu().numpy()
+
+    def add(self, observations: np.ndarray, *others: Any, **named: Any) -> None:
+        super().add(self.held, *others, **named)
