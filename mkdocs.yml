@@ -49,6 +49,7 @@ nav:
       - tutorials/dance.md
   - How-to guides:
       - how-to/train.md
+      - how-to/perception.md
       - how-to/videos.md
       - how-to/tasks.md
       - how-to/rules.md
@@ -97,5 +98,6 @@ nav:
       - results/trust.md
       - results/dynamics.md
       - results/painter.md
+      - results/perception.md
       - results/imported.md
       - results/speed.md

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from marionette_env.agents.collection import record
     from marionette_env.agents.evaluation import Score, evaluate
     from marionette_env.agents.flat_collection import record_env
+    from marionette_env.agents.labelled import LabelLoss
     from marionette_env.agents.policies import load_policy
     from marionette_env.agents.scoring import Scores, score_policy
     from marionette_env.agents.training import Trained, train
 
 __all__ = [
+    "LabelLoss",
     "Score",
     "Scores",
     "Trained",
@@ -30,6 +32,7 @@ _MODULES = {
     "collection": ("record",),
     "evaluation": ("Score", "evaluate"),
     "flat_collection": ("record_env",),
+    "labelled": ("LabelLoss",),
     "policies": ("load_policy",),
     "scoring": ("Scores", "score_policy"),
     "training": ("Trained", "train"),

@@ -20,7 +20,8 @@ from marionette_env.perception.network import PerceptionFeatures
 from marionette_env.perception.replay import FrameReplay
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
 
-MAX_REPLAY_STEPS = 10**8
+MAX_REPLAY_STEPS = 2**23
+FIRST_STEPS = 1024  # that are kept before the first update, which takes their statistics
 WARM_UP_UPDATES = 20
 DECAY_SHARE = 0.7  # of the steps, at their end, over which the learning rate falls to zero
 WEIGHT_DECAY = 0.05
@@ -79,6 +80,7 @@ class LabelLoss(BaseCallback):
         self.encoders: list[Any] = [
             each for each in model.policy.modules() if type(each).__name__ == "PerceptionFeatures"
         ]
+        self._check_env()
         self._check_encoders()
         shape = model.observation_space.shape
         size = min(self.replay_steps, model._total_timesteps - model.num_timesteps + model.n_envs)
@@ -87,17 +89,28 @@ class LabelLoss(BaseCallback):
         self.optimiser = torch.optim.AdamW(
             self._weights(), betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
         )
-        self.updates, self.owed = 0, 0.0
+        self.updates, self.owed, self.first_steps = 0, 0.0, min(FIRST_STEPS, size)
         self.own_buffer = getattr(model, "rollout_buffer", None)
         if type(self.own_buffer) is RolloutBuffer and model.policy.share_features_extractor:
             model.rollout_buffer = _FeatureBuffer(model)
         self._keep(model._last_obs, np.ones(model.n_envs, bool))
 
     def _on_training_end(self) -> None:
+        self._learn()
         if isinstance(buffer := getattr(self.model, "rollout_buffer", None), _FeatureBuffer):
             buffer.hook.remove()
             vars(self.model)["rollout_buffer"] = self.own_buffer
         del self.replay
+
+    def _check_env(self) -> None:
+        if getattr(self.training_env.unwrapped, "simulation", None) is not self.simulation:
+            raise ValueError("This LabelLoss is of another env. Make one for the algorithm's own.")
+        space: Any = self.model.observation_space
+        if space.dtype != np.uint8 or len(space.shape) != 3 or space.shape[0] % 3:
+            raise ValueError(
+                f"LabelLoss needs the env's uint8 frames, but the policy sees {space!s:.80}. "
+                "Leave out the wrapper that changes them, or give VecNormalize norm_obs=False."
+            )
 
     def _check_encoders(self) -> None:
         if not self.encoders or self.model.policy.normalize_images:
@@ -130,10 +143,14 @@ class LabelLoss(BaseCallback):
         has_choice = self.simulation.action_masks().sum(1) > 1
         return {"labels": self.labeller(self.simulation.state), "has_choice": has_choice}
 
-    def _on_rollout_end(self) -> None:
-        count, self.owed = int(self.owed), self.owed % 1
-        if not count:
+    def _on_rollout_start(self) -> None:
+        """Not at its end, where the policy must stay the one that played until PPO has updated."""
+        self._learn()
+
+    def _learn(self) -> None:
+        if self.owed < 1 or len(self.replay) < self.first_steps:
             return
+        count, self.owed = int(self.owed), self.owed % 1
         kept, device, losses = self.replay.kept(), self.model.device, defaultdict(list)
         if self.encoders and not self.encoders[0].perception.head[1].num_batches_tracked:
             self.encoders[0].perception.calibrate(self.replay.values["labels"][kept].to(device))
@@ -141,6 +158,7 @@ class LabelLoss(BaseCallback):
         drawn = kept[torch.multinomial(weights, count * self.batch_size, replacement=True)]
         left = 1 - self.model.num_timesteps / self.model._total_timesteps
         self._set_training(True)
+        self.optimiser.zero_grad()  # PPO leaves its last gradients behind
         for places in drawn.split(self.batch_size):
             self.updates += 1
             share = min(self.updates / WARM_UP_UPDATES, max(left, 0.01) / DECAY_SHARE, 1)

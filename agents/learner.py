@@ -61,7 +61,7 @@ def as_learnt_from(env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0
 
 
 def algorithm(config: PPOConfig) -> type[PPO]:
-    return Pupil if config.teacher_steps else PPO
+    return Pupil if config.teacher_steps and not config.imitation_steps else PPO
 
 
 def supervision(
@@ -70,17 +70,20 @@ def supervision(
     """The callback that learns from labels or from a ``teacher``, if the preset has one."""
     if not (env.simulation.engine.has_pixels and (config.label_epochs or teacher)):
         return []
+    only_imitates = algorithm(config) is Pupil  # and so PPO's own keys are free for it
     settings: dict[str, Any] = {
-        "epochs": config.label_epochs or config.epochs,
-        "batch_size": config.label_batch_size if config.label_epochs else config.batch_size,
-        "learning_rate": config.label_learning_rate
-        if config.label_epochs
-        else config.learning_rate,
+        "epochs": config.epochs if only_imitates else config.label_epochs,
+        "batch_size": config.batch_size if only_imitates else config.label_batch_size,
+        "learning_rate": config.learning_rate if only_imitates else config.label_learning_rate,
         "replay_steps": config.replay_steps,
         "channels": config.conv_channels,
         "width": config.image_features,
     }
-    return [Lessons(env, teacher, **settings) if teacher else LabelLoss(env, **settings)]
+    return [
+        Lessons(env, teacher, config.imitation_steps, **settings)
+        if teacher
+        else LabelLoss(env, **settings)
+    ]
 
 
 def _check_supervision(env: MarionetteVecEnv, config: PPOConfig) -> None:
@@ -88,6 +91,11 @@ def _check_supervision(env: MarionetteVecEnv, config: PPOConfig) -> None:
     if config.teacher_steps and not has_pixels:
         raise ValueError(
             "Only a policy that sees images has a teacher. Use --obs-mode rgb, or teacher_steps=0."
+        )
+    if config.imitation_steps and not (config.teacher_steps and config.label_epochs):
+        raise ValueError(
+            "imitation_steps needs teacher_steps and label_epochs above 0. Use the preset "
+            "pixels-lair, which has all three."
         )
     if has_pixels and (config.teacher_steps or config.label_epochs):
         check_replay_fits(

@@ -76,6 +76,8 @@ class PPOConfig(Record):
     label_learning_rate: LearningRate = 3e-3  # its peak
     # For images: steps of PPO for a teacher that reads states. The policy then imitates it.
     teacher_steps: NonNegativeInt = 0
+    # If given, PPO learns from the reward too, and after so many steps from the reward alone.
+    imitation_steps: PositiveInt | None = None
     teacher_changes: tuple[str, ...] = ()  # to the teacher's preset, written as for --set
     replay_steps: PositiveInt = (
         50_000  # the latest frames that labels or a teacher are learned from

@@ -18,9 +18,10 @@ from marionette_env.agents.labelled import LabelLoss
 class Lessons(LabelLoss):
     """Trains the whole actor on the teacher's choices, and on the labels if it reads them."""
 
-    def __init__(self, env: VecEnv, teacher: PPO, **settings: Any) -> None:
+    def __init__(self, env: VecEnv, teacher: PPO, until: int | None, **settings: Any) -> None:
+        """After the step ``until``, if there is one, only the labels are left."""
         super().__init__(env, **settings)
-        self.teacher = teacher.policy
+        self.teacher, self.until = teacher.policy, until
 
     def _check_encoders(self) -> None:
         if self.encoders:
@@ -41,6 +42,8 @@ class Lessons(LabelLoss):
             super()._set_training(mode)
 
     def _losses(self, stacks: Tensor, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self.until and self.model.num_timesteps > self.until:
+            return super()._losses(stacks, values)
         policy: Any = self.model.policy
         losses = {}
         if self.encoders:

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
 parts="dynamics experiments blind persistence painter painter-parts painter-policy"
 parts+=" painter-speed baselines ppo planner planner-speed crests"
-parts+=" compare taught withheld gru speed sweep counts"
+parts+=" compare pixels perception withheld gru speed sweep counts"
 scored=(--score-split test --episodes 1000)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -45,7 +45,7 @@ for part in ${*:-$parts}; do
       "$bin/python" benchmarks/painter.py parts arena-v1 "$scratch"/without-* \
         >benchmarks/results/painter-parts.json ;;
     painter-policy)
-      "$bin/marionette" train --obs-mode rgb --dynamics game --steps 300000 --out "$scratch/seer"
+      "$bin/marionette" train --preset pixels --dynamics game --steps 300000 --out "$scratch/seer"
       "$bin/python" benchmarks/painter.py policy "$scratch/seer" \
         >benchmarks/results/painter-policy.json ;;
     painter-speed) "$bin/python" benchmarks/painter.py speed >benchmarks/results/painter-speed.json ;;
@@ -70,13 +70,19 @@ for part in ${*:-$parts}; do
       done
       measure crests-ppo train --task crests --out "$scratch/crests" --score-split test ;;
     compare)
-      # Tell glibc to keep freed memory, or each large minibatch would fault its pages in again.
-      malloc=glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0
-      malloc+=:glibc.malloc.trim_threshold=4000000000:glibc.malloc.top_pad=268435456
-      GLIBC_TUNABLES=$malloc measure compare compare --out "$scratch/compare"
+      measure compare compare --out "$scratch/compare"
       cp "$scratch/compare/curves.png" docs/images/compare.png ;;
-    taught)
-      measure pixels-taught train --preset pixels-taught --out "$scratch/taught" --score-split test ;;
+    pixels)
+      for recipe in pixels-labelled pixels-lair; do
+        for seed in 0 1 2; do
+          measure "$recipe-$seed" train --preset "$recipe" --seed "$seed" --threads 1 \
+            --out "$scratch/$recipe-$seed" --score-split test
+        done
+      done ;;
+    perception)
+      for world in arena lair; do
+        measure "perception-$world" report --only perception --world "$world" --split test
+      done ;;
     salsa)
       "$bin/marionette" import bvh "${SALSA:?Set it to the folder of takes.}" --fps 60 \
         --out "$scratch/takes" --hold-out take02 take06 take14

@@ -12,7 +12,12 @@ from hypothesis import strategies as st
 
 from marionette_env.agents import runs
 from marionette_env.agents.bootstrap import estimate, interquartile_mean, resampled
+from marionette_env.agents.comparison import ComparisonConfig
 from marionette_env.agents.comparison.page import write_page
+from marionette_env.agents.comparison.summary import finding
+from marionette_env.agents.comparison.trial import Trial
+from marionette_env.configs import load_preset
+from marionette_env.engine.settings import Settings
 
 SMALL = ["--steps", 64, "--seeds", 2, "--episodes", 2, "--arms", "state", "control", "--set"]
 SMALL += ["shared.num_envs=2", "shared.env.frame_skip=50", "shared.env.image_size=16"]
@@ -66,7 +71,8 @@ def test_a_killed_comparison_resumes_and_reports(cli, tmp_path):
         (["--arms", "state", "state"], "twice"),
         (["--arms", "../up"], "arms"),
         (["--set", "arm.game.gama=0.5", "--arms", "game"], "Did you mean 'gamma'"),
-        (["--set", "arm.game.steps=5"], "same steps"),
+        (["--set", "shared.steps=5"], "top level"),
+        (["--set", "shared.env.look=dunes", "--arms", "new-look"], "holds a look out"),
         (["--set", "shared.env.image_size=32", "--arms", "painted"], "Arm 'painted'"),
         (["--ray", "--jobs", 2], "Leave out --jobs"),
     ],
@@ -74,6 +80,46 @@ def test_a_killed_comparison_resumes_and_reports(cli, tmp_path):
 def test_a_bad_comparison_is_refused_before_any_work(cli, tmp_path, words, message):
     assert message in cli("compare", "--out", tmp_path / "out", *words)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_arm_has_its_own_learner_and_is_scored_on_the_look_that_it_never_saw(tmp_path):
+    config = load_preset("compare", None, ComparisonConfig)
+    own, preset = load_preset("ppo", "pixels-taught", runs.Preset), config.preset("new-look")
+    assert config.preset("taught") == own
+    assert config.preset("state").steps == config.steps > own.steps
+    assert config.model_copy(update={"steps": 8}).preset("taught").steps == 8
+    trial = Trial(tmp_path, "new-look", 0, preset.ppo, Settings(**preset.env), 1, "cpu")
+    assert (trial.env.look, trial.env.excluded_looks) == (None, ("embers",))
+    assert trial.settings().look == "embers"
+
+
+@pytest.mark.parametrize(
+    ("wins", "words"),
+    [
+        ({"state": 0.9, "a": 0.5, "b": 0.6}, "pixels won 60.0% (b, trained in 2.0 minutes) and"),
+        ({"state": 0.9, "a": 0.5}, "states were clearly ahead."),
+        ({"state": 0.5, "a": 0.9}, "pixels were clearly ahead."),
+        ({"state": 0.9, "a": 0.88, "new": 0.95}, "no clear difference; on a look that"),
+        ({"new": 0.1}, "on a new look from pixels won 10.0%"),
+    ],
+)
+def test_the_finding_follows_the_scores(wins, words):
+    arms = {
+        name: {
+            "settings": {
+                "env": {
+                    "obs_mode": "state" if name == "state" else "rgb",
+                    "excluded_looks": ["embers"] * (name == "new"),
+                }
+            },
+            "worlds": {
+                "game": {"success_rate": {"value": rate, "interval": (rate - 0.03, rate + 0.03)}}
+            },
+            "runs": [{"seconds": 120}],
+        }
+        for name, rate in wins.items()
+    }
+    assert words in finding({"arms": arms, "seeds": 3})
 
 
 def test_the_interquartile_mean_drops_outliers():

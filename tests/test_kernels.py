@@ -1,9 +1,11 @@
 """The kernels against the plain float32 torch path."""
 
 import multiprocessing
+import re
 from collections import namedtuple
 from dataclasses import replace
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -26,8 +28,11 @@ from release.episodes import CASES
 from marionette_env.agents.crest_runner import CrestRunner
 from marionette_env.engine import builders, memory
 from marionette_env.kernels import matmul, tiles
+from marionette_env.kernels.activations import arctangent
 from marionette_env.kernels.jit import kernel
-from marionette_env.precision import has_fast_int8
+from marionette_env.kernels.lane_memory import gather_runs, load, store, store_where
+from marionette_env.kernels.lanes import LANES, floor, select
+from marionette_env.precision import has_fast_int8, processor_has
 from marionette_env.rules import DEFAULT_RULES
 from marionette_env.state.trees import take_rows
 from marionette_env.tasks import TASKS
@@ -134,6 +139,44 @@ def test_the_largest_bytes_and_weights_do_not_overflow(sign):
     space = Workspace(*(np.zeros((1, 96), kind) for kind in ("f4", "u1", "f4")))
     multiply(matmul.pack([(sign * torch.ones(1, 64), torch.zeros(1), True)]), source, space)
     assert space.product[0, 0] == pytest.approx(63 * sign, rel=1e-4)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_tile_keeps_its_sums_in_registers(int8):
+    """On the stack, their speed would differ from one process to the next."""
+    if int8 and not has_fast_int8(torch.device("cpu")):
+        pytest.skip("AVX2 has too few registers for it")
+    tile = tiles.make_tile(tiles.TILE_ROWS, int8)
+    compiled = numba.njit(lambda a, b, c, n: tile(a, n, b, n, c, n, (1, 0, 0)))
+    compiled.compile((numba.intp,) * 4)
+    (assembly,) = compiled.inspect_asm().values()
+    assert re.search(r"%[yz]mm", assembly) or not processor_has("avx2")
+    assert not re.search(r"%[yz]mm\d+, -?\d*\(%r[sb]p\)", assembly)
+
+
+@kernel
+def _on_lanes(table, values, out):
+    y, x = load(values, 0), load(values, LANES)
+    store(out[0], 0, arctangent(y, x))
+    lines, columns = floor(abs(y)), floor(abs(x))
+    store(out[1], 0, table[1, lines, columns])
+    runs = gather_runs(table, 3, lines)
+    for at in range(4):
+        store(out[2 + at], 0, runs[at])
+    store_where((y < x) & ~(x > 5), out[6], 0, select(y >= 0, -x, 7))
+
+
+@given(st.integers(0, 2**32))
+def test_lanes_give_what_numpy_gives(seed):
+    rng, out = np.random.default_rng(seed), np.zeros((7, LANES), np.float32)
+    table, (y, x) = rng.random((2, 9, 10), np.float32), rng.uniform(-8, 8, (2, LANES)).astype("f4")
+    _on_lanes(table, np.concatenate([y, x]), out)
+    lines, columns = np.abs([y, x]).astype(int)
+    chosen = np.where((y < x) & (x <= 5), np.where(y >= 0, -x, 7), 0)
+    runs = [table.ravel()[3 + at + lines] for at in range(4)]
+    np.testing.assert_allclose(
+        out, [np.arctan2(y, x), table[1, lines, columns], *runs, chosen], atol=1e-6
+    )
 
 
 def test_a_forked_process_can_step_on_threads():

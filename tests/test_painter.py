@@ -72,7 +72,10 @@ def test_a_painter_is_refused_for_other_bodies(world):
         DiffusionPainter(other)
 
 
-@pytest.mark.parametrize("settings", [{"frame_skip": 1}, {"frame_skip": 3}, {"denoising_steps": 3}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"frame_skip": 1}, {"frame_skip": 3}, {"denoising_steps": 3}, {"denoising_steps": 0}],
+)
 def test_it_paints_once_per_step_at_any_skip_and_with_more_steps(settings):
     env, calls = make_vec(4, obs_mode="rgb", **settings), []
     env.reset(seed=0)
@@ -82,6 +85,14 @@ def test_it_paints_once_per_step_at_any_skip_and_with_more_steps(settings):
     painted = play(env, random_actions(6, 4))[-1]
     assert len(calls) == 6 * settings.get("denoising_steps", 1)
     assert np.mean((painted / 255 - env.render_rows(view="game") / 255) ** 2) < 10**-2.4
+
+
+def test_a_control_painter_has_no_draft_and_so_takes_one_step():
+    pictures = [
+        make_vec(2, obs_mode="rgb", painter="arena-v1", denoising_steps=steps).reset(seed=0)[0]
+        for steps in (0, 1)
+    ]
+    np.testing.assert_array_equal(*pictures)
 
 
 def test_the_previous_frame_and_each_rows_noise_reach_the_network():
@@ -100,7 +111,7 @@ def test_the_previous_frame_and_each_rows_noise_reach_the_network():
 
 
 @pytest.mark.parametrize(("precision", "mean", "most"), [("float32", 0.01, 1), ("auto", 1, 24)])
-@pytest.mark.parametrize(("size", "steps"), [(64, 2), (128, 1)])
+@pytest.mark.parametrize(("size", "steps"), [(64, 2), (128, 1), (64, 0)])
 def test_the_kernels_paint_what_diffusers_paints(precision, mean, most, size, steps):
     settings = {"obs_mode": "rgb", "task": "crests", "denoising_steps": steps, "image_size": size}
     tuned = make_vec(5, precision=precision, **settings)

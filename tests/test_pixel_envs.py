@@ -218,9 +218,20 @@ def test_a_world_without_a_painter_says_how_to_fit_one_and_still_renders(world, 
         ({"obs_mode": "rgb", "image_size": 96}, "paints 64 or 128 pixels"),
         ({"obs_mode": "rgb", "image_size": 128, "painter": "arena-v1"}, "paints 64 pixels"),
         ({"obs_mode": "control", "image_size": 4096}, "over the limit"),
-        ({"denoising_steps": 0}, "denoising_steps must be"),
+        ({"denoising_steps": -1}, "denoising_steps must be"),
+        ({"excluded_looks": "embers"}, "must be a list"),
+        ({"excluded_looks": ["ember"]}, "Did you mean 'embers'"),
+        ({"excluded_looks": ["meadow", "dunes", "tundra", "embers"]}, "at least one"),
     ],
 )
 def test_bad_pixel_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         make_vec(64, **settings)
+
+
+def test_an_excluded_look_is_never_drawn_but_can_be_asked_for():
+    env = make_vec(64, excluded_looks=["dunes"])
+    env.reset(seed=0)
+    assert set(env.simulation.state.look.tolist()) == {0, 2, 3}
+    env.reset(options={"look": "dunes"})
+    assert set(env.simulation.state.look.tolist()) == {1}

@@ -1,9 +1,12 @@
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from stable_baselines3 import PPO
 
 from marionette_env import make_sb3_env
 from marionette_env.agents import learner, ppo, runs
@@ -16,16 +19,19 @@ from marionette_env.engine.settings import Settings
 TINY = ["--steps", 64, "--num-envs", 2, "--episodes", 1, "--set", "env.frame_skip=40"]
 
 
-def pixel_preset(**changes):
-    return load_preset("ppo", "pixels", runs.Preset, **changes).ppo
+def pixel_preset(name="pixels", **changes):
+    return load_preset("ppo", name, runs.Preset, **changes).ppo
 
 
 def test_a_pixel_run_is_trained_resumed_scored_and_recorded(cli, tmp_path):
     run = tmp_path / "run"
     cli("train", "--out", run, "--obs-mode", "control", *TINY)
     stored = runs.read_run(run)
-    assert (stored.env.obs_mode, stored.ppo) == ("control", pixel_preset(steps=64, num_envs=2))
-    assert runs.load_policy(run).observation_space.shape == (6, 64, 64)
+    assert (stored.env.obs_mode, stored.ppo) == (
+        "control",
+        pixel_preset("pixels-labelled", steps=64, num_envs=2),
+    )
+    assert runs.load_policy(run).observation_space.shape == (9, 64, 64)
 
     assert cli("train", "--out", run, "--steps", 128, "--episodes", 1)["steps"] == 128
     curve = runs.read_run(run).curve
@@ -45,7 +51,10 @@ def test_a_pixel_run_is_trained_resumed_scored_and_recorded(cli, tmp_path):
 def test_a_users_file_changes_the_preset_that_suits_its_observations(tmp_path):
     (tmp_path / "mine.toml").write_text('gamma = 0.5\n[env]\nobs_mode = "control"')
     chosen = runs.choose_preset(str(tmp_path / "mine.toml"), [], {})
-    assert (chosen.ppo, chosen.env["obs_mode"]) == (pixel_preset(gamma=0.5), "control")
+    assert (chosen.ppo, chosen.env["obs_mode"]) == (
+        pixel_preset("pixels-labelled", gamma=0.5),
+        "control",
+    )
     assert runs.choose_preset("pixels-long", [], {}).ppo.gamma == pixel_preset().gamma
 
 
@@ -136,34 +145,59 @@ def test_a_teacher_is_refused_for_states_before_anything_is_written(cli, tmp_pat
     assert not (tmp_path / "run").exists()
 
 
-def test_lessons_pair_the_latest_images_with_the_teachers_choice_in_the_same_state():
-    config = pixel_preset(num_envs=2, frame_stack=1, teacher_steps=1, replay_steps=6)
+def test_lessons_pair_each_image_with_the_teachers_choice_in_the_same_state():
+    config = pixel_preset(num_envs=2, frame_stack=1, teacher_steps=1, rollout_steps=5)
     seen, read = (
         make_sb3_env(2, seed=0, obs_mode=mode, image_size=16, max_episode_steps=4)
         for mode in ("control", "state")
     )
-    teacher = load_pretrained()
-    lessons = learner.as_learnt_from(seen, config, teacher=teacher)
-    pairs = [(lessons.reset().copy(), read.reset())]
+    teacher, pupil = load_pretrained(), learner.untrained_model(seen, config, seed=0)
+    (lessons,) = learner.supervision(seen, config, teacher)
+    _, callback = pupil._setup_learn(100, lessons)
+    callback.on_training_start({}, {})
+    images, states = [pupil._last_obs.copy()], [read.reset()]
     for action in range(5):
-        pairs.append(tuple(env.step(np.full(2, action))[0].copy() for env in (lessons, read)))
-    images, states = (
-        torch.from_numpy(np.concatenate(each[-3:])) for each in zip(*pairs, strict=True)
-    )
-    wanted = teacher.policy.get_distribution(states).distribution.probs
-    drawn = set()
-    for image, choice in zip(*lessons.sample(60), strict=True):
-        (at,) = (images == image).flatten(1).all(1).nonzero()[:, 0].tolist()
-        assert torch.allclose(choice, wanted[at], atol=1e-4)
-        drawn.add(at)
-    assert len(drawn) == 6
+        new_obs, _, dones, _ = pupil.env.step(np.full(2, action))
+        lessons._keep(new_obs, dones)
+        images.append(new_obs.copy())
+        states.append(read.step(np.full(2, action))[0])
+    wanted = teacher.policy.get_distribution(torch.from_numpy(np.concatenate(states)))
+    kept, values = lessons.replay.take(lessons.replay.kept())
+    np.testing.assert_array_equal(kept, np.concatenate(images))
+    assert torch.allclose(values["choices"], wanted.distribution.probs, atol=1e-4)
 
 
-def test_a_pupil_learns_its_teachers_choice():
-    sizes = {"num_envs": 4, "rollout_steps": 4, "batch_size": 8, "steps": 64}
-    config = pixel_preset(**sizes, teacher_steps=1)
+@pytest.mark.parametrize("label_epochs", [0, 4])
+def test_a_pupil_learns_its_teachers_choice(label_epochs):
+    sizes = {"num_envs": 4, "rollout_steps": 4, "batch_size": 8, "label_batch_size": 8}
+    config = pixel_preset(**sizes, teacher_steps=1, label_epochs=label_epochs, learning_rate=0.01)
     env = make_sb3_env(4, seed=0, obs_mode="control", image_size=16)
     teacher = load_pretrained()
     teacher.policy.action_net.bias.data[3] = 1000
-    pupil = learner.new_model(env, config, seed=0, teacher=teacher).learn(64)
+    pupil = learner.new_model(env, config, seed=0)
+    pupil.learn(128, learner.supervision(env, config, teacher))
     assert pupil.predict(pupil.env.reset(), deterministic=True)[0].tolist() == [3] * 4
+
+
+def test_after_imitation_only_the_reward_moves_the_actor():
+    sizes = {"num_envs": 4, "rollout_steps": 4, "label_batch_size": 8, "label_epochs": 1}
+    config = pixel_preset(**sizes, teacher_steps=1, imitation_steps=16, learning_rate=1e-30)
+    env = make_sb3_env(4, seed=0, obs_mode="control", image_size=16)
+    pupil, weights = learner.new_model(env, config, seed=0), []
+    for _ in range(3):
+        weights.append(pupil.policy.action_net.weight.clone())
+        pupil.learn(
+            16, learner.supervision(env, config, load_pretrained()), reset_num_timesteps=False
+        )
+    assert type(pupil) is PPO
+    assert not torch.equal(weights[0], weights[1])
+    assert torch.equal(weights[1], weights[2])
+
+
+def test_a_labelled_run_plays_with_sb3_alone(cli, tmp_path):
+    cli("train", "--out", tmp_path, "--obs-mode", "control", *TINY, "env.image_size=16")
+    program = (
+        "import sys; sys.modules['marionette_env'] = None; from stable_baselines3 import PPO; "
+        "model = PPO.load(sys.argv[1]); model.predict(model.observation_space.sample())"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "policy.zip"], check=True)

@@ -9,7 +9,8 @@ from marionette_env.cli import common
 from marionette_env.cli.settings import add_settings
 from marionette_env.tables import as_text
 
-MAX_DEFAULT_JOBS = 8  # each takes up to 2 GB
+MAX_DEFAULT_JOBS = 8
+JOB_BYTES = 2.5e9  # of an arm that replays frames
 
 
 def register(commands: Any) -> None:
@@ -43,15 +44,20 @@ def register(commands: Any) -> None:
         parser, "world", split="test; only for scoring, since all arms train in the train split"
     )
     common.add_allow_import(parser)
-    common.add_workers(parser, f"one per core, up to {MAX_DEFAULT_JOBS}; on a GPU, 1", "1")
+    common.add_workers(
+        parser, f"one per core, up to {MAX_DEFAULT_JOBS}, as memory allows; on a GPU, 1", "1"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import torch
+
     from marionette_env.agents.comparison import ComparisonConfig, compare
     from marionette_env.agents.comparison.config import read_config
     from marionette_env.agents.comparison.page import PAGE_FILE
     from marionette_env.agents.comparison.summary import summary_table
     from marionette_env.configs import load_preset, merged, with_changes
+    from marionette_env.engine.memory import free_bytes
     from marionette_env.workers import usable_cores
     from marionette_env.worlds.folder import lasting_name
 
@@ -73,6 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
     device = arguments.device if arguments.ray else common.device_name(arguments)
     threads = arguments.threads or 1
     room = min(usable_cores() // threads, MAX_DEFAULT_JOBS, config.seeds * len(config.arms))
+    room = min(room, int(free_bytes(torch.device("cpu")) // JOB_BYTES))
     jobs = 1 if arguments.ray or common.uses_a_gpu(arguments) else max(room, 1)
     workers = common.workers(arguments, jobs, threads)
     try:

@@ -20,6 +20,7 @@ from marionette_env.engine.rendering import Renderer
 from marionette_env.engine.runner import PlanEntry, Runner, kernel_tables
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameCallback, Outcome, step_stages
+from marionette_env.kernels.memory import expect_large_arrays
 from marionette_env.rules import Rule, RuleSpec, resolve_rules, with_facts
 from marionette_env.rules.chain import RuleChain
 from marionette_env.rules.checked import initial_facts
@@ -59,6 +60,7 @@ class SkeletonEngine:
         self.dynamics, self._dynamics_name, self.precision = builders.make_dynamics(
             world, settings, not isinstance(self.tables, str)
         )
+        expect_large_arrays()
         self.renderer, self._move_filter = Renderer(world, self.task, settings), MoveFilter(world)
         self.has_pixels = settings.obs_mode != "state"
         if self.has_pixels:

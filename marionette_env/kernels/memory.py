@@ -7,6 +7,14 @@ from contextlib import suppress
 import numpy as np
 
 LARGE_BYTES = 2**17
+LARGEST_REUSED_BYTES = 31 * 2**20  # glibc always maps a block of 32 MB or more afresh
+
+
+def expect_large_arrays() -> None:
+    """Frees one large block, which is never touched. glibc keeps up to twice the largest block
+    that it has seen freed, and hands the rest back to the system. Until then, each step and each
+    minibatch would fault its pages in again."""
+    np.empty(LARGEST_REUSED_BYTES, np.uint8)
 
 
 def allocate(size: int, spare: deque[bytearray]) -> np.ndarray:

@@ -48,8 +48,8 @@ def report_model(
 
     ``dynamics`` is "learned" or "module:name". It is compared with ``recordings`` if they are
     given, and else with the world's game or a flat world's held-out steps. ``only`` chooses among
-    "dynamics", "experiments", "persistence", "painter" and "perception". With no ``split``, the game
-    is played on new terrain. The new folder ``out`` gets the text, the JSON and any plots.
+    "dynamics", "experiments", "persistence", "painter" and "perception". With no ``split``, the
+    game is played on new terrain. The new folder ``out`` gets the text, the JSON and any plots.
 
     A flat world has the trust check, with its "verdict" and "findings". Its HTML page is written to
     the file ``page``, or else into ``out``.
