@@ -196,6 +196,8 @@ def check_replay_fits(steps: int, image_size: int) -> None:
 class _FeatureBuffer(RolloutBuffer):
     """Holds what the encoder read, in place of the frames, so that PPO's epochs do not run it."""
 
+    latest: Tensor
+
     def __init__(self, model: Any) -> None:
         encoder = model.policy.features_extractor
         space = spaces.Box(-np.inf, np.inf, (encoder.features_dim,))
@@ -207,5 +209,5 @@ class _FeatureBuffer(RolloutBuffer):
         """Those that the step's action came from. SB3 may read final frames before it adds them."""
         self.held = self.latest.cpu().numpy()
 
-    def add(self, observations: np.ndarray, *others: Any, **named: Any) -> None:
-        super().add(self.held, *others, **named)
+    def add(self, *given: Any, **named: Any) -> None:
+        super().add(self.held, *given[1:], **named)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -117,7 +117,7 @@ class _PerceptionJob:
         self._advance(0)
         self.model.calibrate(torch.cat([labels for _, labels in self.films]))
         self.model.to(self.device)
-        rates = {"lr": config.learning_rate, "weight_decay": config.weight_decay}
+        rates: dict[str, Any] = {"lr": config.learning_rate, "weight_decay": config.weight_decay}
         self.optimisers = [
             torch.optim.AdamW(self.model.parameters(), betas=(0.9, 0.99), fused=True, **rates)
         ]

@@ -23,6 +23,7 @@ from marionette_env.kernels.lanes import (
 )
 
 WHOLE = ir.VectorType(INT32, LANES)
+_INLINED: Any = OPTIONS | {"forceinline": True}
 RUN = 4  # floats that ``gather_runs`` reads at each place
 
 
@@ -150,8 +151,8 @@ def gather_runs(_: Any, array: Any, offset: Any, indices: Any) -> Any:
             return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
 
         def joined(parts: list[Any]) -> Any:
-            halves = [joined(parts[:2]), joined(parts[2:])] if len(parts) > 2 else parts
-            return shuffled(*halves, [*range(2 * halves[0].type.count)])
+            low, high = (joined(parts[:2]), joined(parts[2:])) if len(parts) > 2 else parts
+            return shuffled(low, high, [*range(2 * low.type.count)])
 
         def in_each_run(first: Any, second: Any, *order: int) -> Any:
             return shuffled(first, second, [at + i for at in range(0, LANES, RUN) for i in order])
@@ -187,12 +188,12 @@ def _indexed(_: Any, array: Any, index: Any) -> Any:
     return LANES_TYPE(array, index), emit
 
 
-@overload(operator.getitem, strict=False, jit_options=OPTIONS | {"forceinline": True})
+@overload(operator.getitem, strict=False, jit_options=_INLINED)
 def _by_lanes(array: Any, index: Any) -> Any:
     if (
         isinstance(array, types.Array)
         and isinstance(index, types.BaseTuple)
-        and LANES_TYPE in index
+        and LANES_TYPE in index.types  # type: ignore[attr-defined]
     ):
         return lambda array, index: _indexed(array, index)
     return None

@@ -78,7 +78,7 @@ class Trunk:
         self.gather = Convolution(gather, network.gather.bias, stride=PATCH)
         layers = list(self.unet.modules())
         self.styled = [each for each in layers if hasattr(each, "time_emb_proj")]
-        self.unstyled = {
+        self.unstyled: Scalings = {
             each: torch.stack([each.weight, each.bias]).numpy()[None]
             for each in layers
             if isinstance(each, nn.GroupNorm)

@@ -107,8 +107,9 @@ class ShaderKernel:
         )
         solids = torch.cat([solids, skins[..., None]], -1)
         view = [each.contiguous().numpy() for each in (stand, up, solids, *others, state.look)]
+        sky, ground, skin = self.textures
         tables = Tables(
-            self.weights, *self.textures, slopes.numpy(), period, across.numpy(), turns.numpy()
+            self.weights, sky, ground, skin, slopes.numpy(), period, across.numpy(), turns.numpy()
         )
         draft = empty(state.rows, size, size, channels)
 

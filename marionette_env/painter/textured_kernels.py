@@ -45,7 +45,8 @@ class TexturedKernels(nn.Module):
         self.head_out = tuple(each.numpy() for each in network.head_out.parameters())
 
     def draft(self, subject: Subject, size: int, channels: int) -> Tensor:
-        return self.shader(*self.plain.shapes(subject), subject, size, channels)
+        scene, skins = self.plain.shapes(subject)
+        return self.shader(scene, skins, subject, size, channels)
 
     def forward(self, sample: Tensor, timestep: Tensor, conditions: Drafted) -> Tensor:
         given = (sigma_of(timestep).flatten(), sample, conditions.draft, conditions.previous)
