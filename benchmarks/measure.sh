@@ -75,7 +75,7 @@ for part in ${*:-$parts}; do
     pixels)
       for recipe in pixels-labelled pixels-lair; do
         for seed in 0 1 2; do
-          measure "$recipe-$seed" train --preset "$recipe" --seed "$seed" --threads 1 \
+          OMP_NUM_THREADS=1 measure "$recipe-$seed" train --preset "$recipe" --seed "$seed" \
             --out "$scratch/$recipe-$seed" --score-split test
         done
       done ;;

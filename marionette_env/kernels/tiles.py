@@ -20,19 +20,21 @@ HAS_INT8 = processor_has("avx512vnni") or IS_NARROW
 MAX_INT8_WEIGHT = 64 if IS_NARROW else 127  # AVX2 adds two products in 16 bits
 
 
-def make_tile(rows: int, is_int8: bool, rectifies: bool = False) -> Any:
+def make_tile(rows: int, is_int8: bool, is_sparse: bool = False, rectifies: bool = False) -> Any:
     """``tile(source, stride, panel, words, product, stride, window)``, on addresses and bytes.
 
     It multiplies ``rows`` rows by one panel of weights. A word is a float or four bytes. A row is
     ``words`` of them at each place in a square ``window``: (side, step down, step across).
-    If it ``rectifies``, negative products become 0.
+
+    If it ``is_sparse``, ``words`` has a bit for each word to use, and the window has one place. If
+    it ``rectifies``, negative products become 0, and it gives a bit for each row with any other.
     """
     element = INT32 if is_int8 else ir.FloatType()
     vector = ir.VectorType(element, LANES)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if is_int8 and not HAS_INT8:
-            return
+            return arguments[0].type(0)
         source, source_stride, weights, words, product, product_stride, window = arguments
         side, down, across = cgutils.unpack_tuple(builder, window)
         one, byte = words.type(1), ir.IntType(8)
@@ -48,7 +50,12 @@ def make_tile(rows: int, is_int8: bool, rectifies: bool = False) -> Any:
         sums = {cell: cgutils.alloca_once(builder, vector) for cell in cells}
         for cell in cells:
             builder.store(vector(None), sums[cell])
-        with cgutils.loop_nest(builder, (side, side, words), words.type) as (line, column, word):
+        left, live = cgutils.alloca_once_value(builder, words), words.type(0)
+        turns = builder.ctpop(words) if is_sparse else words
+        with cgutils.loop_nest(builder, (side, side, turns), words.type) as (line, column, word):
+            if is_sparse:
+                word = builder.cttz(unused := builder.load(left), cgutils.true_bit)
+                builder.store(builder.and_(unused, builder.sub(unused, one)), left)
             place = builder.add(builder.mul(line, side), column)
             step = (builder.add(builder.mul(place, words), word), 4 * PANEL)
             panel = [
@@ -73,14 +80,18 @@ def make_tile(rows: int, is_int8: bool, rectifies: bool = False) -> Any:
             if rectifies:
                 is_positive = builder.fcmp_ordered(">", result, VECTOR(None))
                 result = builder.select(is_positive, result, VECTOR(None))
+                flags = builder.bitcast(is_positive, ir.IntType(LANES))
+                is_live = builder.icmp_unsigned("!=", flags, flags.type(0))
+                live = builder.or_(live, builder.select(is_live, live.type(1 << row), live.type(0)))
             target = at(product, VECTOR, (product_stride, row), (one, 4 * LANES * part))
             builder.store(builder.sitofp(result, VECTOR) if is_int8 else result, target, align=4)
+        return live
 
     @intrinsic
     def tile(
         _: Any, a: Any, a_stride: Any, b: Any, words: Any, c: Any, c_stride: Any, window: Any
     ) -> Any:
-        return types.void(*[types.intp] * 6, types.UniTuple(types.intp, 3)), emit
+        return types.intp(*[types.intp] * 6, types.UniTuple(types.intp, 3)), emit
 
     return tile
 

@@ -1,7 +1,5 @@
 """The twins of the painter's convolutions and of its diffusers U-Net."""
 
-import math
-from collections import defaultdict, deque
 from functools import partial
 from typing import Any
 
@@ -12,12 +10,10 @@ from torch import Tensor, nn
 
 from marionette_env.kernels import matmul
 from marionette_env.kernels.convolution import SHAPE, TILE_PIXELS, convolve, normalise
-from marionette_env.kernels.memory import allocate
 from marionette_env.painter.layers import PATCH
 from marionette_env.painter.textured import TexturedNetwork
 
 CHANNEL_MULTIPLE = 32
-_SPARE: defaultdict[int, deque[bytearray]] = defaultdict(deque)
 NO_RESIDUAL = np.empty((0, 0, 0, 0), np.float32)
 
 Scalings = dict[nn.Module, np.ndarray]  # each row's factor and shift, (rows, 2, channels)
@@ -130,7 +126,4 @@ def _activate(scalings: Scalings, norm: nn.GroupNorm, x: np.ndarray) -> np.ndarr
 
 def empty(*shape: int) -> np.ndarray:
     """Floats that start on a cache line."""
-    size = 4 * math.prod(shape) + 64
-    room = allocate(size, _SPARE[size])
-    start = -room.__array_interface__["data"][0] % 64
-    return room[start : start + size - 64].view(np.float32).reshape(shape)
+    return torch.empty(shape).numpy()

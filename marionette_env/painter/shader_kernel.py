@@ -49,10 +49,14 @@ from marionette_env.painter.shader import (
 )
 from marionette_env.painter.shapes import Subject
 
-FIRST_TEXEL, INPUTS, KIND_COUNT = TEXTURE.start, TEXTURE.stop, len(KINDS)
-SKY_FIRST_INPUT = FEATURES.index("slope")  # those before it are 0 there
+FIRST_TEXEL, KIND_COUNT = TEXTURE.start, len(KINDS)
+# A bit for each, and one for the bias. In the sky, the features before the slope are 0.
+ALL_INPUTS = 2 ** (TEXTURE.stop + 1) - 1
+SKY_INPUTS = ALL_INPUTS - (2 ** FEATURES.index("slope") - 1)
 TILE_OUTPUTS = 4 * TILE_VECTORS
-_hidden_tile, _last_tile = (make_tile(TILE_OUTPUTS, False, relu) for relu in (True, False))
+_hidden_tile, _last_tile = (
+    make_tile(TILE_OUTPUTS, False, is_sparse=True, rectifies=each) for each in (True, False)
+)
 
 
 class Tables(NamedTuple):
@@ -254,16 +258,19 @@ def _look_up_level(texture: np.ndarray, u: Value, v: Value, inputs: np.ndarray, 
 
 @helper
 def _run_network(weights: tuple, look: int, kind: int, panels: np.ndarray, channels: int) -> None:
-    """The tile's rows are a layer's outputs here, and its panel is the rays."""
+    """The tile's rows are a layer's outputs here, and its panel is the rays. Neighbouring rays are
+    alike, so about half of the hidden units are 0 for all of them, and are passed over."""
     for part in range(panels.shape[1]):
+        used = SKY_INPUTS if kind == SKY else ALL_INPUTS
         for layer in range(len(weights)):
             own, is_last = weights[layer][look, kind], layer == len(weights) - 1
-            first = SKY_FIRST_INPUT if kind == SKY and layer == 0 else 0
-            inputs, count = np.intp(panels[layer, part, first].ctypes.data), own.shape[1] - first
+            inputs, stride, live = np.intp(panels[layer, part].ctypes.data), own.strides[0], 0
             for output in range(0, 2 * channels if is_last else WIDTH, TILE_OUTPUTS):
-                rows = np.intp(own[output, first:].ctypes.data)
+                rows = np.intp(own[output].ctypes.data)
                 out = np.intp(panels[layer + 1, part, output].ctypes.data)
                 if is_last:
-                    _last_tile(rows, own.strides[0], inputs, count, out, 4 * PANEL, (1, 0, 0))
+                    _last_tile(rows, stride, inputs, used, out, 4 * PANEL, (1, 0, 0))
                 else:
-                    _hidden_tile(rows, own.strides[0], inputs, count, out, 4 * PANEL, (1, 0, 0))
+                    found = _hidden_tile(rows, stride, inputs, used, out, 4 * PANEL, (1, 0, 0))
+                    live |= found << output
+            used = live | 1 << WIDTH
