@@ -21,6 +21,7 @@ from marionette_env.perception.replay import FrameReplay
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
 
 MAX_REPLAY_STEPS = 2**23
+MAX_WIDTH = 8192
 FIRST_STEPS = 1024  # that are kept before the first update, which takes their statistics
 WARM_UP_UPDATES = 20
 DECAY_SHARE = 0.7  # of the steps, at their end, over which the learning rate falls to zero
@@ -34,6 +35,7 @@ class LabelLoss(BaseCallback):
     ``env`` is ``make_sb3_env`` with images, inside any of SB3's wrappers, such as
     ``VecFrameStack``. Give the algorithm ``policy_kwargs``, and give this to its ``learn``.
     It keeps the last ``replay_steps`` frames, and learns from ``epochs`` of them for each new one.
+    ``channels`` and ``width`` size the CNN. It does not read ``ignored_fields``.
     """
 
     def __init__(
@@ -45,23 +47,28 @@ class LabelLoss(BaseCallback):
         replay_steps: int = 100_000,
         channels: Sequence[int] = (32, 48, 64),
         width: int = 256,
+        ignored_fields: Sequence[str] = (),
     ) -> None:
         super().__init__()
         inner = getattr(env, "unwrapped", None)
         if not isinstance(inner, MarionetteVecEnv):
             raise ValueError(
-                f"LabelLoss needs the states behind the frames, and {type(env).__name__} has none. "
+                f"LabelLoss needs the states behind the frames, and {type(inner or env).__name__} has none. "
                 "Give it the env of make_sb3_env, with any SB3 wrappers around it."
             )
         if inner.simulation.settings.obs_mode not in ("rgb", "control"):
             raise ValueError("LabelLoss is for images. Make the env with obs_mode='rgb'.")
         self.simulation, engine = inner.simulation, inner.simulation.skeleton_engine
-        self.labeller = Labeller(engine.observer, engine.example)
+        self.labeller = Labeller(engine.observer, engine.example, ignored_fields)
         self.epochs = real_number("epochs", epochs, 0, 1000)
         self.batch_size = whole_number("batch_size", batch_size, 2, 2**16)
         self.learning_rate = real_number("learning_rate", learning_rate, 0, 1)
         self.replay_steps = whole_number("replay_steps", replay_steps, 1, MAX_REPLAY_STEPS)
-        self.sizes = {"channels": list(channels), "width": width}
+        whole_number("the number of channels", len(channels), 1, 8)
+        self.sizes = {
+            "channels": [whole_number("channels", each, 1, MAX_WIDTH) for each in channels],
+            "width": whole_number("width", width, 1, MAX_WIDTH),
+        }
 
     @property
     def policy_kwargs(self) -> dict[str, Any]:
@@ -82,6 +89,8 @@ class LabelLoss(BaseCallback):
         ]
         self._check_env()
         self._check_encoders()
+        for encoder in self.encoders:
+            encoder.is_learning = True
         shape = model.observation_space.shape
         size = min(self.replay_steps, model._total_timesteps - model.num_timesteps + model.n_envs)
         check_replay_fits(size, shape[1])
@@ -106,10 +115,13 @@ class LabelLoss(BaseCallback):
         if getattr(self.training_env.unwrapped, "simulation", None) is not self.simulation:
             raise ValueError("This LabelLoss is of another env. Make one for the algorithm's own.")
         space: Any = self.model.observation_space
-        if space.dtype != np.uint8 or len(space.shape) != 3 or space.shape[0] % 3:
+        size = self.simulation.settings.image_size
+        is_last = space.shape[:2] == (size, size) and space.shape[2] != size
+        if space.dtype != np.uint8 or len(space.shape) != 3 or space.shape[0] % 3 or is_last:
             raise ValueError(
                 f"LabelLoss needs the env's uint8 frames, but the policy sees {space!s:.80}. "
-                "Leave out the wrapper that changes them, or give VecNormalize norm_obs=False."
+                "Put the channels first with VecTransposeImage, and leave out any wrapper that "
+                "changes the frames, as VecNormalize does unless it has norm_obs=False."
             )
 
     def _check_encoders(self) -> None:
@@ -152,7 +164,7 @@ class LabelLoss(BaseCallback):
             return
         count, self.owed = int(self.owed), self.owed % 1
         kept, device, losses = self.replay.kept(), self.model.device, defaultdict(list)
-        if self.encoders and not self.encoders[0].perception.head[1].num_batches_tracked:
+        if self.encoders and not self.encoders[0].perception.has_learned:
             self.encoders[0].perception.calibrate(self.replay.values["labels"][kept].to(device))
         weights = self.replay.values["has_choice"][kept].float().clamp_min(BUSY_WEIGHT)
         drawn = kept[torch.multinomial(weights, count * self.batch_size, replacement=True)]

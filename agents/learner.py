@@ -78,6 +78,7 @@ def supervision(
         "replay_steps": config.replay_steps,
         "channels": config.conv_channels,
         "width": config.image_features,
+        "ignored_fields": config.ignored_fields if config.label_epochs else (),
     }
     return [
         Lessons(env, teacher, config.imitation_steps, **settings)
@@ -94,8 +95,8 @@ def _check_supervision(env: MarionetteVecEnv, config: PPOConfig) -> None:
         )
     if config.imitation_steps and not (config.teacher_steps and config.label_epochs):
         raise ValueError(
-            "imitation_steps needs teacher_steps and label_epochs above 0. Use the preset "
-            "pixels-lair, which has all three."
+            "imitation_steps needs teacher_steps and label_epochs above 0. Raise them, or start "
+            "from the preset pixels-labelled, which has no imitation_steps."
         )
     if has_pixels and (config.teacher_steps or config.label_epochs):
         check_replay_fits(

@@ -41,8 +41,8 @@ class Loaded:
     @property
     def is_ours(self) -> bool:
         """Whether Marionette trained it, so that it holds its own statistics."""
-        extractor = getattr(getattr(self.model, "policy", None), "features_extractor", None)
-        return type(extractor).__module__.startswith("marionette_env.")
+        extractor = getattr(getattr(self.model, "policy", None), "features_extractor_class", type)
+        return extractor.__module__.startswith("marionette_env.")
 
 
 def split_name(name: str) -> tuple[str, str | None]:

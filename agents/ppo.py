@@ -18,6 +18,7 @@ from marionette_env import writing
 from marionette_env.agents import flat_learner, learner, run_settings, runs
 from marionette_env.agents.runs import CurvePoint, PPOConfig, Run
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
+from marionette_env.configs import with_changes
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.sb3 import make_sb3_env
 from marionette_env.envs.simulation import Simulation
@@ -73,8 +74,9 @@ def _train_locked(
     teacher = None
     if config.teacher_steps:
         learner.untrained_model(env, config, None)  # what it refuses should not wait for a teacher
+        preset = _teachers_preset(run)
         runs.write_run(folder, run)
-        teachers = _train_teacher(folder / runs.TEACHER_FOLDER, run, device, should_stop)
+        teachers = _train_teacher(folder / runs.TEACHER_FOLDER, run, preset, device, should_stop)
         if not teachers.finished:
             return run
         teacher = runs.load_policy(folder / runs.TEACHER_FOLDER)
@@ -115,14 +117,27 @@ def _train_locked(
     return keeper.run
 
 
-def _train_teacher(folder: Path, pupil: Run, device: str, should_stop: Callable[[], bool]) -> Run:
-    """In the pupil's env, but on its state observations, one at a time."""
-    env = replace(pupil.env, obs_mode="state")
+def _teachers_preset(pupil: Run) -> PPOConfig:
+    changes, env = pupil.ppo.teacher_changes, vars(pupil.env) | {"obs_mode": "state"}
     sizes = {"steps": pupil.ppo.teacher_steps, "state_stack": 1}
-    preset = runs.choose_preset(None, pupil.ppo.teacher_changes, vars(env), **sizes)
+    try:
+        if with_changes({}, changes).keys() & {"env", *sizes, "teacher_steps"}:
+            raise ValueError(
+                "The teacher has its pupil's env, one state at a time, and teacher_steps."
+            )
+        return runs.choose_preset(None, changes, env, **sizes).ppo
+    except ValueError as error:
+        raise ValueError(f"Correct teacher_changes. {error}") from None
+
+
+def _train_teacher(
+    folder: Path, pupil: Run, preset: PPOConfig, device: str, should_stop: Callable[[], bool]
+) -> Run:
+    """In the pupil's env, but on its state observations."""
+    env = replace(pupil.env, obs_mode="state")
     if not (runs.is_run(folder) and runs.read_run(folder).finished):
         print(f"Training the teacher first, in {folder}.", file=sys.stderr)
-    return train_run(folder, preset.ppo, env, pupil.seed, device, should_stop)
+    return train_run(folder, preset, env, pupil.seed, device, should_stop)
 
 
 def resumed(folder: Path, wanted: Run) -> Run:

@@ -96,7 +96,7 @@ def test_an_arm_has_its_own_learner_and_is_scored_on_the_look_that_it_never_saw(
 @pytest.mark.parametrize(
     ("wins", "words"),
     [
-        ({"state": 0.9, "a": 0.5, "b": 0.6}, "pixels won 60.0% (b, trained in 2.0 minutes) and"),
+        ({"state": 0.9, "a": 0.5, "b": 0.6}, "pixels won 60.0% (b, trained in 2.00 minutes) and"),
         ({"state": 0.9, "a": 0.5}, "states were clearly ahead."),
         ({"state": 0.5, "a": 0.9}, "pixels were clearly ahead."),
         ({"state": 0.9, "a": 0.88, "new": 0.95}, "no clear difference; on a look that"),

@@ -73,6 +73,20 @@ def test_other_frames_are_refused(shape, dtype, message):
         load_perception().read(np.zeros(shape, dtype))
 
 
+def test_a_dict_or_episodes_of_unequal_length_are_refused():
+    frames = np.zeros((2, 64, 64, 3), np.uint8)
+    for given_frames in ({"rgb": frames}, [frames, frames[:1]]):
+        with pytest.raises(ValueError, match="one array"):
+            load_perception().read(given_frames)
+
+
+def test_the_report_measures_a_size_that_the_painter_lacks(cli, recording, tmp_path):
+    fit_perception(recording, tmp_path, changes=TINY_FIT, budget=Budget(steps=1))
+    found = cli("report", "--only", "perception", "--perception", tmp_path, "--quick")["perception"]
+    assert list(found) == ["game"]
+    assert found["game"]["fields"]["look"]["constant"][0] > 0
+
+
 def test_a_missing_or_damaged_network_is_named(tmp_path):
     with pytest.raises(ValueError, match="fit perception"):
         load_perception(tmp_path)
@@ -119,6 +133,7 @@ def test_a_fit_joins_a_world_and_the_report_measures_it(cli, recording, tmp_path
     assert "fit perception" in cli("report", "--world", world, "--only", "perception")
     assert cli(*words, "--out", world)["steps"] == 2
     assert load_perception(world).sizes.channels == (8, 8)
+    assert "differs in its painter" in cli(*words, "--out", world, "--painter", "arena-v1")
     assert "not a world" in cli(*words, "--out", tmp_path)
     assert "other moves" in cli("report", "--only", "perception", "--perception", "lair", "--quick")
 
@@ -185,7 +200,7 @@ def test_dqn_gets_the_encoder_in_both_of_its_networks():
     sizes = {"buffer_size": 64, "learning_starts": 8, "batch_size": 4}
     model = DQN("CnnPolicy", env, policy_kwargs=labels.policy_kwargs, **sizes).learn(64, labels)
     own, target = (net.features_extractor.perception for net in (model.q_net, model.q_net_target))
-    assert own.head[1].num_batches_tracked
+    assert own.has_learned
     assert "crest_offsets" in own.fields
     torch.testing.assert_close(own.state_dict(), target.state_dict())
 
@@ -196,6 +211,11 @@ def test_a_wrong_set_up_is_named():
     with pytest.raises(ValueError, match="obs_mode='rgb'"):
         LabelLoss(make_sb3_env(2))
     labels = LabelLoss(env := small_env(), **SMALL)
+    with pytest.raises(ValueError, match="channels"):
+        LabelLoss(env, channels=[])
+    with pytest.raises(ValueError, match="callback="):
+        PPO("CnnPolicy", env, n_steps=16, policy_kwargs=labels.policy_kwargs).learn(8)
+    assert "distance" not in LabelLoss(env, ignored_fields=["distance"]).labeller.fields
     for other, arguments, message in (
         (env, {}, "policy_kwargs"),
         (small_env(), labels.policy_kwargs, "another env"),

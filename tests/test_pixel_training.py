@@ -201,3 +201,10 @@ def test_a_labelled_run_plays_with_sb3_alone(cli, tmp_path):
         "model = PPO.load(sys.argv[1]); model.predict(model.observation_space.sample())"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "policy.zip"], check=True)
+
+
+@pytest.mark.parametrize("change", ["gama=0.9", "env.frame_skip=1"])
+def test_a_bad_change_to_the_teacher_leaves_nothing_behind(cli, tmp_path, change):
+    words = ["--preset", "pixels-taught", "--set", f'teacher_changes=["{change}"]']
+    assert "teacher_changes" in cli("train", "--out", tmp_path / "run", *words)
+    assert not (tmp_path / "run").exists()

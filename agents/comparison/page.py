@@ -30,7 +30,8 @@ narrow. None is shown for one seed, or where all scores are equal.
 {diverged}</p>
 <img alt="Win rates and returns" src="{scores}">
 <h2>Learning curves</h2>
-<p>Training episodes, in the world that each arm was trained in. Thin lines are single seeds.
+<p>Training episodes, in the world that each arm was trained in. Thin lines are single seeds, and a
+run has none until an episode has ended.
 A policy still explores in these, and so wins less than when it is scored. A teacher's training
 counts among the minutes, and not among the steps.</p>
 <img alt="Learning curves" src="{curves}">
@@ -84,9 +85,10 @@ def _told(settings: dict[str, Any]) -> str:
     env = settings["env"]
     signals = ["a teacher that reads states" if settings.get("teacher_steps") else "the reward"]
     if env["obs_mode"] != "state" and settings.get("label_epochs"):
-        signals.append("the state behind each image")
+        signals.insert(0, "the state behind each image")
     place = PLACES.get(env["dynamics"], "model")
-    text = f"sees {SEEN[env['obs_mode']]} in the {place}, and learns from {' and '.join(signals)}."
+    text = f"sees {SEEN[env['obs_mode']]} in the {place}"
+    text += f", and learns from {' and from '.join(signals)}."
     if env["obs_mode"] == "state":
         fields = env["fields"]
         text += f" Its fields: {fields if isinstance(fields, str) else ', '.join(fields)}."

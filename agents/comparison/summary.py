@@ -79,7 +79,7 @@ def finding(results: dict[str, Any]) -> str:
 
     def record(kind: str) -> str:
         name = best[kind]
-        minutes = significant(_minutes(arms[name]), 2)
+        minutes = significant(_minutes(arms[name]))
         return f"{percent(wins[name]['value'])} ({name}, trained in {minutes} minutes)"
 
     clauses = [f"from {kind} won {record(kind)}" for kind in ("pixels", "states") if kind in best]

@@ -25,7 +25,7 @@ def register(commands: Any) -> None:
     )
     add_settings(
         parser,
-        *("painter", "obs_mode", "fields", "task", "rules", "precision"),
+        *("painter", "obs_mode", "fields", "task", "rules", "precision", "look", "image_size"),
         dynamics="the model, then the game",
         world="the run's, or arena",
         split="the run's, or train",

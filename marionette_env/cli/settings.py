@@ -36,6 +36,12 @@ FLAGS: dict[str, tuple[str, str, dict[str, Any]]] = {
     ),
     "precision": ("the networks' precision: auto, float32, bfloat16 or int8", "auto", {}),
     "look": ("meadow, dunes, tundra or embers", "by the seed", {}),
+    "excluded_looks": ("looks that a reset never draws", "none", {"nargs": "*", "metavar": "LOOK"}),
+    "image_size": (
+        "pixels to a side",
+        "a run's own, or 64",
+        {"type": whole_from(8), "metavar": "N"},
+    ),
     "denoising_steps": (
         "of the painter; 0 gives its draft alone",
         "1",

@@ -25,6 +25,7 @@ def register(commands: Any) -> None:
     add_settings(
         parser,
         *("world", "dynamics", "painter", "split", "obs_mode", "task", "rules", "precision"),
+        "excluded_looks",
         fields="the world's",
     )
     common.add_allow_import(parser)
@@ -41,8 +42,9 @@ def register(commands: Any) -> None:
     )
     parser.add_argument(
         "--preset",
-        help="hunt, crests, pose, pixels, pixels-long, pixels-taught, flat or a TOML file of "
-        "changes (default: what suits the world, the task and the observation)",
+        help="hunt, crests, pose, pixels-labelled, pixels-taught, pixels-lair, pixels, "
+        "pixels-long, flat or a TOML file of changes (default: what suits the world, the task and "
+        "the observation)",
     )
     common.add_overrides(parser, "gamma=0.99 env.frame_skip=2")
     count: dict[str, Any] = {"type": common.whole_from(1), "metavar": "N"}

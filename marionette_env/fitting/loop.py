@@ -94,13 +94,18 @@ def stored_identity(folder: Path) -> dict[str, Any]:
 
 
 def identify(
-    folder: Path, config: Record, seed: int, recordings: Sequence[Recording | FlatRecording]
+    folder: Path,
+    config: Record,
+    seed: int,
+    recordings: Sequence[Recording | FlatRecording],
+    **more: Any,
 ) -> dict[str, Any]:
     """What a fit is made from. Refuses a checkpoint in ``folder`` made from anything else."""
     identity = {
         "preset": config.model_dump(mode="json"),
         "seed": seed,
         "recordings": [each.fingerprint() for each in recordings],
+        **more,
     }
     stored = stored_identity(folder)
     for name, value in identity.items():

@@ -70,12 +70,14 @@ def fit_network(
             raise ValueError(f"{out} holds files that are not a world. Choose another --out.")
         world = load_world(out.resolve()) if is_world else None
         recordings = arranged(recordings, loop.stored_identity(folder).get("recordings", ()), world)
-        identity, painter_folder = loop.identify(folder, config, seed, recordings), None
+        painter_folder = None
         if config.pictures == "painted":
             own = world and not painter and world.painter_folder
             painter_folder = own or find_painter(painter or "arena")
         elif not recordings[0].world.manifest.game:
             raise ValueError("This world has no game to draw pictures. Use pictures=painted.")
+        painter_hash = replace(recordings[0].world, painter_folder=painter_folder).painter_hash
+        identity = loop.identify(folder, config, seed, recordings, painter=painter_hash)
         if not any(recordings):
             raise ValueError(
                 "The recordings hold no episodes. Record some with `marionette record`."

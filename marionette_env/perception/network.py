@@ -68,6 +68,10 @@ class PerceptionNetwork(nn.Module):
             nn.ReLU(True),
         )
 
+    @property
+    def has_learned(self) -> bool:
+        return bool(self.head[1].num_batches_tracked)
+
     def calibrate(self, labels: Tensor) -> None:
         """Take the numbers' means and deviations from ``labels`` ``(samples, values)``."""
         self.mean.copy_(labels.mean(0) * self.is_number)
@@ -119,6 +123,8 @@ class PerceptionFeatures(BaseFeaturesExtractor):
     """Gives an SB3 policy what a ``PerceptionNetwork`` reads. The policy's own loss does not train
     that network: ``LabelLoss`` does."""
 
+    is_learning = False  # whether a ``LabelLoss`` has taken it on
+
     def __init__(
         self, observation_space: spaces.Box, fields: Fields, channels: Sequence[int], width: int
     ) -> None:
@@ -127,6 +133,10 @@ class PerceptionFeatures(BaseFeaturesExtractor):
 
     def train(self, mode: bool = True) -> "PerceptionFeatures":
         """Its batch norms stay as they are, so that an update sees what the rollout saw."""
+        if mode and not (self.is_learning or self.perception.has_learned):
+            raise ValueError(
+                "Nothing trains this policy's encoder. Give its LabelLoss to learn(), as callback=."
+            )
         return self
 
     def forward(self, observations: Tensor) -> Tensor:

@@ -88,7 +88,13 @@ class Perception:
 
     def _checked(self, frames: Any) -> Tensor:
         if not isinstance(frames, Tensor):
-            frames = torch.from_numpy(np.array(frames))
+            try:
+                frames = torch.from_numpy(np.array(frames))
+            except (TypeError, ValueError):
+                raise ValueError(
+                    "frames must make one array. Take 'rgb' from a dict observation, and read "
+                    "episodes of unequal length one by one."
+                ) from None
         size = self.sizes.image_size
         if frames.dtype != torch.uint8:
             raise ValueError(

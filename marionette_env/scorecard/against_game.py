@@ -14,7 +14,7 @@ from marionette_env.agents.collection import record
 from marionette_env.agents.seeds import Use, first_row_seed
 from marionette_env.checks import one_of
 from marionette_env.data import Recording
-from marionette_env.engine.builders import can_paint, make_world
+from marionette_env.engine.builders import can_paint, make_painter, make_world
 from marionette_env.engine.settings import Settings
 from marionette_env.engine.skeleton import SkeletonEngine
 from marionette_env.envs.simulation import Simulation
@@ -60,7 +60,8 @@ def measure(
     if new_terrain:
         settings = replace(settings, world=on_new_terrain(world, first_seed))
     figures: dict[str, Any] = {"measured_on": "held-out data"}
-    figures["precision"] = SkeletonEngine(settings).precision
+    needs_model = parts != ["perception"]
+    figures["precision"] = SkeletonEngine(settings).precision if needs_model else "float32"
     with writing.scratch(Path(tempfile.gettempdir())) as scratch:
 
         def from_game(name: str, episodes: int, *rules: Rule) -> Recording:
@@ -87,8 +88,9 @@ def measure(
 def measure_perception(
     perception: Perception, settings: Settings, held_out: Recording, paints: bool
 ) -> dict[str, Any]:
-    """By view: on the game's own frames, and on the same states painted."""
+    """By view: on the game's own frames, and on the same states painted, if they can be."""
     world, figures = make_world(settings), {}
+    paints = paints and perception.sizes.image_size in make_painter(world, settings)[0].sizes
     for view in ("game", "painted") if paints else ("game",):
         filmer = Filmer(world, settings, view, perception.sizes, held_out[0])
         if (filmer.labeller.fields, filmer.labeller.choices) != (

@@ -206,7 +206,8 @@ def _perception(figures: Figures) -> Table:
     title = f"Perception's error, in {counted(found['game']['frames'], 'frame')}"
     note = (
         "A number's error is the mean absolute one, in the observation's units. A percentage is "
-        "the share of frames that are read wrongly."
+        "the share of frames that are read wrongly.\nVectors are x, y, z, and angles sine, cosine. "
+        + _pairs(figures)
     )
     return Table((title, "The game's frames", "Painted frames", "A constant guess"), rows, note)
 
