@@ -53,8 +53,8 @@ class LabelLoss(BaseCallback):
         inner = getattr(env, "unwrapped", None)
         if not isinstance(inner, MarionetteVecEnv):
             raise ValueError(
-                f"LabelLoss needs the states behind the frames, and {type(inner or env).__name__} has none. "
-                "Give it the env of make_sb3_env, with any SB3 wrappers around it."
+                f"LabelLoss needs the states behind the frames, and {type(inner or env).__name__} "
+                "has none. Give it the env of make_sb3_env, with any SB3 wrappers around it."
             )
         if inner.simulation.settings.obs_mode not in ("rgb", "control"):
             raise ValueError("LabelLoss is for images. Make the env with obs_mode='rgb'.")

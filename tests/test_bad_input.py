@@ -324,7 +324,8 @@ def test_the_helpers_of_rules_say_what_they_take(rule, message):
 def test_a_comparison_shows_only_intervals_that_mean_something(seeds, high, shown):
     figures = {"success_rate": {"value": 0.5, "interval": (0.5, high)}}
     arm = {"worlds": {"game": figures}, "runs": [{"seconds": 1}], "share_of_ceiling": None}
-    assert summary_table({"seeds": seeds, "arms": {"state": arm}}).cells()[1][1] == shown
+    arms = {"state": arm | {"settings": {"steps": 1}}}
+    assert summary_table({"seeds": seeds, "ceiling": "game", "arms": arms}).cells()[1][1] == shown
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_a_plot_of_wins_has_no_axis_below_zero_or_far_above_all():
             "runs": [{"curve": curve}],
         }
     }
-    assert _scores(arms).axes[0].get_xlim() == _curves(arms).axes[2].get_ylim() == (0, 100)
+    assert _scores(arms).axes[0].get_xlim() == _curves(arms).axes[1].get_ylim() == (0, 100)
     _bars(axis := panels(1)[1][0], ["free"], {"": [0.0]}, "frames with penetration (%)")
     assert axis.get_xlim()[0] == 0
 
@@ -95,11 +95,12 @@ def test_a_plot_of_wins_has_no_axis_below_zero_or_far_above_all():
 def test_a_comparison_counts_one_seed_as_one(tmp_path):
     figure = {"value": -0.0004, "interval": (-0.0004, -0.0004)}
     scores = {"success_rate": figure | {"value": 0}, "return": figure, "diverged_rate": 0}
-    arm = {"worlds": {"game": scores}, "runs": [{"seconds": 1, "curve": []}], "settings": {}}
+    settings = {"steps": 1, "env": {"obs_mode": "rgb", "dynamics": "game"}}
+    arm = {"worlds": {"game": scores}, "runs": [{"seconds": 1, "curve": []}], "settings": settings}
     results = {"seeds": 1, "steps": 1, "episodes": 1, "split": "test", "ceiling": "a"}
     write_page(tmp_path, results | {"arms": {"a": arm | {"share_of_ceiling": None}}}, {})
     text = " ".join((tmp_path / "report.html").read_text().split())
-    assert "on 1 seed for 1 step. Each run was scored on 1 episode of" in text
+    assert "on 1 seed. Each run was scored on 1 episode of" in text
     assert "<td>-0.000400</td>" in text
 
 

@@ -117,7 +117,8 @@ def on_solid(solid: Value, stand: Value, ray: Triple, depth: Value) -> tuple:
     along, normal = surface_at(solid, scaled(ray, depth))
     axis = unit(plus(triple(solid, END), triple(solid, START), -1.0))
     first = cross(axis, triple(solid, 8))
-    around = atan2(dot(normal, cross(axis, first)), dot(normal, first)) / math.tau
+    # A prop has no side, and the signs of the zeros must not decide its turn.
+    around = atan2(dot(normal, cross(axis, first)), dot(normal, first) + 1e-12) / math.tau
     along = CAP_SHARE * (1 + dot(normal, axis)) + (1 - 2 * CAP_SHARE) * along
     place = (around, along)
     height = stand[STAND_POSITION + 1] + depth * ray[1]
