@@ -99,16 +99,15 @@ class LabelLoss(BaseCallback):
             self._weights(), betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
         )
         self.updates, self.owed, self.first_steps = 0, 0.0, min(FIRST_STEPS, size)
-        self.own_buffer = getattr(model, "rollout_buffer", None)
-        if type(self.own_buffer) is RolloutBuffer and model.policy.share_features_extractor:
+        buffer = getattr(model, "rollout_buffer", None)
+        if type(buffer) is RolloutBuffer and model.policy.share_features_extractor:
             model.rollout_buffer = _FeatureBuffer(model)
         self._keep(model._last_obs, np.ones(model.n_envs, bool))
 
     def _on_training_end(self) -> None:
         self._learn()
         if isinstance(buffer := getattr(self.model, "rollout_buffer", None), _FeatureBuffer):
-            buffer.hook.remove()
-            vars(self.model)["rollout_buffer"] = self.own_buffer
+            buffer.remove_from(self.model)
         del self.replay
 
     def _check_env(self) -> None:
@@ -139,8 +138,6 @@ class LabelLoss(BaseCallback):
         return list(self.encoders[0].parameters())
 
     def _on_step(self) -> bool:
-        if isinstance(buffer := getattr(self.model, "rollout_buffer", None), _FeatureBuffer):
-            buffer.hold_features()
         self._keep(self.locals["new_obs"], self.locals["dones"])
         return True
 
@@ -208,18 +205,29 @@ def check_replay_fits(steps: int, image_size: int) -> None:
 class _FeatureBuffer(RolloutBuffer):
     """Holds what the encoder read, in place of the frames, so that PPO's epochs do not run it."""
 
-    latest: Tensor
-
     def __init__(self, model: Any) -> None:
         encoder = model.policy.features_extractor
         space = spaces.Box(-np.inf, np.inf, (encoder.features_dim,))
         sizes = model.device, model.gae_lambda, model.gamma, model.n_envs
         super().__init__(model.n_steps, space, model.action_space, *sizes)
-        self.hook = encoder.register_forward_hook(lambda _, __, read: setattr(self, "latest", read))
-
-    def hold_features(self) -> None:
-        """Those that the step's action came from. SB3 may read final frames before it adds them."""
-        self.held = self.latest.cpu().numpy()
+        self.replaced = model.rollout_buffer
+        # The encoder also reads final frames, and those of an evaluation. Only a rollout's own go
+        # through the policy's forward().
+        self.hooks = [
+            encoder.register_forward_hook(self._note),
+            model.policy.register_forward_hook(self._hold),
+        ]
 
     def add(self, *given: Any, **named: Any) -> None:
-        super().add(self.held, *given[1:], **named)
+        super().add(self.held.cpu().numpy(), *given[1:], **named)
+
+    def remove_from(self, model: Any) -> None:
+        model.rollout_buffer = self.replaced
+        for hook in self.hooks:
+            hook.remove()
+
+    def _note(self, encoder: nn.Module, frames: Any, features: Tensor) -> None:
+        self.latest = features
+
+    def _hold(self, *_: Any) -> None:
+        self.held = self.latest

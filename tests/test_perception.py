@@ -176,6 +176,7 @@ def test_labels_alone_teach_the_encoder_and_the_model_stays_an_ordinary_one(tmp_
 def test_ppo_updates_on_the_features_that_its_actions_came_from():
     class Check(BaseCallback):
         def _on_step(self):
+            self.model.predict(255 - self.locals["new_obs"])  # as an EvalCallback would
             return True
 
         def _on_rollout_end(self):
@@ -190,7 +191,7 @@ def test_ppo_updates_on_the_features_that_its_actions_came_from():
     env, checked = small_env(max_episode_steps=3), []  # SB3 reads a truncated episode's last frame
     labels = LabelLoss(env, **SMALL)
     model = PPO("CnnPolicy", env, n_steps=8, batch_size=32, policy_kwargs=labels.policy_kwargs)
-    model.learn(96, [labels, Check()])
+    model.learn(96, [Check(), labels])
     assert checked == [2] * 3
 
 
