@@ -25,7 +25,7 @@ CASES = {
     "draft, 64 envs": {"num_envs": 64, "obs_mode": "rgb", "denoising_steps": 0},
 }
 TURN_SECONDS = 0.3
-WARM_UP_STEPS = 10
+WARM_UP_STEPS = 4  # 16 frames, which fill the attention windows
 
 
 def serve(num_envs, threads, **settings):

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 bin=${BIN:-.venv/bin}
 parts="dynamics experiments blind persistence painter painter-parts painter-policy"
 parts+=" painter-speed baselines ppo planner planner-speed crests"
-parts+=" compare pixels perception withheld gru speed sweep counts"
+parts+=" compare pixels perception withheld gru speed against sweep counts"
 scored=(--score-split test --episodes 1000)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -109,6 +109,15 @@ for part in ${*:-$parts}; do
         --episodes 1000 --json) >"$scratch/gru.json"
       mv "$scratch/gru.json" benchmarks/results/gru.json ;;
     speed) "$bin/python" benchmarks/speed.py --seconds 1.5 ;;
+    against)
+      release=$scratch/release timed=("$bin/python" benchmarks/against.py "$scratch/release")
+      mkdir "$release" && git archive 166827a | tar -x -C "$release"
+      for threads in 1 2; do
+        "${timed[@]}" --cases "1,024 envs" --turns 3 --threads "$threads" \
+          >"benchmarks/results/against-$threads.json"
+      done
+      "${timed[@]}" --processes 3 --turns 3 --cases gym.make "painted, 64 envs" "draft, 64 envs" \
+        "painted, 128x128" >benchmarks/results/against-others.json ;;
     sweep)
       bench=(bench --seconds 1.5 --device cpu)
       pixels=(--obs-mode control rgb state+rgb)
