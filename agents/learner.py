@@ -232,8 +232,8 @@ def _check_memory(env: VecEnv, config: PPOConfig) -> None:
 
 
 def _image_network(env: MarionetteVecEnv, config: PPOConfig) -> dict[str, Any]:
-    for label_loss in supervision(env, config):
-        return label_loss.policy_kwargs | {"net_arch": list(config.hidden_sizes)}
+    if callbacks := supervision(env, config):
+        return callbacks[0].policy_kwargs | {"net_arch": list(config.hidden_sizes)}
     return {
         "net_arch": [],
         "normalize_images": False,

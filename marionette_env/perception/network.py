@@ -40,7 +40,6 @@ class PerceptionNetwork(nn.Module):
         self, shape: Sequence[int], fields: Fields, channels: Sequence[int], width: int
     ) -> None:
         super().__init__()
-        self.shape, self.channels, self.width = tuple(shape), tuple(channels), width
         self.fields = {name: (kind, size) for name, (kind, size) in fields.items()}
         ends = pairwise([0, *accumulate(size for _, size in self.fields.values())])
         self.places = {name: slice(*span) for name, span in zip(fields, ends, strict=True)}
