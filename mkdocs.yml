@@ -57,6 +57,7 @@ nav:
       - how-to/planning.md
       - how-to/fit.md
       - how-to/benchmark.md
+      - how-to/learn.md
       - how-to/flat-worlds.md
       - how-to/trust.md
       - how-to/logs.md
@@ -94,6 +95,7 @@ nav:
       - results/index.md
       - results/agents.md
       - results/benchmark.md
+      - results/few-steps.md
       - results/flat-worlds.md
       - results/trust.md
       - results/dynamics.md

@@ -11,16 +11,19 @@ if TYPE_CHECKING:
     from marionette_env.agents.evaluation import Score, evaluate
     from marionette_env.agents.flat_collection import record_env
     from marionette_env.agents.labelled import LabelLoss
+    from marionette_env.agents.learning.learn import Learned, learn
     from marionette_env.agents.policies import load_policy
     from marionette_env.agents.scoring import Scores, score_policy
     from marionette_env.agents.training import Trained, train
 
 __all__ = [
     "LabelLoss",
+    "Learned",
     "Score",
     "Scores",
     "Trained",
     "evaluate",
+    "learn",
     "load_policy",
     "record",
     "record_env",
@@ -33,6 +36,7 @@ _MODULES = {
     "evaluation": ("Score", "evaluate"),
     "flat_collection": ("record_env",),
     "labelled": ("LabelLoss",),
+    "learning.learn": ("Learned", "learn"),
     "policies": ("load_policy",),
     "scoring": ("Scores", "score_policy"),
     "training": ("Trained", "train"),

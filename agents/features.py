@@ -1,4 +1,4 @@
-"""The PPO policy's own layers: the inputs for states and for images, and the output for a Box."""
+"""The policies' own layers: the inputs for states and for images, and the output for a Box."""
 
 from collections.abc import Sequence
 from itertools import chain, pairwise
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ CLIP = 6.0
 PATCH = 4  # pixels to a side
 WHITENING_FLOOR = 0.01  # of the largest variance; fainter patterns are not raised further
 CENTRING_RATE = 0.05  # per minibatch
+LOG_DEVIATIONS = (-5.0, 0.5)  # of a squashed action
 
 
 class StandardisedFields(BaseFeaturesExtractor):
@@ -60,6 +62,39 @@ class ScaledActionsPolicy(ActorCriticPolicy):
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Any:
         mean = torch.addcmul(self.centre, self.action_net(latent_pi), self.reach)
         return self.action_dist.proba_distribution(mean, self.log_std + self.reach.log())
+
+
+class NormalisedSiLU(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        return nn.functional.silu(nn.functional.layer_norm(values, values.shape[-1:]))
+
+
+class SquashedPolicy(ActorCriticPolicy):
+    """That of ``marionette learn``. As in SAC, a Box's actions go through a tanh, and their noise
+    depends on the state."""
+
+    value_mean: Tensor  # the critic's output is in standard units of these
+    value_scale: Tensor
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named | {"activation_fn": NormalisedSiLU})
+        self.register_buffer("value_mean", torch.zeros(()))
+        self.register_buffer("value_scale", torch.ones(()))
+        if isinstance(self.action_space, spaces.Box):
+            size, self._squash_output = len(self.log_std), True
+            self.action_dist = SquashedDiagGaussianDistribution(size)
+            self.noise_net = nn.Linear(self.mlp_extractor.latent_dim_pi, size, bias=False)
+            nn.init.zeros_(self.noise_net.weight)
+
+    def log_deviations(self, latent: Tensor) -> Tensor:
+        low, high = LOG_DEVIATIONS
+        return low + (high - low) * (self.noise_net(latent) + self.log_std).sigmoid()
+
+    def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Any:
+        if not self.squash_output:
+            return super()._get_action_dist_from_latent(latent_pi)
+        mean = self.action_net(latent_pi)
+        return self.action_dist.proba_distribution(mean, self.log_deviations(latent_pi))
 
 
 class ImageFeatures(BaseFeaturesExtractor):

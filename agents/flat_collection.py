@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -72,21 +72,25 @@ def record_env(
         source = real.source()
         made = {name: _player(name, real, first) for name in players}
         recording = FlatRecording.create(folder, source, append)
-        lengths = _Lengths(recording, real.time_limit is not None)
+        lengths = Lengths(recording, real.time_limit is not None)
         for name, count in zip(players, np.diff(marks).astype(int).tolist(), strict=True):
-            # From the parts so far, so that an appended recording gets other episodes.
-            env_seed, own = (
-                derived_seed(first, stream, len(recording.paths))
-                for stream in (Stream.ENV, Stream.TORCH)
-            )
-            with closing(_Taped(real, lengths, count, bar)) as taped, torch.random.fork_rng([]):
+            env_seed, own = next_seeds(recording, first)
+            with closing(Taped(real, lengths, count, bar)) as taped, torch.random.fork_rng([]):
                 torch.manual_seed(own)
                 if name == "ppo":
                     _learn(taped, own, env_seed)
                 else:
                     made[name].rng = np.random.default_rng(own)
-                    _play(made[name], name, taped, env_seed)
+                    for _ in play(made[name], name, taped, env_seed):
+                        pass
     return recording
+
+
+def next_seeds(recording: FlatRecording, first: int) -> tuple[int, int]:
+    """For the env and for the policy. They depend on the parts so far, so that an appended
+    recording gets other episodes."""
+    env, own = (derived_seed(first, x, len(recording.paths)) for x in (Stream.ENV, Stream.TORCH))
+    return env, own
 
 
 def _player(name: str, env: RealEnv, seed: int) -> Any:
@@ -104,7 +108,7 @@ def _player(name: str, env: RealEnv, seed: int) -> Any:
     return policies.Player(policies.load(name), *own, lambda: env.action_masks()[None], seed)
 
 
-class _Lengths:
+class Lengths:
     """Keeps the recording's time limit true to the episodes that the env has ended itself."""
 
     def __init__(self, recording: FlatRecording, is_registered: bool) -> None:
@@ -124,11 +128,11 @@ class _Lengths:
         self.recording.set_time_limit(limit)
 
 
-class _Taped(gym.Wrapper):
+class Taped(gym.Wrapper):
     """Writes each of ``left`` steps as it is taken. It sits inside any autoreset, so that no step
     spans two episodes. Closing it leaves the env open."""
 
-    def __init__(self, env: RealEnv, lengths: _Lengths, steps: int, bar: tqdm) -> None:
+    def __init__(self, env: RealEnv, lengths: Lengths, steps: int, bar: tqdm) -> None:
         super().__init__(env)
         self.recording, self.lengths, self.left, self.bar = lengths.recording, lengths, steps, bar
         self.real = env
@@ -163,7 +167,7 @@ class _Taped(gym.Wrapper):
             self.lengths.add(self.length, bool(truncated))
         self.rounding.add(before[None], self.seen[None])
         if not (self.left and self.rounding.steps % ROUNDING_STEPS) and self.rounding.fault():
-            raise ValueError(f"In {self.recording.source.env_id}, {self.rounding.fault()}.")
+            raise ValueError(f"In {self.real.name}, {self.rounding.fault()}.")
         if self.journal.steps == self.part_steps:
             self.close()
         return seen, reward, terminated, truncated, info
@@ -182,20 +186,23 @@ class _Taped(gym.Wrapper):
             fault = f"a reward of {reward:g}, which float32 cannot hold"
         else:
             return seen
-        raise ValueError(f"{source.env_id} gave {fault}. Correct the env.")
+        raise ValueError(f"{self.real.name} gave {fault}. Correct the env.")
 
 
-def _play(player: Any, name: str, env: _Taped, seed: int | None) -> None:
-    """A trained policy samples its actions, since a model learns from their variety."""
+def play(
+    player: Any, name: str, env: Taped, seed: int | None, deterministic: bool = False
+) -> Iterator[tuple[float, bool]]:
+    """Takes a step for each item, which is its reward and whether it ended an episode. By default
+    a trained policy samples its actions, since a model learns from their variety."""
     begins, memory = True, None
     while env.left:
         if begins:
             (seen, _), seed = env.reset(seed=seed), None
         starts = np.array([begins])
         batch = map_observation(lambda part: np.array(part)[None], seen)
-        actions, memory = player.predict(batch, memory, episode_start=starts, deterministic=False)
-        seen, _, terminated, truncated, _ = env.step(_as_action(actions, env.action_space, name))
-        begins = bool(terminated or truncated)
+        actions, memory = player.predict(batch, memory, starts, deterministic)
+        seen, reward, *ends, _ = env.step(_as_action(actions, env.action_space, name))
+        yield reward, (begins := any(ends))
 
 
 def _as_action(actions: np.ndarray, space: Any, name: str) -> Any:
@@ -210,7 +217,7 @@ def _as_action(actions: np.ndarray, space: Any, name: str) -> Any:
     return np.asarray(action, space.dtype)
 
 
-def _learn(env: _Taped, seed: int, env_seed: int) -> None:
+def _learn(env: Taped, seed: int, env_seed: int) -> None:
     """SB3's PPO with its defaults, on normalised observations and rewards."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize

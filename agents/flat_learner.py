@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import Tensor
 
-from marionette_env.agents.flat_view import View
+from marionette_env.agents.flat_view import View, carry_over
 from marionette_env.agents.policies import VIEW
 from marionette_env.agents.runs import PPOConfig
 from marionette_env.envs.simulation import Simulation
@@ -53,16 +53,7 @@ def from_data(model: PPO, world: FlatWorld, config: PPOConfig) -> PPO:
     """``model``, with the data's scales, and as a clone of the best episodes."""
     samples, view = world.samples, View.of(world)
     policy: Any = model.policy
-    if not view.changes_nothing:  # SB3 saves it with the rest
-        setattr(model, VIEW, view.stored.model_dump_json())
-    if view.shows_columns:
-        scaling, extractor = world.model.observations, policy.features_extractor
-        extractor.mean.copy_(scaling.mean)
-        extractor.scale.copy_(scaling.scale.where(scaling.scale > 0, torch.inf))
-    else:  # it raises one-hot features, so that rare states differ more from their neighbours
-        policy.features_extractor.calibrate(
-            view.shown(samples.visited, samples.visited_memory).numpy()
-        )
+    view.set_up(model, world)
     actions = view.actions.for_policy(samples.best_actions)
     if isinstance(space := model.action_space, spaces.Box):
         low, high = actions.aminmax(dim=0)
@@ -74,9 +65,28 @@ def from_data(model: PPO, world: FlatWorld, config: PPOConfig) -> PPO:
         clone(model, seen, actions, config.clone_updates)
         if isinstance(space, spaces.Box):
             policy.log_std.data += math.log(config.clone_noise)
-    if world.survey and not isinstance(space, spaces.Box):
-        policy.action_net.bias.data[~torch.tensor(world.survey.tried(view.stored.layout))] = NEVER
+    return with_tried_choices(model, world)
+
+
+def with_tried_choices(model: PPO, world: FlatWorld) -> PPO:
+    """``model``, which now takes just the choices that the world's data shows."""
+    if world.survey and not isinstance(model.action_space, spaces.Box):
+        policy: Any = model.policy
+        logits = policy.action_net.bias.data
+        is_tried = torch.tensor(world.survey.tried(world.model.layout), device=logits.device)
+        logits[is_tried & (logits < NEVER / 2)] = 0
+        logits[~is_tried] = NEVER
     return model
+
+
+def moved(old: PPO, new: PPO, world: FlatWorld) -> PPO | None:
+    """The untrained ``new`` as a copy of ``old``, or None if that can see ``world`` as it is."""
+    View.of(world).set_up(new, world)
+    if getattr(old, VIEW, None) == getattr(new, VIEW, None):
+        return None
+    carry_over(old, new, world.samples.held_out)
+    new.num_timesteps = old.num_timesteps
+    return with_tried_choices(new, world)
 
 
 def clone(model: PPO, observations: Tensor, actions: Tensor, updates: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
@@ -17,14 +18,17 @@ from marionette_env.agents.policies import VIEW
 from marionette_env.checks import Record
 from marionette_env.engine.inputs import choice_limits
 from marionette_env.envs.face import first_part
-from marionette_env.flat import FlatWorld
+from marionette_env.fitting.flat.ridge import Moments, fit_linear
+from marionette_env.flat import FlatWorld, Transitions
 from marionette_env.flat.encoding import Encoder, Memory
+from marionette_env.flat.heads import LinearFit
 from marionette_env.flat.layout import Layout
 from marionette_env.flat.spaces import StoredArray, StoredBox, StoredSpace
 from marionette_env.isolation import isolated
 from marionette_env.state.trees import take_rows, to_device, where_rows
 
 UNBOUNDED_REACH = 6.0  # standard deviations of the data, for an action that has no bounds
+MOST_CARRIED_ROWS = 8192
 
 
 class PolicyActions:
@@ -58,12 +62,15 @@ class StoredView(Record):
     observation: StoredSpace
     action: StoredArray
     layout: Layout
+    limits: StoredBox | None = None  # of a Box with no bounds, if they are not the layout's
 
 
 class View:
     def __init__(self, stored: StoredView) -> None:
         self.stored, self.encoder = stored, Encoder(stored.layout)
         self.actions = PolicyActions(stored.action.space(), stored.layout)
+        if stored.limits:
+            self.actions.space = stored.limits.space()
         seen = stored.observation
         is_vector = isinstance(seen, StoredBox) and len(seen.shape) == 1
         self.shows_columns = is_vector and not stored.layout.has_memory
@@ -91,6 +98,49 @@ class View:
         if self.shows_columns:
             return columns
         return self.encoder.state_features(self.encoder.observed.read(columns), memory)
+
+    def shown_before(self, data: Transitions, rows: Tensor) -> Tensor:
+        """What the policy would have seen before the steps ``rows``."""
+        return self.shown(data.observations[rows], self.encoder.memory_at(data, rows, data.times))
+
+    def set_up(self, model: Any, world: FlatWorld) -> None:
+        """Give a new SB3 ``model`` this view, and the scales of the world's data."""
+        if not self.changes_nothing:  # SB3 saves it with the rest
+            setattr(model, VIEW, self.stored.model_dump_json())
+        extractor, scaling = model.policy.features_extractor, world.model.observations
+        if self.shows_columns:
+            extractor.mean.copy_(scaling.mean)
+            extractor.scale.copy_(scaling.scale.where(scaling.scale > 0, torch.inf))
+        else:  # it raises one-hot features, so that rare states differ more from their neighbours
+            seen = self.shown(world.samples.visited, world.samples.visited_memory)
+            extractor.calibrate(seen.numpy())
+
+
+@torch.no_grad()
+def carry_over(old: Any, new: Any, data: Transitions) -> None:
+    """Give the SB3 model ``new`` the weights of ``old``, which may have another view. On ``data``,
+    the old features are nearly a linear function of the new, and the first layers take that in."""
+    rows = torch.linspace(0, len(data) - 1, min(len(data), MOST_CARRIED_ROWS)).long()
+
+    def features(model: Any) -> Tensor:
+        seen = data.observations[rows]
+        if hasattr(model, VIEW):
+            seen = ViewedPolicy(model).view.shown_before(data, rows)
+        return model.policy.features_extractor(seen.to(model.device)).cpu()
+
+    before, after = features(old), features(new)
+    mapping = LinearFit(after.shape[1], before.shape[1])
+    fit_linear(mapping, *(Moments([(after[at::2], before[at::2])]) for at in (0, 1)))
+    matrix = F.pad(mapping.weight, (0, 0, 0, after.shape[1] - len(mapping.weight)))
+    weights = {name: each.cpu() for name, each in old.policy.state_dict().items()}
+    for part in ("policy_net", "value_net"):
+        first = f"mlp_extractor.{part}.0"
+        first = first if f"{first}.bias" in weights else part.replace("policy", "action")
+        weight = weights[f"{first}.weight"]
+        weights[f"{first}.bias"] = weights[f"{first}.bias"] + weight @ mapping.bias
+        weights[f"{first}.weight"] = weight @ matrix.T
+    own = {name: each for name, each in new.policy.state_dict().items() if "features_ex" in name}
+    new.policy.load_state_dict(weights | own)
 
 
 class ViewedEnv(VecEnvWrapper):
@@ -141,6 +191,12 @@ class ViewedPolicy:
         self.view = View(StoredView.model_validate_json(getattr(model, VIEW)))
         self.observation_space = self.view.stored.observation.space()
         self.action_space, self._memory = self.view.actions.own, dict[str, Tensor]()
+
+    def recall(self, data: Transitions) -> None:
+        """Go on in one env, from the last step of ``data``."""
+        encoder, last = self.view.encoder, torch.tensor([len(data) - 1])
+        memory = encoder.memory_at(data, last, data.times)
+        self._memory = encoder.remembered(memory, data.observations[last], data.actions[last])
 
     def predict(
         self,

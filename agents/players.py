@@ -27,7 +27,7 @@ from marionette_env.plugins import names_code
 from marionette_env.tasks import TASKS
 
 if TYPE_CHECKING:
-    from marionette_env.agents.runs import Run
+    from marionette_env.agents.runs import AnyRun
 
 Players = str | Sequence[str] | Mapping[str, float]
 
@@ -144,17 +144,17 @@ def _loaded(given: Any, simulation: Simulation, vec_normalize: Any = None) -> po
     return loaded
 
 
-def run_of(name: str) -> "Run | None":
+def run_of(name: str) -> "AnyRun | None":
     """The run that ``name`` is, or holds the policy of."""
     if name in NAMES or not (path := Path(name)).exists():
         return None
     from marionette_env.agents import runs
 
     folder = path.parent if path.name == runs.POLICY_FILE else path
-    return runs.read_run(folder) if path.is_dir() or runs.is_run(folder) else None
+    return runs.read_any_run(folder) if path.is_dir() or runs.is_run(folder) else None
 
 
-def _check_fields(loaded: policies.Loaded, run: "Run | None", engine: SkeletonEngine) -> None:
+def _check_fields(loaded: policies.Loaded, run: "AnyRun | None", engine: SkeletonEngine) -> None:
     """A policy reads its numbers by place, so the same fields in another order would fool it."""
     shape = getattr(getattr(loaded.model, "observation_space", None), "shape", None)
     if engine.has_pixels or len(shape or ()) != 1:

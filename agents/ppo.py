@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,9 @@ from marionette_env.agents.runs import CurvePoint, PPOConfig, Run
 from marionette_env.agents.seeds import MAX_EPISODES, Use, first_row_seed
 from marionette_env.configs import with_changes
 from marionette_env.engine.settings import Settings
-from marionette_env.envs.sb3 import make_sb3_env
+from marionette_env.envs.sb3 import MarionetteVecEnv, make_sb3_env
 from marionette_env.envs.simulation import Simulation
+from marionette_env.flat import FlatWorld, is_flat
 from marionette_env.isolation import isolated
 from marionette_env.plugins import names_code
 from marionette_env.progress import progress_bar
@@ -67,7 +68,8 @@ def _train_locked(
     is_painted = env.simulation.engine.has_pixels and env.simulation.settings.view == "painted"
     if is_painted and not names_code(settings.painter):
         made_in["painter_hash"] = env.world.painter_hash
-    run = resumed(folder, Run(seed=seed, ppo=config, env=settings, **made_in))
+    ancestors = env.world.ancestors if isinstance(env.world, FlatWorld) else ()
+    run = resumed(folder, Run(seed=seed, ppo=config, env=settings, **made_in), ancestors)
     if run.finished:
         return run
     learner_device = learner.policy_device(env, learner_device)
@@ -84,13 +86,7 @@ def _train_locked(
         run = run if run.steps_done else run.model_copy(update={"seconds": teachers.seconds})
     print(f"The env runs on {env.device}, and the policy on {learner_device}.", file=sys.stderr)
     if (folder / runs.POLICY_FILE).exists():
-        model = runs.load_policy(
-            folder,
-            learner_device,
-            learner.algorithm(config),
-            env=learner.as_learnt_from(env, config, run.steps_done),
-            seed=(seed + run.steps_done) % 2**32,
-        )
+        model = _stored_model(folder, run, env, learner_device)
     else:
         env.seed(first_seed)
         model = learner.new_model(env, config, seed, learner_device)
@@ -117,6 +113,17 @@ def _train_locked(
     return keeper.run
 
 
+def _stored_model(folder: Path, run: Run, env: MarionetteVecEnv, device: str) -> PPO:
+    config, seed, world = run.ppo, (run.seed + run.steps_done) % 2**32, env.world
+    if isinstance(world, FlatWorld) and world.ancestors:
+        new = learner.untrained_model(env, config, seed, device)
+        if moved := flat_learner.moved(runs.load_policy(folder), new, world):
+            return moved
+    seen = learner.as_learnt_from(env, config, run.steps_done)
+    model = runs.load_policy(folder, device, learner.algorithm(config), env=seen, seed=seed)
+    return flat_learner.with_tried_choices(model, world) if isinstance(world, FlatWorld) else model
+
+
 def _teachers_preset(pupil: Run) -> PPOConfig:
     changes, env = pupil.ppo.teacher_changes, vars(pupil.env) | {"obs_mode": "state"}
     sizes = {"steps": pupil.ppo.teacher_steps, "state_stack": 1}
@@ -140,8 +147,9 @@ def _train_teacher(
     return train_run(folder, preset, env, pupil.seed, device, should_stop)
 
 
-def resumed(folder: Path, wanted: Run) -> Run:
-    """``wanted``, with the progress of the run in ``folder``. Only its length may differ."""
+def resumed(folder: Path, wanted: Run, ancestors: Sequence[str] = ()) -> Run:
+    """``wanted``, with the progress of the run in ``folder``. Only its length may differ, and its
+    world, if the stored one is among that world's ``ancestors``."""
     if not runs.is_run(folder):
         if writing.holds_files(folder):
             raise ValueError(f"{folder} holds files that are not a run. Choose another --out.")
@@ -152,10 +160,13 @@ def resumed(folder: Path, wanted: Run) -> Run:
         for run in (stored, wanted)
     )
     for name, value in before.items():
-        if value != now[name]:
+        if value != now[name] and not (name == "world" and value in ancestors):
+            refit = " It can go on in a world that was fitted with --start-from its own."
             raise ValueError(
                 f"{folder} holds a run with {name} {value!r}, not {now[name]!r}. Resume it with "
                 "its own settings, or choose another --out."
+                + refit
+                * (name == "world" and is_flat(wanted.env.world))
             )
     if stored.steps_done and not (folder / runs.POLICY_FILE).exists():
         raise ValueError(

@@ -1,6 +1,7 @@
 """Run folders: a policy, and all that is needed to resume and score it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -17,7 +18,8 @@ from stable_baselines3 import PPO
 
 from marionette_env import plugins, storage, writing
 from marionette_env.agents import run_settings, sb3_files
-from marionette_env.checks import LearningRate, Record
+from marionette_env.agents.learning.config import LearnConfig
+from marionette_env.checks import LearningRate, Record, Share
 from marionette_env.configs import load_preset, preset_names
 from marionette_env.engine.settings import MAX_ROWS, Settings
 from marionette_env.flat import load_any_world
@@ -27,9 +29,9 @@ from marionette_env.worlds.folder import has_bundled_painter
 RUN_FILE = "run.json"
 POLICY_FILE = "policy.zip"
 TEACHER_FOLDER = "teacher"
+WORLD_FOLDER, RECORDING_FOLDER = "world", "recording"  # in a run of `marionette learn`
 MAX_ROLLOUT_SAMPLES = 2**22
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=8192)]
 
 
@@ -119,9 +121,8 @@ class CurvePoint(Record):
     success_rate: float  # 0 in a flat world, which has no wins
 
 
-class Run(Record):
+class AnyRun(Record):
     seed: int
-    ppo: PPOConfig
     env: run_settings.StoredSettings
     world_hash: str
     painter_hash: str | None = None  # if it saw painted frames
@@ -130,13 +131,31 @@ class Run(Record):
     seconds: float = 0.0  # of training, including resumed runs
     curve: tuple[CurvePoint, ...] = ()
 
+
+class Run(AnyRun):
+    """Of ``marionette train``."""
+
+    ppo: PPOConfig
+
     @property
     def finished(self) -> bool:
         return self.steps_done >= self.ppo.steps
 
 
+class LearnRun(AnyRun):
+    """Of ``marionette learn``. ``steps_done`` are the real steps that it has learned from."""
+
+    learn: LearnConfig
+    start_from: dict[str, str] = {}  # each given recording's fingerprint, by its path
+    unnamed: tuple[str, ...] = ()  # settings that were given as objects, which cannot be stored
+    probed_steps: int = 0  # of the data, when the model's history was last chosen
+    temperature: float | None = None  # the weight of the policy's entropy
+    final_for: int | None = None  # the budget whose last round has been taken
+    checked_returns: tuple[float, ...] = ()  # of the final policy's real episodes
+
+
 def settings_for(
-    run: Run | None, source: object, changes: Mapping[str, Any], allow_import: bool
+    run: AnyRun | None, source: object, changes: Mapping[str, Any], allow_import: bool
 ) -> Settings:
     """Those of the ``run`` in ``source``, or the defaults, with what a user has changed."""
     if run and run.env.painter == FIRST_PAINTER and _is_elsewhere(run, changes.get("world")):
@@ -147,7 +166,7 @@ def settings_for(
     return settings
 
 
-def _is_elsewhere(run: Run, world: Any) -> bool:
+def _is_elsewhere(run: AnyRun, world: Any) -> bool:
     return (
         world is not None
         and not has_bundled_painter(world)
@@ -174,15 +193,29 @@ def is_run(folder: Path) -> bool:
     return (folder / RUN_FILE).is_file()
 
 
-def read_run(folder: Path) -> Run:
+def read_any_run(folder: Path) -> Run | LearnRun:
     if not is_run(folder):
         raise ValueError(
             f"No run at {folder}: it has no {RUN_FILE}. Make one with `marionette train`."
         )
-    return Run.parse(storage.read_json(folder / RUN_FILE, "run"), f"{folder / RUN_FILE} is damaged")
+    stored, damage = storage.read_json(folder / RUN_FILE, "run"), f"{folder / RUN_FILE} is damaged"
+    if "learn" not in stored:
+        return Run.parse(stored, damage)
+    run = LearnRun.parse(stored, damage)  # whose world moves with it
+    world = str((folder / WORLD_FOLDER).absolute())
+    return run.model_copy(update={"env": replace(run.env, world=world)})
 
 
-def write_run(folder: Path, run: Run) -> None:
+def read_run(folder: Path) -> Run:
+    if isinstance(run := read_any_run(folder), LearnRun):
+        raise ValueError(
+            f"{folder} is a run of `marionette learn`. Go on with that command, or train PPO in "
+            f"its model with --world {folder / WORLD_FOLDER} and another --out."
+        )
+    return run
+
+
+def write_run(folder: Path, run: AnyRun) -> None:
     storage.write_json(folder / RUN_FILE, "run", run.model_dump(mode="json"))
 
 
@@ -195,9 +228,10 @@ def policy_path(source: str | Path) -> Path:
     """The zip that ``source`` is, or that of the run in it."""
     if not (path := Path(source)).is_dir():
         return path
-    if not (path / POLICY_FILE).exists() and not read_run(path).steps_done:
+    if not (path / POLICY_FILE).exists() and not (run := read_any_run(path)).steps_done:
+        command = "train" if isinstance(run, Run) else "learn ..."
         raise ValueError(
-            f"{source} has no policy yet. Resume it with `marionette train --out {source}`."
+            f"{source} has no policy yet. Resume it with `marionette {command} --out {source}`."
         )
     return path / POLICY_FILE
 

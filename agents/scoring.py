@@ -126,7 +126,7 @@ def scores_in(
     return found
 
 
-def _warn_of_changes(name: str, run: runs.Run, settings: Settings) -> None:
+def _warn_of_changes(name: str, run: runs.AnyRun, settings: Settings) -> None:
     if load_any_world(settings.world).hash != run.world_hash:
         warnings.warn(f"{name} was trained in another world than this one.", stacklevel=2)
     elif run.painter_hash and run.painter_hash != find_world(settings).painter_hash:

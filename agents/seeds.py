@@ -27,6 +27,7 @@ class Stream(IntEnum):
     ENV = 2
     TORCH = 3
     PLANNER = 4
+    LEARNER = 5
 
 
 def generator(seed: int, stream: Stream, *more: int) -> np.random.Generator:

@@ -91,11 +91,12 @@ def train(
 
     places = run_settings.places(to_score) if episodes and not should_stop() else {}
     scores = scores_in(places, str(folder), to_score, episodes, seed, real_envs)
-    findings = None if should_stop() else _findings(settings, scores)
+    findings = None if should_stop() else findings_in(settings, scores)
     return Trained(run.steps_done, run.seconds, scores, findings)
 
 
-def _findings(settings: Settings, scores: Scores) -> list[Finding] | None:
+def findings_in(settings: Settings, scores: Scores) -> list[Finding] | None:
+    """In a flat world's model, and in the policy that has these ``scores``."""
     world = load_any_world(settings.world)
     if not isinstance(world, FlatWorld) or settings.dynamics == "game":
         return None

@@ -19,6 +19,7 @@ DEFAULT_PRESETS = {
     "perception": "small",
     "compare": "usual",
     "flat": "ensemble",
+    "learn": "usual",
 }
 
 

@@ -10,22 +10,24 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
+    from marionette_env.agents import learn
     from marionette_env.envs.contract import check_dynamics
     from marionette_env.envs.sb3 import make_sb3_env
     from marionette_env.envs.snapshot import Snapshot
     from marionette_env.envs.vector import MarionetteEnv
 
-__all__ = ["ENV_ID", "MarionetteEnv", "Snapshot", "check_dynamics", "make_sb3_env"]
+__all__ = ["ENV_ID", "MarionetteEnv", "Snapshot", "check_dynamics", "learn", "make_sb3_env"]
 
 __version__ = "0.2.0"
 
 ENV_ID = "Marionette-v0"
 
 _LAZY_MODULES = {
-    "MarionetteEnv": "vector",
-    "Snapshot": "snapshot",
-    "check_dynamics": "contract",
-    "make_sb3_env": "sb3",
+    "MarionetteEnv": "envs.vector",
+    "Snapshot": "envs.snapshot",
+    "check_dynamics": "envs.contract",
+    "learn": "agents",
+    "make_sb3_env": "envs.sb3",
 }
 
 # In a checkout, agents/, configs/ and wrappers/ lie beside the package instead of inside it.
@@ -43,7 +45,7 @@ if ENV_ID not in gymnasium.registry:
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
-        return getattr(import_module(f"{__name__}.envs.{_LAZY_MODULES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)
     if name in ("agents", "wrappers"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

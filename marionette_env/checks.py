@@ -12,6 +12,7 @@ MAX_SCRIPT_LENGTH = 1_000_000
 FLOAT32_RANGE = (1e-37, 1e37)  # of a number's size, unless it is zero
 
 LearningRate = Annotated[float, pydantic.Field(gt=0, le=10)]
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:

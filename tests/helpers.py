@@ -186,3 +186,10 @@ def fit_flat(folder, env, steps, recorded=3000, players=None, **changes):
     )
     fit_flat_world([recording], folder / "world", config, Budget(steps=steps))
     return folder / "world"
+
+
+TINY_LEARN = [
+    *("random_steps=100", "fit_steps=1", "fit_steps_per_step=0", "updates=2", "updates_per_step=0"),
+    *("num_envs=4", "horizon=2", "hidden_sizes=[8]", "model.members=2", "model.width=8"),
+    *("model.least_steps=1", "model.max_passes=0.1", "model.probe_steps=1", "model.batch_size=128"),
+]

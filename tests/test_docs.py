@@ -12,6 +12,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 from captures import bvh_text, dance, write_duets
+from helpers import TINY_LEARN
 
 from marionette_env.cli.main import build_parser, main
 from marionette_env.fitting import TrainingClips
@@ -30,6 +31,7 @@ SHORTER = {
     "compare": "--steps 8 --seeds 1 --episodes 1 --arms state --jobs 1",
     "rollout": "--seconds 2 --size 64",
     "fit": "--steps 2",
+    "learn": f"--set {' '.join(TINY_LEARN)}",
     "report": "--quick",
     "scorecard": "--quick",
 }
@@ -119,6 +121,7 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
                 write()
         if language == "python":
             text = re.sub(r"learn\([\d_]+", "learn(1", text)
+            text = re.sub(r"real_steps=\d+", f"real_steps=150, changes={TINY_LEARN}", text)
             exec(re.sub(r"episodes=\d+", "episodes=2", text), vars(readers_code))
         else:
             for line in text.replace("\\\n", " ").splitlines():

@@ -15,6 +15,7 @@ from docs_comments import field_comment
 from layout import ROOT
 
 from marionette_env.agents.comparison import ComparisonConfig
+from marionette_env.agents.learning.config import LearnConfig
 from marionette_env.agents.runs import Preset
 from marionette_env.checks import Record
 from marionette_env.cli.main import build_parser
@@ -29,6 +30,7 @@ from marionette_env.perception.reader import PerceptionSizes
 MARKER = "<!-- The rest is generated. To update it, run: python tools/write_reference.py -->\n"
 KEYS: dict[str, type[Record]] = {
     "## `marionette train`": Preset,
+    "## `marionette learn`": LearnConfig,
     "## `marionette compare`": ComparisonConfig,
     "## `marionette fit dynamics`": FitConfig,
     "### `[action]` and `[pose]`, for ActionGPT and PoseGPT": TransformerConfig,

@@ -93,7 +93,7 @@ def assignment(text: str) -> tuple[str, str]:
     return key, value
 
 
-def add_env_args(parser: argparse.ArgumentParser) -> None:
+def add_env_args(parser: argparse.ArgumentParser, env: str = "--env") -> None:
     parser.add_argument(
         "--env-args",
         nargs="+",
@@ -101,7 +101,7 @@ def add_env_args(parser: argparse.ArgumentParser) -> None:
         type=_env_argument,
         default=[],
         metavar="KEY=VALUE",
-        help="arguments for making --env, written as in Python or JSON: is_slippery=False "
+        help=f"arguments for making {env}, written as in Python or JSON: is_slippery=False "
         "map_name=8x8",
     )
 

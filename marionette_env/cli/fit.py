@@ -43,6 +43,12 @@ def register(commands: Any) -> None:
         help="for a Gymnasium env: correct a column's kind to continuous, angle, integer, flag, "
         "category, constant or clock",
     )
+    parser.add_argument(
+        "--start-from",
+        metavar="WORLD",
+        help="for a Gymnasium env: go on from the weights of this world, which was fitted to less "
+        "data",
+    )
     summary = "fit the painter to the game's or imported pictures, and add it to a world"
     parser = common.add_command(
         stages, "painter", run_painter, summary, EXAMPLE.replace("dynamics", "painter")
@@ -107,7 +113,8 @@ def run_dynamics(arguments: argparse.Namespace) -> None:
     from marionette_env.fitting import fit_dynamics
 
     kinds = arguments.kinds and dict(arguments.kinds)
-    _run(arguments, partial(fit_dynamics, inputs=arguments.inputs, kinds=kinds))
+    own = {"inputs": arguments.inputs, "kinds": kinds, "start_from": arguments.start_from}
+    _run(arguments, partial(fit_dynamics, **own))
 
 
 def run_painter(arguments: argparse.Namespace) -> None:

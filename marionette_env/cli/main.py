@@ -18,6 +18,7 @@ from marionette_env.cli import (
     export,
     fit,
     importing,
+    learn,
     play,
     record,
     report,
@@ -28,7 +29,7 @@ from marionette_env.cli import (
 from marionette_env.wording import counted
 
 COMMANDS = (
-    *(train, evaluate, compare, rollout, play),
+    *(train, learn, evaluate, compare, rollout, play),
     *(record, dataset, importing, export, fit, scorecard, report, bench),
 )
 OUT_OF_MEMORY = "allocate memory|out of memory"

@@ -13,7 +13,7 @@ from marionette_env.fitting import dynamics, flat
 from marionette_env.fitting.loop import CURVES_FOLDER, Budget, Progress
 from marionette_env.fitting.process_group import ProcessGroup, launched_group
 from marionette_env.flat.recording import FlatRecording, is_flat_recording
-from marionette_env.flat.world import load_flat_world
+from marionette_env.flat.world import FlatWorld, is_flat, load_flat_world
 from marionette_env.isolation import isolated
 from marionette_env.trust import check_world
 
@@ -47,6 +47,7 @@ def fit_dynamics(
     should_stop: Callable[[], bool] = lambda: False,
     inputs: Sequence[str | int] | None = None,
     kinds: Mapping[str, str] | None = None,
+    start_from: Folder | None = None,
 ) -> FitResult:
     """Fit a model to recordings, of bodies or of a Gymnasium env, and write a world to ``out``.
 
@@ -55,7 +56,8 @@ def fit_dynamics(
     the fit is saved and returns. Calling again resumes it.
 
     For a Gymnasium env, ``inputs`` names the columns that no action changes, and ``kinds`` corrects
-    the kinds of columns. Both are otherwise found from the data.
+    the kinds of columns. Both are otherwise found from the data. ``start_from`` is a world of
+    the same env, which gives the first weights.
     """
     folders, out = _paths(recordings), Path(out)
     group = launched_group(resolve_device(device))
@@ -65,12 +67,16 @@ def fit_dynamics(
         flat_config = load_preset(
             "flat", preset, flat.FlatFitConfig, changes, inputs=named, kinds=kinds
         )
-        progress = flat.fit_flat_world([*map(FlatRecording, folders)], out, flat_config, *how)
+        earlier = None if start_from is None else _earlier_world(Path(start_from), out)
+        recorded = [*map(FlatRecording, folders)]
+        progress = flat.fit_flat_world(recorded, out, flat_config, *how, earlier)
         trust = check_world(load_flat_world(out)) if group.leads and not should_stop() else None
         result = _result(progress, out / dynamics.FIT_FOLDER, group)
         return replace(result, real_steps=0, trust=trust)
-    if inputs is not None or kinds is not None:
-        raise ValueError("--inputs and --kinds are for recordings of an env. Leave them out here.")
+    if any(each is not None for each in (inputs, kinds, start_from)):
+        raise ValueError(
+            "--inputs, --kinds and --start-from are for recordings of an env. Leave them out here."
+        )
     opened = [*map(Recording, folders)]
     base = None if preset in preset_names("dynamics") else dynamics.usual_preset(opened, out)
     config = load_preset("dynamics", preset, dynamics.FitConfig, changes, base)
@@ -135,6 +141,19 @@ def fit_perception(
         opened, out, painter, config, _checked(budget), seed, group.device, should_stop
     )
     return _result(progress, out / perception.FIT_FOLDER, group)
+
+
+def _earlier_world(folder: Path, out: Path) -> FlatWorld:
+    if not is_flat(folder):
+        raise ValueError(
+            f"{folder} is no model of a Gymnasium env. Give --start-from the folder of one, such "
+            "as RUN/world for a run of `marionette learn`."
+        )
+    if folder.resolve() == out.resolve():
+        raise ValueError(
+            f"A fit cannot replace {folder}, which it starts from. Choose another --out."
+        )
+    return load_flat_world(folder)
 
 
 def _checked(budget: Budget) -> Budget:

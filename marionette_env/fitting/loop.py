@@ -127,9 +127,7 @@ def run(
     """Train ``job``, from the checkpoint in ``folder`` if there is one. Curves go there too."""
     path = folder / CHECKPOINT_FILE
     progress = _restore(job, path) if path.exists() else Progress()
-    weight_groups = [each for optimiser in job.optimisers for each in optimiser.param_groups]
-    peak_rates = [each["lr"] for each in weight_groups]
-    saved_at = progress.seconds
+    set_rates, saved_at = schedule(job.optimisers), progress.seconds
     bar_format = "fit {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     spent = budget.spent(progress.steps, progress.seconds)
 
@@ -154,9 +152,7 @@ def run(
         bar = closing.enter_context(progress_bar(total=1000, initial=int(1000 * spent), **shown))
         started, (stops,) = time.monotonic() - progress.seconds, job.group.agree(should_stop())
         while spent < 1 and not stops:
-            share = min((progress.steps + 1) / WARM_UP_STEPS, (1 - spent) / DECAY_SHARE, 1.0)
-            for weights, peak in zip(weight_groups, peak_rates, strict=True):
-                weights["lr"] = peak * share
+            set_rates(progress.steps, spent)
             loss, norms[progress.steps] = _descend(job, progress.steps, spent)
             progress.steps += 1
             progress.seconds, stops = job.group.agree(time.monotonic() - started, should_stop())
@@ -174,6 +170,29 @@ def run(
         save()
     job.group.agree()
     return progress
+
+
+def run_unsaved(job: Job, steps: int, warm_up: int) -> None:
+    """For a fit so short that it is simply repeated after an interruption."""
+    set_rates = schedule(job.optimisers, warm_up)
+    for step in range(steps):
+        set_rates(step, step / steps)
+        _refuse_nan({step: _descend(job, step, step / steps)[1]})
+
+
+def schedule(
+    optimisers: Sequence[torch.optim.Optimizer], warm_up: int = WARM_UP_STEPS
+) -> Callable[[int, float], None]:
+    """What sets their learning rates, from the step and the share of the budget that is spent."""
+    weight_groups = [each for optimiser in optimisers for each in optimiser.param_groups]
+    peak_rates = [each["lr"] for each in weight_groups]
+
+    def set_rates(step: int, spent: float) -> None:
+        share = min((step + 1) / warm_up, (1 - spent) / DECAY_SHARE, 1.0)
+        for weights, peak in zip(weight_groups, peak_rates, strict=True):
+            weights["lr"] = peak * share
+
+    return set_rates
 
 
 def _descend(job: Job, step: int, spent: float) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ class _Muon(torch.optim.Optimizer):
     """torch's own takes no convolution kernels, and uses bfloat16 even where that is emulated."""
 
     def __init__(self, weights: Iterable[Tensor], rate: float, decay: float) -> None:
-        super().__init__(list(weights), {"lr": rate, "weight_decay": decay})
+        super().__init__([{"params": list(weights)}], {"lr": rate, "weight_decay": decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

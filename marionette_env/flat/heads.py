@@ -1,6 +1,7 @@
 """The networks that predict continuous variables, discrete ones, and one number."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 
@@ -106,6 +107,26 @@ class Centres(nn.Module):
         """``(members, rows, variables)``"""
         corrections = _outputs(self.members, features)
         return torch.addcmul(self.linear(features), corrections, self.linear.error)
+
+    def one_each(self, features: Tensor) -> Tensor:
+        """``(1, rows, variables)``: the members share the rows out equally. For a fitted model."""
+        hidden = features.view(len(self.members), -1, features.shape[1])
+        for at, (weight, bias) in enumerate(self._stacked):
+            hidden = torch.baddbmm(bias, (F.silu(hidden) if at else hidden).to(bias.dtype), weight)
+        return torch.addcmul(self.linear(features), hidden.flatten(0, 1), self.linear.error)[None]
+
+    @cached_property
+    def _stacked(self) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's weights and biases, in the precision that they were trained in."""
+        members: Any = self.members
+        layers = [each for each in zip(*members, strict=True) if isinstance(each[0], nn.Linear)]
+        found = []
+        for at, own in enumerate(layers):
+            is_short = 0 < at < len(layers) - 1 and has_fast_bfloat16(self.linear.error.device)
+            dtype = torch.bfloat16 if is_short else torch.float32
+            weight = torch.stack([each.weight.T for each in own])
+            found.append((weight.to(dtype), torch.stack([x.bias[None] for x in own]).to(dtype)))
+        return found
 
 
 class Mixture(NamedTuple):
@@ -295,6 +316,11 @@ def _in_onednn(layers: Any, values: Tensor) -> Tensor:
 def variance(members: Tensor) -> Tensor:
     """Over the first axis. It is several times as fast as torch's own."""
     return (members - members.mean(0)).square().mean(0)
+
+
+def straight_through(values: Tensor, smooth: Tensor) -> Tensor:
+    """``values``, with the gradient of ``smooth``."""
+    return values.detach() + (smooth - smooth.detach()) if smooth.requires_grad else values
 
 
 def without_specks(chances: Tensor, least: Tensor) -> Tensor:

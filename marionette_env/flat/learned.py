@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from gymnasium import spaces
@@ -20,8 +20,9 @@ from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import FrameCallback, Outcome
 from marionette_env.flat.base import FlatEngine
 from marionette_env.flat.guard import Guard
-from marionette_env.flat.heads import MOST_STAGES
+from marionette_env.flat.heads import MOST_STAGES, straight_through
 from marionette_env.flat.model import Dice, Step
+from marionette_env.flat.network import TypedModel
 from marionette_env.flat.rules import TerminateOutsideRule, resolve_flat_rules
 from marionette_env.flat.state import FlatState
 from marionette_env.flat.world import NeedsSkeletons
@@ -32,6 +33,14 @@ from marionette_env.state import noise, trees
 from marionette_env.state.stage import Frame
 
 REWARD_ARGUMENTS = ("observation", "action", "next_observation")
+
+
+class Imagined(NamedTuple):
+    """What ``LearnedFlatEngine.imagine`` gives."""
+
+    states: list[FlatState]  # after each step
+    rewards: Tensor  # (steps, rows), less any guard's penalty
+    endings: Tensor  # (steps, rows): the chance that the step terminates
 
 
 class LearnedFlatEngine(FlatEngine):
@@ -58,7 +67,7 @@ class LearnedFlatEngine(FlatEngine):
         if isinstance(space := self.action_space, spaces.Box):
             limits = (torch.tensor(each).float() for each in (space.low, space.high))
             self._action_limits = [each.to(self.device) for each in limits]
-        self.known_reward = _reward_function(settings.task)
+        self.known_reward = reward_function(settings.task)
         self._configure(settings)
 
     def changed(self, **changes: Any) -> Self:
@@ -167,6 +176,46 @@ class LearnedFlatEngine(FlatEngine):
             on_frame(state, actions, outcome.reward, plays)
         return state, outcome
 
+    def imagine(self, state: FlatState, act: Callable[[FlatState], Tensor], steps: int) -> Imagined:
+        """Steps whose results have gradients, under the actions that ``act`` chooses.
+
+        Each row follows one member of the ensemble, so the rows must be a multiple of the members.
+        No episode ends, and the chances of that are given instead.
+        """
+        model, states, taken = self.model, [], []
+        assert isinstance(model, TypedModel)
+        for _ in range(steps):
+            before, actions = state, act(state)
+            step = model.begin(before.observation, actions, before.memory)
+            dice = Dice(before.seed, before.episode, before.frame, self.settings.temperature, True)
+            state, diverged = self._predicted(before, actions, step, dice)
+            for rule in self.chain.rules:
+                with torch.set_grad_enabled(not rule.runs_user_code):
+                    repaired, _ = self._repaired(rule, state, before)
+                if rule.runs_user_code:
+                    repaired.observation = straight_through(repaired.observation, state.observation)
+                state = repaired
+            states.append(state)
+            after = state.observation, state.terminated, state.uncertainty.detach(), diverged
+            taken.append((*step, actions, *after))
+        # All steps are judged at once, since none depends on an earlier one's result.
+        joined: Any = trees.map_tensors(lambda *each: torch.cat(each), *taken)
+        *known, actions, following, terminated, uncertainty, diverged = joined
+        step = Step(*known)
+        rewards, endings = model.expect(step, following, terminated, self._learns_endings)
+        if self.known_reward:
+            arguments = [each.view_as(each) for each in (step.observations, actions, following)]
+            for each in arguments:
+                if each.requires_grad:  # a root or a norm has no gradient at zero
+                    each.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
+            given = _known(self.known_reward, *arguments)
+            self._refuse_nan_reward(given)
+            rewards = given if given.requires_grad else straight_through(given, rewards)
+        if self.guard:
+            rewards = rewards - self.guard.cost(model, uncertainty, diverged)
+        endings = torch.where(diverged, 1, endings)
+        return Imagined(states, rewards.view(steps, -1), endings.view(steps, -1))
+
     @property
     def time_limit(self) -> int:
         """The env's, or the guard's horizon."""
@@ -210,11 +259,14 @@ class LearnedFlatEngine(FlatEngine):
                 name: getattr(result, name) for name in ("observation", "terminated", "facts")
             }
             result = replace(state, **changes)
-        return result, (result.observation - state.observation).abs().amax(1)
+        return result, (result.observation.detach() - state.observation.detach()).abs().amax(1)
 
     def refuse_nan(self, totals: Outcome) -> None:
         self.chain.refuse_nan(totals.corrections)
-        if self.known_reward and not totals.reward.isfinite().all():
+        self._refuse_nan_reward(totals.reward)
+
+    def _refuse_nan_reward(self, rewards: Tensor) -> None:
+        if self.known_reward and not rewards.isfinite().all():
             raise ValueError(
                 f"The reward {function_name(self.known_reward)!r} gave NaN or infinity. The step "
                 "was not taken. Look in it for a division by zero or the like."
@@ -275,7 +327,7 @@ def _users_stage(author: str, function: Callable, *given: Any) -> Any:
     return frame.state
 
 
-def _reward_function(task: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+def reward_function(task: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
     found = plugins.find("task", task) if plugins.names_code(task) else task
     if found is None:
         return None

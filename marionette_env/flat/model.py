@@ -21,6 +21,7 @@ class Dice(NamedTuple):
     episode: Tensor
     frame: Tensor
     temperature: float
+    keeps_gradients: bool = False  # see ``LearnedFlatEngine.imagine``
 
     def normal(self, count: int) -> Tensor:
         return noise.normal(*self[:3], noise.Purpose.POSE, count)

@@ -20,6 +20,7 @@ from marionette_env.flat.heads import (
     NetworkSizes,
     Noise,
     Regression,
+    straight_through,
     variance,
     without_specks,
 )
@@ -79,7 +80,9 @@ class DiscreteGroup(Group):
         """The next values, and the members' variances."""
         uniform = torch.zeros_like(values) if draws is None else torch.special.ndtr(draws[:, 0])
         uniform = uniform.clamp(max=1 - 1e-6)
-        drawn, spread = self.choices.draw(features, values, uniform, dice.temperature, least_chance)
+        drawn, spread = self.choices.draw(
+            features.detach(), values, uniform, dice.temperature, least_chance
+        )
         return drawn, spread / CHANCE_UNIT**2
 
 
@@ -101,13 +104,17 @@ class ContinuousGroup(Group):
         draws: Tensor | None,
         least_chance: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        changes = self.centres(features)
-        mixture = self.noise(features, centre := changes.mean(0), self.centres.linear.error)
+        changes = (self.centres.one_each if dice.keeps_gradients else self.centres)(features)
+        smooth = changes.mean(0)
+        mixture = self.noise(
+            features.detach(), centre := smooth.detach(), self.centres.linear.error
+        )
         change, sample = self.noise.draw(mixture, centre, least_chance, draws)
         change = change if sample is None else change.lerp(sample, dice.temperature)
-        drawn = torch.addcmul(values, change, self.scale)
-        drawn = torch.where(self.is_whole, drawn.round(), drawn) if self.rounds else drawn
-        return drawn, variance(changes)
+        drawn = torch.addcmul(values, straight_through(change, smooth), self.scale)
+        if self.rounds:
+            drawn = straight_through(torch.where(self.is_whole, drawn.round(), drawn), drawn)
+        return drawn, variance(changes.detach())
 
 
 class TypedModel(Model):
@@ -171,7 +178,8 @@ class TypedModel(Model):
             spreads.append(spread)
         spread = torch.cat(spreads, 1)
         disagreement = (spread.sum(1) / max(spread.shape[1], 1)).sqrt()
-        whitened = (step.features[:, :LINEAR_FEATURES] - self.feature_mean) @ self.whitening
+        known = step.features.detach()[:, :LINEAR_FEATURES]
+        whitened = (known - self.feature_mean) @ self.whitening
         return own.write(own.wrapped(after)), Doubt(disagreement, whitened.square().sum(1))
 
     def next_observation(self, step: Step, dice: Dice) -> tuple[Tensor, Tensor]:
@@ -190,11 +198,30 @@ class TypedModel(Model):
         if dice:
             chance = (self.ending(last) / max(dice.temperature, 1e-6)).sigmoid()
             draws = dice.uniform(1, Purpose.VITALS)[:, 0]
-            terminated = terminated | (draws < without_specks(chance, self.least_chance))
-            if self.layout.deadline:
-                terminated = terminated | (step.memory["time"] + 1 >= self.layout.deadline)
-        at_last = torch.where(self.last_is_usual, reward + self.last_bonus, self.last_reward(last))
-        return torch.where(terminated, at_last, reward), terminated
+            is_drawn = draws < without_specks(chance, self.least_chance)
+            terminated = terminated | is_drawn | self._is_due(step)
+        return torch.where(terminated, self._last_reward(last, reward), reward), terminated
+
+    def expect(
+        self, step: Step, following: Tensor, terminated: Tensor, learns_endings: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The means of what ``judge`` draws: the reward, and the chance of terminating."""
+        features = self.judged_features(step, following)
+        reward, ending = self.reward(features), terminated.float()
+        if not self.layout.terminates:
+            return reward, ending
+        chance = self.ending(last := features[:, : self.last_inputs]).sigmoid()
+        if learns_endings:
+            ending = torch.where(terminated | self._is_due(step), 1, chance)
+        else:  # a rule's flag has no gradient of its own
+            ending = straight_through(ending, chance)
+        return reward.lerp(self._last_reward(last, reward), ending), ending
+
+    def _is_due(self, step: Step) -> Tensor | bool:
+        return step.memory["time"] + 1 >= self.layout.deadline if self.layout.deadline else False
+
+    def _last_reward(self, features: Tensor, usual: Tensor) -> Tensor:
+        return torch.where(self.last_is_usual, usual + self.last_bonus, self.last_reward(features))
 
 
 def _groups(encoder: Encoder, sizes: NetworkSizes) -> Iterator[Group]:

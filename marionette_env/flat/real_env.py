@@ -5,13 +5,13 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from marionette_env import plugins
 from marionette_env.flat.source import USUAL_TIME_LIMIT, Source, code_named_in
@@ -30,13 +30,23 @@ class RealEnv(gym.Wrapper):
     steps_taken: ClassVar[int] = 0  # by all copies in this process
 
     def __init__(
-        self, env_id: str, arguments: Mapping[str, Any] | None = None, module: str | None = None
+        self,
+        env: str | gym.Env,
+        arguments: Mapping[str, Any] | None = None,
+        module: str | None = None,
+        is_borrowed: bool = False,
     ) -> None:
+        """``env`` is an id or an object. One that ``is_borrowed`` is never closed."""
         self.arguments, self.module = dict(arguments or {}), module
-        self._is_open, self._needs_small_seeds = True, False
-        super().__init__(_make(env_id, self.arguments))
-        assert self.env.spec is not None
-        self.env_id, self.time_limit = self.env.spec.id, self.env.spec.max_episode_steps
+        self._is_open, self._needs_small_seeds = not is_borrowed, False
+        self.before_step: Callable[[], None] = lambda: None
+        super().__init__(_make(env, self.arguments) if isinstance(env, str) else env)
+        spec = self.env.spec
+        self.env_id = spec.id if spec else None
+        self.time_limit = spec.max_episode_steps if spec else None
+        self.name = self.env_id or type(self.unwrapped).__name__
+        if not isinstance(env, str):
+            self._describe_object()
         with ExitStack() as on_error:
             on_error.callback(self.close)
             self._refuse_old_reset()
@@ -59,12 +69,29 @@ class RealEnv(gym.Wrapper):
         return cls(env_id, arguments, module or None)
 
     @classmethod
+    def given(cls, env: Any, arguments: Mapping[str, Any] | None = None) -> Self:
+        """From an id, an env, or a function that makes one."""
+        if isinstance(env, str):
+            return cls.named(env, arguments)
+        is_borrowed = isinstance(env, gym.Env)
+        if is_borrowed and arguments:
+            raise ValueError("This env is already made, so it takes no env_args. Leave them out.")
+        made = env(**arguments or {}) if callable(env) and not is_borrowed else env
+        if not isinstance(made, gym.Env):
+            raise ValueError(
+                "Give an env's id, one gymnasium.Env, or a function that makes one; got "
+                f"{made!r:.80}. A batch of envs will not do, since only one copy is used."
+            )
+        return cls(made, is_borrowed=is_borrowed)
+
+    @classmethod
     def of(cls, source: Source, max_episode_steps: int | None = None) -> Self:
         """The env of stored data. ``max_episode_steps`` replaces its limit; -1 removes it."""
         if source.env_id is None:
             raise ValueError(
-                "This world has no real env, since its data was imported without one. Use "
-                "dynamics='learned', or import the data again with --env."
+                "This world has no real env, since its data names no registered one. Use "
+                "dynamics='learned', or import the data again with --env. For `learn`, register "
+                "the env and give its id."
             )
         unasked = source.imports - {
             name for name in code_named_in(source.env_arguments) if _module(name) in sys.modules
@@ -87,7 +114,7 @@ class RealEnv(gym.Wrapper):
     def source(self) -> Source:
         named = {"env_id": self.env_id, "env_arguments": self.arguments, "module": self.module}
         spaces = self.observation_space, self.action_space
-        return Source.of(self.env_id, *spaces, self.time_limit, **named)
+        return Source.of(self.name, *spaces, self.time_limit, **named)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         is_large = seed is not None and seed >= SMALL_SEEDS
@@ -105,6 +132,7 @@ class RealEnv(gym.Wrapper):
         return result
 
     def step(self, action: Any) -> Any:
+        self.before_step()
         RealEnv.steps_taken += 1
         try:
             result = self.env.step(action)
@@ -119,7 +147,7 @@ class RealEnv(gym.Wrapper):
     def as_number(self, reward: Any) -> float:
         if (array := np.asarray(reward)).size != 1 or array.dtype.kind not in "biuf":
             raise ValueError(
-                f"{self.env_id} gave the reward {reward!r:.80}, and a reward must be one number. "
+                f"{self.name} gave the reward {reward!r:.80}, and a reward must be one number. "
                 "Register the env with a wrapper that gives one."
             )
         return float(array.item())
@@ -135,8 +163,29 @@ class RealEnv(gym.Wrapper):
             self._is_open = False
             self.env.close()
 
+    def _describe_object(self) -> None:
+        """It keeps its id only if that, with plain arguments, makes the same env again."""
+        spec, layer = self.env.spec, self.env
+        while isinstance(layer, gym.Wrapper):
+            if isinstance(layer, TimeLimit):
+                own = layer._max_episode_steps
+                self.time_limit = min(own, self.time_limit or own)
+            layer = layer.env
+        registered, self.env_id = gym.registry.get(spec.id) if spec else None, None
+        if spec and registered and spec.additional_wrappers == registered.additional_wrappers:
+            changed = {
+                key: value
+                for key, value in spec.kwargs.items()
+                if key != "render_mode" and repr(value) != repr(registered.kwargs.get(key))
+            }
+            if self.time_limit != registered.max_episode_steps:
+                changed["max_episode_steps"] = self.time_limit or -1
+            with suppress(TypeError, ValueError):
+                self.arguments = json.loads(json.dumps(changed, allow_nan=False))
+                self.env_id = spec.id
+
     def _old(self, method: str) -> ValueError:
-        return ValueError(f"{self.env_id} has the {method} of the old Gym. {OLD_API}")
+        return ValueError(f"{self.name} has the {method} of the old Gym. {OLD_API}")
 
     def _refuse_old_reset(self) -> None:
         try:
@@ -151,7 +200,7 @@ class RealEnv(gym.Wrapper):
                 layer.update_running_mean
             ):
                 raise ValueError(
-                    f"{self.env_id} is wrapped in {type(layer).__name__}, whose statistics change "
+                    f"{self.name} is wrapped in {type(layer).__name__}, whose statistics change "
                     "as it plays and begin afresh in each copy. So a policy would not be scored "
                     "in the units of the data. Register the env without that wrapper, since the "
                     "model and the policy scale their own inputs, or with fixed statistics and "

@@ -158,11 +158,20 @@ def _known_rules() -> dict[str, Callable[..., Rule]]:
     return FLAT_RULES | users
 
 
+def _are_default(specs: Iterable[RuleSpec]) -> bool:
+    return isinstance(specs, tuple | list) and tuple(specs) == DEFAULT_RULES
+
+
 def resolve_flat_rules(specs: Iterable[RuleSpec], world: Any) -> tuple[Rule, ...]:
     """The env's default, which names the rules of bodies, stands for the world's own here."""
-    if isinstance(specs, tuple | list) and tuple(specs) == DEFAULT_RULES:
+    if _are_default(specs):
         specs = [*(UnitCircleRule(*pair) for pair in world.circles), "bounds"]
-    rules = resolve_rules(specs, _known_rules())
+    return named_flat_rules(specs)
+
+
+def named_flat_rules(specs: Iterable[RuleSpec]) -> tuple[Rule, ...]:
+    """As far as they can be made without a world."""
+    rules = () if _are_default(specs) else resolve_rules(specs, _known_rules())
     for rule in rules:
         if not (isinstance(rule, FlatRule) or rule.runs_user_code):
             raise ValueError(

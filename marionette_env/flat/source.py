@@ -65,8 +65,8 @@ class Source(Record):
             return self.observation.flatten(observation).copy()
         except ValueError as error:
             raise ValueError(
-                f"{self.env_id} gave an observation {error}, unlike its observation space. "
-                "Correct the env."
+                f"{self.env_id or 'The env'} gave an observation {error}, unlike its "
+                "observation space. Correct the env."
             ) from None
 
     def column_indices(self, given: object, purpose: str = "A column") -> list[int]:

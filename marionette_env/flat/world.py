@@ -51,6 +51,7 @@ class Samples:
     held_out: Transitions  # that the model was neither fitted to nor calibrated on
     visited_memory: Memory = field(default_factory=dict)  # what came before each of ``visited``
     best_memory: Memory = field(default_factory=dict)
+    uses: dict[str, Tensor] = field(default_factory=dict)  # of each step; see ``splitting.uses_of``
 
 
 @dataclass(eq=False)
@@ -65,6 +66,7 @@ class FlatWorld:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (it is immutable)
     layout: Layout | None = None  # each column's kind, and the history; None in format 1
     survey: Survey | None = None  # what the fit found out about the data; likewise
+    ancestors: tuple[str, ...] = ()  # the hashes of the worlds that its weights descend from
 
     kind: ClassVar[str] = "flat"
     default_fields: ClassVar[str] = "all"
@@ -137,6 +139,7 @@ class _Index(Record):
     sha256: dict[str, str]
     layout: Layout | None = None
     survey: Survey | None = None
+    ancestors: tuple[str, ...] = ()
 
 
 def is_flat(world: object) -> bool:
@@ -182,8 +185,10 @@ def _read(folder: Path, file_stamps: object) -> FlatWorld:
     )
     try:
         held_out = Transitions(**pop_branch(samples, "held_out."))
-        memories = {n: pop_branch(samples, f"{n}.") for n in ("visited_memory", "best_memory")}
-        kept = Samples(held_out=held_out, **memories, **samples)  # type: ignore[arg-type]
+        tables = {
+            n: pop_branch(samples, f"{n}.") for n in ("visited_memory", "best_memory", "uses")
+        }
+        kept = Samples(held_out=held_out, **tables, **samples)  # type: ignore[arg-type]
         own = {name: value for name, value in index if name != "sha256"}
         world = FlatWorld(weights=weights, samples=kept, **own)
         _ = world.model

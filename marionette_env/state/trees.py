@@ -135,7 +135,7 @@ def may_be_set(mask: Tensor) -> bool:
 
 
 def _clone(tensor: Tensor) -> Tensor:
-    if _would_wake_threads(tensor):
+    if _would_wake_threads(tensor) and not tensor.requires_grad:
         return from_numpy(as_numpy(tensor).copy(), tensor.dtype)
     return tensor.clone()
 

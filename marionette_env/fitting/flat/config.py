@@ -26,3 +26,7 @@ class FlatFitConfig(NetworkSizes):
     inputs: Literal["auto"] | tuple[int | str, ...] = "auto"
     kinds: dict[str, Kind] = {}  # by column: a kind in place of the one that is found
     probe_steps: PositiveInt = 600  # of each small network that chooses the history and the inputs
+    # Above their usual 5%: the share of a squared error that history or the step count must remove.
+    least_help: Annotated[float, Field(ge=0, le=1)] = 0.0
+    # How many times as much history must help as four times the training does.
+    history_margin: NonNegativeFloat = 1.0

@@ -13,10 +13,16 @@ from torch.utils.tensorboard import SummaryWriter
 from marionette_env.fitting.flat.calibration import Calibrator
 from marionette_env.fitting.flat.config import FlatFitConfig
 from marionette_env.fitting.flat.lessons import Lesson, lessons_of, losses
-from marionette_env.fitting.flat.splitting import Split
+from marionette_env.fitting.flat.splitting import Split, keep_samples
+from marionette_env.fitting.flat.warm_start import take_weights
 from marionette_env.fitting.optimisers import make_optimisers
-from marionette_env.fitting.process_group import ProcessGroup
+from marionette_env.fitting.process_group import ALONE, ProcessGroup
+from marionette_env.flat.encoding import Encoder
+from marionette_env.flat.heads import NetworkSizes
+from marionette_env.flat.layout import Layout
 from marionette_env.flat.network import TypedModel
+from marionette_env.flat.source import Source
+from marionette_env.flat.survey import Survey
 from marionette_env.flat.transitions import Transitions
 from marionette_env.flat.world import FlatWorld, save_flat_world
 from marionette_env.state.trees import pop_branch, to_device
@@ -26,6 +32,7 @@ LOSS_SCALE = 0.02  # so that no batch with a rare event is clipped, which would 
 AVERAGED_STEPS = 20  # over which the weights that are compared are averaged
 CHECK_STEPS = 25  # between comparisons, at first
 MOST_COMPARED, MOST_COMPARED_NUMBERS = 4096, 2**19  # held-out steps, and their features
+MOST_CIRCLES = 128  # that get a rule
 
 
 class FlatJob:
@@ -33,18 +40,31 @@ class FlatJob:
         self,
         data: Transitions,
         split: Split,
-        world: FlatWorld,
+        found: tuple[Layout, Survey],
+        source: Source,
         out: Path,
         config: FlatFitConfig,
         seed: int,
-        group: ProcessGroup,
+        group: ProcessGroup = ALONE,
+        earlier: FlatWorld | None = None,
     ) -> None:
-        """``world`` lacks only its weights."""
-        assert world.layout is not None
-        self.world, self.out, self.config, self.seed, self.group = world, out, config, seed, group
+        """``found`` is what the survey gave. The weights begin as those of ``earlier``."""
+        self.out, self.config, self.seed, self.group = out, config, seed, group
+        layout, self.survey = found
+        circles = [(v.columns[0], v.columns[1]) for v in layout.variables if v.is_circle]
+        uses = earlier.samples.uses if earlier else {}
+        self.world = world = FlatWorld(
+            source,
+            NetworkSizes(**config.model_dump(include=set(NetworkSizes.model_fields))),
+            weights={},
+            samples=keep_samples(data, split, Encoder(layout), config.best_share, uses),
+            circles=tuple(circles[:MOST_CIRCLES]),
+            layout=layout,
+            ancestors=(*earlier.ancestors, earlier.hash) if earlier else (),
+        )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.model = model = TypedModel(world.sizes, world.layout)
+            self.model = model = TypedModel(world.sizes, layout)
         self.fitted, times = split.fitted, data.times.int()
         self.calibrator = Calibrator(data, times, split)
         self.calibrator.prepare(model)
@@ -52,8 +72,12 @@ class FlatJob:
 
         most = min(MOST_COMPARED, MOST_COMPARED_NUMBERS // len(model.encoder.origins))
         rows = split.calibrated[np.random.default_rng(0).permutation(len(split.calibrated))[:most]]
-        found = lessons_of(model, data, rows, times)
-        self.held_out = {name: lesson.picked(lesson.counts) for name, lesson in found.items()}
+        lessons = lessons_of(model, data, rows, times)
+        self.held_out = {name: lesson.picked(lesson.counts) for name, lesson in lessons.items()}
+        self.steps, self.earlier_share = 0, 0.0  # taken; and of least_steps, before this fit
+        if earlier and earlier.survey:
+            take_weights(model, earlier, [*lessons])
+            self.earlier_share = earlier.survey.trained_share * (earlier.layout == layout)
 
         self.data, self.times = to_device(data, group.device), times.to(group.device)
         model.to(group.device)
@@ -114,7 +138,7 @@ class FlatJob:
                 kept.get_submodule(name).load_state_dict(better)
 
     def validate(self, writer: SummaryWriter, step: int) -> None:
-        self.trained_share = min(step / self.config.least_steps, 1.0)  # for the export that follows
+        self.steps = step  # for the export that follows
         for name in self.held_out:
             score = self._score(self.averaged, self.kept, name)
             writer.add_scalar(f"validation/{name}", float(score), step)
@@ -127,11 +151,13 @@ class FlatJob:
         self.kept.load_state_dict(pop_branch(carried, "kept/"))
 
     def export(self) -> None:
+        save_flat_world(self.fitted_world(self.steps), self.out)
+
+    def fitted_world(self, steps: int) -> FlatWorld:
         """From a copy, so that when a fit is saved does not change how it goes on."""
         model = copy.deepcopy(self.kept)
         self._keep_better(model)
         self.calibrator.finish(model.cpu(), self.held_out)
-        assert self.world.survey is not None
-        survey = self.world.survey.model_copy(update={"trained_share": self.trained_share})
-        world = replace(self.world, weights=dict(model.state_dict()), survey=survey)
-        save_flat_world(world, self.out)
+        share = min(self.earlier_share + steps / self.config.least_steps, 1.0)
+        survey = self.survey.model_copy(update={"trained_share": share})
+        return replace(self.world, weights=dict(model.state_dict()), survey=survey)

@@ -53,7 +53,7 @@ def pooled_steps(recordings: Sequence[FlatRecording]) -> Transitions:
     if len(recordings) == 1:
         return data
     bounds = np.cumsum([0, *(each.step_count() for each in recordings)]).tolist()
-    is_copy = _copied_episodes([_hashes(data.between(*b)) for b in pairwise(bounds)])
+    is_copy = _copied_episodes([episode_hashes(data.between(*b)) for b in pairwise(bounds)])
     if not is_copy.any():
         return data
     warnings.warn(
@@ -69,8 +69,7 @@ def pooled_steps(recordings: Sequence[FlatRecording]) -> Transitions:
     return data.between(0, len(kept))
 
 
-def _hashes(data: Transitions) -> list[bytes]:
-    """Of each episode."""
+def episode_hashes(data: Transitions) -> list[bytes]:
     columns = [each.numpy() for each in (data.observations, data.actions, data.rewards)]
     bounds = [0, *(data.ends.nonzero()[:, 0] + 1).tolist()]
     return [

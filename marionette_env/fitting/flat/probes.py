@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from marionette_env.fitting.flat.config import FlatFitConfig
 from marionette_env.fitting.flat.ridge import Moments, fit_linear
 from marionette_env.flat.encoding import ACTION, TIME, Encoder, Origin
 from marionette_env.flat.heads import LinearFit, mlp
@@ -40,9 +41,12 @@ class Help(NamedTuple):
 class Probes:
     """Each is scored on a quarter of the steps, which it is not fitted to."""
 
-    def __init__(self, data: Transitions, rows: Tensor, layout: Layout, steps: int) -> None:
+    def __init__(
+        self, data: Transitions, rows: Tensor, layout: Layout, config: FlatFitConfig
+    ) -> None:
         """``rows`` are the steps that may be used. ``layout`` gives the variables."""
-        self.steps, self.layout, times = steps, layout, data.times
+        self.steps, self.margin = config.probe_steps, config.history_margin
+        self.layout, times = layout, data.times
         one = Encoder(layout.model_copy(update={"history": 1}))
         each_step = sum(origin.lag for origin in one.origins)
         self.histories = [h for h in HISTORIES if h == 1 or h * each_step <= MOST_PAST_FEATURES]
@@ -70,6 +74,7 @@ class Probes:
         self.names = [*names, "the reward", "the termination"]
         self.least_shares = torch.full((len(self.names),), LEAST_SHARE)
         self.least_shares[-1] = LEAST_ENDING_SHARE
+        self.least_shares.clamp_(min=config.least_help)
         self._by_history: dict[int, Tensor] = {}
 
     def useful_history(self) -> Help | None:
@@ -84,7 +89,7 @@ class Probes:
         # Where the networks are what limits the model, history only lets their errors feed back.
         hasty = self._errors(self._reading(0), self.targets)
         by_training = (hasty - base).mean(0).relu().sum()
-        if (base.mean(0) - errors[best])[helped].sum() < by_training:
+        if (base.mean(0) - errors[best])[helped].sum() < self.margin * by_training:
             return None
         shares = (1 - errors[best] / base.mean(0)).where(helped, -torch.inf)
         return Help(self.histories[best], self.names[int(shares.argmax())], float(shares.max()))

@@ -1,12 +1,14 @@
 """Divides the data into steps to fit to, to calibrate on and to check on, and keeps samples."""
 
 import math
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from marionette_env.fitting.flat.pooling import episode_hashes
 from marionette_env.flat.encoding import Encoder
 from marionette_env.flat.transitions import Transitions
 from marionette_env.flat.world import Samples
@@ -15,6 +17,7 @@ from marionette_env.state.trees import take_rows
 HELD_OUT_SHARE = 0.1  # for calibration, and as much again for the trust check
 MOST_KEPT = {"starts": 4096, "visited": 16384, "best": 131072, "held_out": 16384}
 MOST_KEPT_NUMBERS = 2**22  # in each of those
+NEW = 255  # among the uses of steps, which are otherwise their sets' places in a ``Split``
 
 
 class Split(NamedTuple):
@@ -35,7 +38,61 @@ def split_steps(data: Transitions) -> Split:
     return Split(order[2 * held :], order[held : 2 * held], order[:held])
 
 
-def keep_samples(data: Transitions, split: Split, encoder: Encoder, best_share: float) -> Samples:
+def split_again(data: Transitions, earlier: dict[str, Tensor]) -> Split:
+    """For a model that goes on from one whose ``uses_of`` are ``earlier``. Episodes that it knew
+    keep their use, since a step that it was fitted to can no longer check it."""
+    known = _by_episode(earlier)
+    lengths = data.episodes.bincount().tolist()
+    uses = torch.cat(
+        [
+            known[each].popleft() if known[each] else torch.full((length,), NEW, dtype=torch.uint8)
+            for each, length in zip(episode_hashes(data), lengths, strict=True)
+        ]
+    )
+    sets = [(uses == use).nonzero()[:, 0] for use in range(len(Split._fields))]
+    if len(new := (uses == NEW).nonzero()[:, 0]):
+        own = split_steps(take_rows(data, new))
+        sets = [torch.cat([new[rows], old]) for rows, old in zip(own, sets, strict=True)]
+    if not all(map(len, sets)):
+        raise ValueError(
+            "These recordings lack the steps that --start-from held out, and have too few new "
+            "ones. Give all the recordings that it was fitted to."
+        )
+    most = _most("held_out", data.observations.shape[1])
+    return Split(sets[0], sets[1][:most], sets[2][:most])
+
+
+def uses_of(data: Transitions, split: Split, earlier: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The ``hashes`` and ``lengths`` of the episodes that a model has met, and each of their
+    ``steps``' set. It includes those of ``earlier`` that ``data`` lacks."""
+    steps = torch.full((len(data),), len(split) - 1, dtype=torch.uint8)
+    for use, rows in enumerate(split):
+        steps[rows] = use
+    met = [*zip(episode_hashes(data), steps.split(data.episodes.bincount().tolist()), strict=True)]
+    present = {each for each, _ in met}
+    met += [(h, x) for h, own in _by_episode(earlier).items() if h not in present for x in own]
+    hashes = np.frombuffer(b"".join(each for each, _ in met), np.uint8)
+    return {
+        "hashes": torch.tensor(hashes).view(len(met), -1),
+        "lengths": torch.tensor([len(each) for _, each in met]),
+        "steps": torch.cat([each for _, each in met]),
+    }
+
+
+def _by_episode(uses: dict[str, Tensor]) -> dict[bytes, deque[Tensor]]:
+    """In a small env, several episodes may be just alike."""
+    found: dict[bytes, deque[Tensor]] = defaultdict(deque)
+    if uses:
+        pieces = uses["steps"].split(uses["lengths"].tolist())
+        for each, steps in zip(uses["hashes"].numpy(), pieces, strict=True):
+            found[each.tobytes()].append(steps)
+    return found
+
+
+def keep_samples(
+    data: Transitions, split: Split, encoder: Encoder, best_share: float, earlier: dict[str, Tensor]
+) -> Samples:
+    """``earlier`` is as for ``uses_of``."""
     rng, times, size = np.random.default_rng(0), data.times, data.observations.shape[1]
     remembered = size + encoder.history * (size + encoder.action_size)
 
@@ -43,7 +100,7 @@ def keep_samples(data: Transitions, split: Split, encoder: Encoder, best_share: 
         return rows[torch.from_numpy(rng.permutation(len(rows))[: _most(name, numbers)])]
 
     held_out = take_rows(data, split.checked)
-    held_out.ends[-1] = True
+    held_out.ends |= split.checked.diff(append=split.checked[-1:]) != 1
     ranked = data.returns()[data.episodes].argsort(descending=True, stable=True)
     best = some(ranked[: math.ceil(best_share * len(data))], "best", remembered)
     visited = some(split.fitted, "visited", remembered)
@@ -59,6 +116,7 @@ def keep_samples(data: Transitions, split: Split, encoder: Encoder, best_share: 
         held_out=held_out,
         visited_memory=encoder.memory_at(data, visited, times),
         best_memory=encoder.memory_at(data, best, times),
+        uses=uses_of(data, split, earlier),
     )
 
 

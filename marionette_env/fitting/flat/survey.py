@@ -1,24 +1,42 @@
 """What a fit finds out before it trains: the model's layout, and what the data can support."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from marionette_env.fitting.flat import kinds
 from marionette_env.fitting.flat.config import FlatFitConfig
 from marionette_env.fitting.flat.probes import Probes
-from marionette_env.flat.layout import Layout, Variable
+from marionette_env.flat.layout import Layout
 from marionette_env.flat.source import Source
 from marionette_env.flat.survey import FEW_EXCEPTIONS, ActionUse, Survey, effective_count
 from marionette_env.flat.transitions import Transitions
+from marionette_env.flat.world import FlatWorld
 
 LEAST_TIMED = 5  # episodes; with fewer, any slow drift would pass for an effect of the step count
 
 
+class _Answers(NamedTuple):
+    """Of the probes, or of the preset where it says."""
+
+    history: int
+    time_scale: int | None
+    inputs: set[int]  # columns
+    exceptions: list[float]
+    useful_history: tuple[int, str, float] | None
+
+
 @torch.no_grad()
 def take_survey(
-    data: Transitions, fitted: Tensor, source: Source, config: FlatFitConfig
+    data: Transitions,
+    fitted: Tensor,
+    source: Source,
+    config: FlatFitConfig,
+    answered: FlatWorld | None = None,
 ) -> tuple[Layout, Survey]:
-    """``fitted`` are the steps that are not held out."""
+    """``fitted`` are the steps that are not held out. The probes take most of the time, and are
+    left out if a world of nearly the same data has ``answered`` their questions."""
     layout = Layout(
         variables=kinds.find_variables(data, source, config.kinds),
         actions=kinds.action_variables(data, source),
@@ -26,22 +44,15 @@ def take_survey(
         terminates=bool(data.terminated[fitted].any()),
         sees_last=bool(data.has_next.all()),
     )
-    inputs = None if config.inputs == "auto" else _named(config.inputs, source, layout.variables)
-    probes = Probes(data, fitted, layout, config.probe_steps)
-    useful = probes.useful_history()
-    history = (useful.steps if useful else 0) if config.history == "auto" else config.history
-    exceptions = probes.exceptions(history)
-    if inputs is None:  # where actions follow the state, their effects hide in it
-        inputs = probes.outside_inputs(history) if min(exceptions) > FEW_EXCEPTIONS else set()
-    episodes = int(data.ends.sum())
+    answers = _recalled(answered) if answered else _probed(data, fitted, source, layout, config)
     found = {
-        "history": history,
-        "time_scale": probes.time_scale
-        if episodes >= LEAST_TIMED and probes.time_helps(history)
-        else None,
+        "history": answers.history,
+        "time_scale": answers.time_scale,
         "variables": tuple(
-            each.model_copy(update={"is_input": at in inputs and not each.is_exact})
-            for at, each in enumerate(layout.variables)
+            each.model_copy(
+                update={"is_input": bool(answers.inputs & {*each.columns}) and not each.is_exact}
+            )
+            for each in layout.variables
         ),
     }
     taken = data.actions.reshape(len(data), -1).T
@@ -54,21 +65,47 @@ def take_survey(
             else (),
             exceptions=share,
         )
-        for each, own, share in zip(layout.actions, taken, exceptions, strict=True)
+        for each, own, share in zip(layout.actions, taken, answers.exceptions, strict=True)
     ]
     survey = Survey(
         steps=len(data),
-        episodes=episodes,
+        episodes=int(data.ends.sum()),
         mean_return=data.mean_return(source.max_episode_steps),
         reward_events=effective_count(data.rewards),
         actions=tuple(uses),
-        useful_history=useful,
+        useful_history=answers.useful_history,
     )
     return layout.model_copy(update=found), survey
 
 
-def _named(
-    names: tuple[int | str, ...], source: Source, variables: tuple[Variable, ...]
-) -> set[int]:
-    columns = {at for name in names for at in source.column_indices(name, "An input's number")}
-    return {at for at, each in enumerate(variables) if columns & set(each.columns)}
+def _probed(
+    data: Transitions, fitted: Tensor, source: Source, layout: Layout, config: FlatFitConfig
+) -> _Answers:
+    inputs = input_columns(config, source)
+    probes = Probes(data, fitted, layout, config)
+    useful = probes.useful_history()
+    history = (useful.steps if useful else 0) if config.history == "auto" else config.history
+    exceptions = probes.exceptions(history)
+    # Where actions follow the state, their effects hide in it.
+    if config.inputs == "auto" and min(exceptions) > FEW_EXCEPTIONS:
+        inputs = {layout.variables[at].columns[0] for at in probes.outside_inputs(history)}
+    is_timed = data.ends.sum() >= LEAST_TIMED and probes.time_helps(history)
+    return _Answers(history, probes.time_scale if is_timed else None, inputs, exceptions, useful)
+
+
+def _recalled(world: FlatWorld) -> _Answers:
+    assert world.layout is not None
+    assert world.survey is not None
+    return _Answers(
+        world.layout.history,
+        world.layout.time_scale,
+        {each.columns[0] for each in world.layout.variables if each.is_input},
+        [each.exceptions for each in world.survey.actions],
+        world.survey.useful_history,
+    )
+
+
+def input_columns(config: FlatFitConfig, source: Source) -> set[int]:
+    """Those that the preset names."""
+    names = () if config.inputs == "auto" else config.inputs
+    return {at for name in names for at in source.column_indices(name, "An input's number")}

@@ -1,0 +1,1 @@
+"""``marionette learn``: act in the real env, refit the model, and improve the policy in it."""
