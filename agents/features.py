@@ -77,7 +77,8 @@ class SquashedPolicy(ActorCriticPolicy):
     value_scale: Tensor
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
-        super().__init__(*arguments, **named | {"activation_fn": NormalisedSiLU})
+        named["activation_fn"] = NormalisedSiLU
+        super().__init__(*arguments, **named)
         self.register_buffer("value_mean", torch.zeros(()))
         self.register_buffer("value_scale", torch.ones(()))
         if isinstance(self.action_space, spaces.Box):

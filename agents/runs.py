@@ -1,6 +1,6 @@
 """Run folders: a policy, and all that is needed to resume and score it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -150,8 +150,17 @@ class LearnRun(AnyRun):
     unnamed: tuple[str, ...] = ()  # settings that were given as objects, which cannot be stored
     probed_steps: int = 0  # of the data, when the model's history was last chosen
     temperature: float | None = None  # the weight of the policy's entropy
-    final_for: int | None = None  # the budget whose last round has been taken
+    is_checking: bool = False  # whether the rounds are over, and the final check has begun
     checked_returns: tuple[float, ...] = ()  # of the final policy's real episodes
+
+
+def require_unnamed(run: AnyRun | None, folder: object, given: Iterable[str]) -> None:
+    """``given`` are the names of the settings that the caller has passed."""
+    if isinstance(run, LearnRun) and (missing := set(run.unnamed) - set(given)):
+        raise ValueError(
+            f"{folder} was given its {min(missing)} as a Python object, which cannot be stored. "
+            f"Pass {min(missing)}= again. Only scoring with dynamics='game' does without it."
+        )
 
 
 def settings_for(

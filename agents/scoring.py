@@ -89,6 +89,8 @@ def score_policy(
     run = run_of(policy) if isinstance(policy, str) and Path(policy).is_dir() else None
     if (only := settings.get("dynamics")) == "game":  # which draws its own pictures
         settings = settings | {"painter": None}
+    else:
+        runs.require_unnamed(run, policy, settings)
     chosen = runs.settings_for(run, policy, settings, allow_import)
     if only != "learned":
         import_needed(chosen.world, allow_import)

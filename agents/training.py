@@ -68,6 +68,8 @@ def train(
     if keys := env_arguments.keys() & runs.PPOConfig.model_fields.keys():
         key = min(keys)
         raise TypeError(f'{key} is a key of the preset. Write changes=["{key}=VALUE"].')
+    if world := env_arguments.get("world"):
+        load_any_world(world)  # a wrong path would otherwise be taken for a world of bodies
     folder = Path(out)
     stored = runs.read_run(folder) if runs.is_run(folder) else None
     sizes = {name: n for name, n in {"steps": steps, "num_envs": num_envs}.items() if n is not None}

@@ -19,7 +19,7 @@ from stable_baselines3 import PPO
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from marionette_env import learn
-from marionette_env.agents import evaluate, load_policy, record_env, runs
+from marionette_env.agents import evaluate, load_policy, record_env, runs, score_policy
 from marionette_env.agents.learning.rounds import split_by_blocks
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatRecording, load_flat_world
@@ -72,8 +72,10 @@ def test_it_learns_a_known_reward_rather_than_the_envs():
 
     learn(SLIDER, 400, "run", task=keep_left, changes=SMALL)
     assert steps_of("run").observations[-20:, 0].median() == pytest.approx(-0.5, abs=0.15)
-    with pytest.raises(ValueError, match="task 'a Python object', not None"):
-        learn(SLIDER, 500, "run")
+    for call in (lambda: learn(SLIDER, 500, "run"), lambda: score_policy("run")):
+        with pytest.raises(ValueError, match="Pass task= again"):
+            call()
+    assert score_policy("run", 1, task=keep_left).by_place["learned"].mean_return > 1.5 * LIMIT
 
 
 def test_it_leaves_an_ordinary_run_world_and_recording(cli, command):
@@ -123,7 +125,8 @@ def test_the_budget_is_hard_and_a_larger_one_goes_on(command, monkeypatch):
     for steps in (173, 150):
         assert command("flat_envs:Bench-v0", steps)["real_returns"] == first["real_returns"]
     assert Bench.steps == 173
-    assert command("flat_envs:Bench-v0", 400)["new_real_steps"] == 227
+    assert command("flat_envs:Bench-v0", 174)["real_returns"] == first["real_returns"]
+    assert command("flat_envs:Bench-v0", 400)["new_real_steps"] == 226
     assert Bench.steps == 400
     assert same_tensors(kept, steps_of("run").between(0, 173))
     assert len(steps_of("run").observations[steps_of("run").begins].unique(dim=0)) > 400 / LIMIT
@@ -169,6 +172,10 @@ def test_it_starts_from_recordings_at_no_cost(command):
     assert command(SLIDER, 100)["new_real_steps"] == 50  # the run remembers them
     assert load_flat_world("run/world").survey.steps == 380
     assert len(steps_of("run")) == 100
+    record_env("earlier", SLIDER, 200, seed=1, append=True)
+    command(SLIDER, 150)
+    world = load_flat_world("run/world")
+    assert (world.survey.steps, world.ancestors) == (620, ())
     assert "is of Slider-v0" in command("Pendulum-v1", 200, "--start-from", "earlier", out="other")
     assert not Path("other").exists()
 
@@ -233,6 +240,7 @@ def test_a_made_env_keeps_its_id_unless_it_is_wrapped():
         ({"rules": ["bonds"]}, "bounds"),
         ({"task": "flat_envs:nothing"}, "nothing"),
         ({"inputs": ["weather"]}, "weather"),
+        ({"changes": ["model.kinds={weather='angle'}"]}, "weather"),
         ({"changes": ["gama=0.9"]}, "gamma"),
         ({"start_from": "nowhere"}, "No recording"),
     ],

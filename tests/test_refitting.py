@@ -36,12 +36,11 @@ def rows_of(observations):
 
 def test_a_refit_goes_on_from_the_weights(fit, slider):
     own = load_flat_world(slider)
-    sizes = ["probe_steps=1", *(f"{name}={size}" for name, size in own.sizes)]
     record_env("more", SLIDER, 500, seed=5)
     data = record_env("test", SLIDER, 500, seed=6).transitions
 
     def reward_error(name, **start):
-        fit(name, slider.parent / "steps", "more", changes=sizes, **start)
+        fit(name, slider.parent / "steps", "more", changes=["probe_steps=1"], **start)
         model = load_flat_world(name).model
         step = model.begin(data.observations, data.actions, {})
         rewards, _ = model.judge(step, data.next_observations, data.terminated, None)
@@ -76,7 +75,7 @@ def test_a_wrong_start_is_refused(fit, slider, recording):
     assert "Choose another --out" in fit("first", "steps", start="first")
     assert "no model of a Gymnasium env" in fit("out", "steps", start="steps")
     assert "model of Slider-v0" in fit("out", "swings", start="first")
-    assert "--set width=8" in fit("out", "steps", start="first", changes=["members=2"])
+    assert "width is 8" in fit("out", "steps", start="first", changes=["width=9"])
     assert "for recordings of an env" in fit("out", recording.folder, start="first")
     fit("second", "steps", start="first")
     assert "differs in its start_from" in fit("second", "steps")

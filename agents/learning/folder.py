@@ -70,6 +70,7 @@ def resumed(folder: Path, stored: LearnRun | None, wanted: LearnRun) -> LearnRun
         return wanted
     if not stored.probed_steps:
         return wanted.model_copy(update={"curve": stored.curve, "seconds": stored.seconds})
+    runs.require_unnamed(stored, folder, wanted.unnamed)
     before, now = (_identity(each) for each in (stored, wanted))
     for name, value in before.items():
         if value != now[name]:
@@ -78,14 +79,14 @@ def resumed(folder: Path, stored: LearnRun | None, wanted: LearnRun) -> LearnRun
                 "with its own settings. To change them and keep its real steps, choose another "
                 f"--out, and add --start-from {folder / runs.RECORDING_FOLDER}."
             )
-    return stored.model_copy(update={"start_from": wanted.start_from})
+    return stored
 
 
 def _identity(run: LearnRun) -> Mapping[str, Any]:
     own = {name: getattr(run.env, name) for name in ("task", "rules")}
     own |= dict.fromkeys(run.unnamed, "a Python object")
     own |= {f"model.{name}": value for name, value in run.learn.model} | dict(run.learn)
-    return own | {"seed": run.seed, "--start-from": sorted(run.start_from.values())}
+    return own | {"seed": run.seed}
 
 
 def check_env(folder: Path, source: Source) -> None:

@@ -54,6 +54,11 @@ class Learned:
         """On the model: "sound", "doubtful" or "unsound"."""
         return verdict_of(self.findings)
 
+    @property
+    def mean_return(self) -> float | None:
+        """That of ``real_returns``, if there are any."""
+        return fmean(self.real_returns) if self.real_returns else None
+
     def predict(
         self,
         observation: Any,
@@ -113,6 +118,7 @@ def learn(
         columns = [inputs] if isinstance(inputs, str) else inputs
         model = {} if columns is None else {"inputs": columns}
         config = folders.choose_config(stored, preset, changes, model)
+        rules = [rules] if isinstance(rules, str) or callable(rules) else rules
         known = {name: x for name, x in {"task": task, "rules": rules}.items() if x is not None}
         settings = runs.settings_for(stored, folder, known, allow_import)
         settings = replace(settings, world=str((folder / runs.WORLD_FOLDER).absolute()))
@@ -120,6 +126,8 @@ def learn(
         reward_function(settings.task)
         named_flat_rules(settings.rules)
         input_columns(config.model, source)
+        for name in config.model.kinds:
+            source.column_indices(name)
 
         paths = [start_from] if isinstance(start_from, str | os.PathLike) else start_from
         given = [FlatRecording(each) for each in paths or (stored.start_from if stored else ())]
@@ -138,7 +146,9 @@ def learn(
             learn=config,
             start_from=folders.fingerprints(given),
         )
-        rounds = Rounds(folder, folders.resumed(folder, stored, wanted), settings)
+        rounds = Rounds(
+            folder, folders.resumed(folder, stored, wanted), settings, wanted.start_from
+        )
         earlier = [pooling.pooled_steps(pooling.in_order(given, []))] if given else []
         loop = Loop(real, rounds, earlier, real_steps, stack)
         print(

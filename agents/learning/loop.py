@@ -1,5 +1,6 @@
 """Takes a run's real steps, and calls for a round of learning whenever one is due."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
@@ -52,9 +53,12 @@ class Loop:
         enough = max(self.config.check_episodes * source.max_episode_steps, LEAST_CHECKED)
         self.goal = budget - min(int(self.config.check_share * budget), enough)
         if self.earlier_steps + self.goal < LEAST_TRANSITIONS:
+            least = math.ceil(
+                (LEAST_TRANSITIONS - self.earlier_steps) / (1 - self.config.check_share)
+            )
             raise ValueError(
-                f"A model needs {LEAST_TRANSITIONS} steps, and a budget of {budget} leaves it "
-                f"{self.earlier_steps + self.goal}. Raise --real-steps, or add --start-from."
+                f"A budget of {budget} is too small for a model and its check. Raise --real-steps "
+                f"to {least} or more, or add --start-from."
             )
         size = DATA_COPIES * row_type(source).itemsize * (self.earlier_steps + budget)
         memory.check_total(size, torch.device("cpu"), "This run", "Lower --real-steps.")
@@ -79,10 +83,11 @@ class Loop:
     def learn(self, after_round: Callable[[int, Any], object]) -> None:
         """Take rounds until only the steps for the check are left."""
         rounds = self.rounds
-        if rounds.model and (
-            rounds.run.final_for == self.budget or self.count.steps >= self.budget
-        ):
+        last_step = self.goal if rounds.run.is_checking else self.budget
+        if rounds.model and self.count.steps >= last_step:
             return
+        rounds.update(is_checking=False)
+        self._save()
         with closing(self._play(self.goal, deterministic=False)) as steps:
             is_last = False
             while not is_last:
@@ -90,7 +95,7 @@ class Loop:
                 is_last = self.count.steps >= self.goal
                 if self.earlier_steps + self.recording.step_count() > self._learned_steps():
                     self._round(is_last, after_round)
-        rounds.update(final_for=self.budget)
+        rounds.update(is_checking=True)
         self._save()
 
     def check(self) -> None:

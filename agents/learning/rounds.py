@@ -51,8 +51,11 @@ def split_by_blocks(fitted_steps: int, steps: int) -> Split:
 class Rounds:
     """Holds a run's world and policy. Both are None until the first round."""
 
-    def __init__(self, folder: Path, run: LearnRun, settings: Settings) -> None:
-        self.folder, self.run, self.settings = folder, run, settings
+    def __init__(
+        self, folder: Path, run: LearnRun, settings: Settings, start_from: dict[str, str]
+    ) -> None:
+        """``start_from`` is the run's, as those recordings are now."""
+        self.folder, self.run, self.settings, self.start_from = folder, run, settings, start_from
         self.world: FlatWorld | None = None
         self.model: PPO | None = None
         if run.probed_steps:
@@ -93,7 +96,9 @@ class Rounds:
         figures = learner.improve(config.updates + round(config.updates_per_step * new_steps), seed)
 
         self.world, self.model = world, model
-        self.update(world_hash=world.hash, temperature=learner.temperature)
+        self.update(
+            world_hash=world.hash, temperature=learner.temperature, start_from=self.start_from
+        )
         save_flat_world(world, self.folder / runs.WORLD_FOLDER)
         runs.save_policy(self.folder, model)
         spread = float(world.model.usual_disagreement)
@@ -106,8 +111,10 @@ class Rounds:
         self, data: Transitions, source: Source, new_steps: int, is_last: bool, seed: int
     ) -> FlatWorld:
         config, earlier, split = self.run.learn, self.world, split_by_blocks(len(data), len(data))
+        if sorted(self.start_from.values()) != sorted(self.run.start_from.values()):
+            earlier = None  # steps have moved, so it may know those that now calibrate it
         growth = LAST_PROBE_GROWTH if is_last else PROBE_GROWTH
-        if probes := len(data) >= growth * self.run.probed_steps:
+        if probes := not earlier or len(data) >= growth * self.run.probed_steps:
             self.update(probed_steps=len(data))
         answered = None if probes else earlier
         layout, survey = take_survey(data, split.fitted, source, config.model, answered)

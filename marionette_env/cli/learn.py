@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from marionette_env.cli import common
@@ -79,13 +78,12 @@ def run(arguments: argparse.Namespace) -> None:
         changes=arguments.set,
         **{name: getattr(arguments, name) for name in names},
     )
-    returns = learned.real_returns
     figures: dict[str, Any] = {
         "real_steps": learned.real_steps,
         "new_real_steps": RealEnv.steps_taken - before,
         "seconds": learned.seconds,
-        "mean_return": fmean(returns) if returns else None,
-        "real_returns": returns,
+        "mean_return": learned.mean_return,
+        "real_returns": learned.real_returns,
         "model_return": learned.model_return,
         "world": str(learned.folder / runs.WORLD_FOLDER),
         "recording": str(learned.folder / runs.RECORDING_FOLDER),

@@ -64,10 +64,11 @@ def fit_dynamics(
     how = _checked(budget), seed, group, should_stop
     if any(map(is_flat_recording, folders)):
         named = [inputs] if isinstance(inputs, str) else inputs
-        flat_config = load_preset(
-            "flat", preset, flat.FlatFitConfig, changes, inputs=named, kinds=kinds
-        )
         earlier = None if start_from is None else _earlier_world(Path(start_from), out)
+        sizes = earlier.sizes.model_dump() if earlier else {}
+        flat_config = load_preset(
+            "flat", preset, flat.FlatFitConfig, changes, inputs=named, kinds=kinds, **sizes
+        )
         recorded = [*map(FlatRecording, folders)]
         progress = flat.fit_flat_world(recorded, out, flat_config, *how, earlier)
         trust = check_world(load_flat_world(out)) if group.leads and not should_stop() else None

@@ -98,5 +98,5 @@ def _check_start(earlier: FlatWorld, source: Source, config: FlatFitConfig) -> N
     for name, size in earlier.sizes:
         if getattr(config, name) != size:
             raise ValueError(
-                f"The world in --start-from has another {name}. Add --set {name}={size}."
+                f"A refit keeps the sizes of --start-from, where {name} is {size}. Do not set it."
             )
