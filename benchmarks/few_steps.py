@@ -140,33 +140,41 @@ def model_free(env, case, seed):
     return {"curve": curve.points, "algorithm": type(agent).__name__}
 
 
+def case_of(env):
+    """Another module's Room has the case of ours."""
+    return CASES.get(env) or CASES[f"systems:{env.rpartition(':')[2]}"]
+
+
 def parts_of(env, folder):
-    case = CASES.get(env) or CASES[f"systems:{env.rpartition(':')[2]}"]  # another module's Room
+    case = case_of(env)
     ours = {f"learn-{n}": partial(learned, env, case, n, folder / f"run-{n}") for n in range(SEEDS)}
     return ours | {f"baseline-{n}": partial(model_free, env, case, n) for n in range(SEEDS)}
 
 
-def table_of(parts, kind):
-    """``(seeds, points, 3)``: steps, seconds and return."""
+def tables_of(parts, kind, case):
+    """The curves ``(seeds, points, 3)``, and the final scores ``(seeds, 3)``, which are on other
+    episodes. A point has the steps, the seconds and the return."""
     curves = [each["curve"] for name, each in parts.items() if name.startswith(kind)]
-    return np.array([[[*point.values()] for point in curve] for curve in curves])
+    if not curves:
+        return None
+    table = np.array([[[*point.values()] for point in curve] for curve in curves])
+    is_final = table[0, :, 0] == case.real_steps
+    return table[:, ~is_final], table[:, is_final][:, 0]
 
 
-def summary(parts):
-    """The baseline matches when the mean of its seeds' curves first reaches our final return."""
-    ours, theirs = table_of(parts, "learn"), table_of(parts, "baseline")
-    if not (len(ours) and len(theirs)):
-        return {}
-    (steps, seconds, final), mean = ours[:, -1].mean(0), theirs.mean(0)
-    matches = mean[mean[:, 2] >= final]
-    return {
-        "mean_return": final,
-        "minutes": seconds / 60,
-        "baseline_at_budget": mean[mean[:, 0] == steps, 2].item(),
-        "baseline_steps_to_match": matches[0, 0] if len(matches) else None,
-        "baseline_minutes_to_match": matches[0, 1] / 60 if len(matches) else None,
-        "baseline_at_end": mean[-1].tolist(),
-    }
+def summary(parts, case):
+    """The baseline matches when the mean of its curves first reaches the last point of ours."""
+    found = {}
+    if ours := tables_of(parts, "learn", case):
+        _, seconds, final = ours[1].mean(0)
+        found |= {"mean_return": final, "minutes": seconds / 60}
+    if theirs := tables_of(parts, "baseline", case):
+        curve = theirs[0].mean(0)
+        found |= {"baseline_return": theirs[1][:, 2].mean(), "baseline_at_end": [*curve[-1]]}
+        if ours:
+            matches = curve[curve[:, 2] >= ours[0][:, -1, 2].mean()]
+            found["baseline_at_match"] = [*matches[0]] if len(matches) else None
+    return found
 
 
 def plot(results, path):
@@ -176,8 +184,8 @@ def plot(results, path):
         axes = figure.add_subplot(rows, 3, at, xscale="log", xlabel="real steps", ylabel="return")
         axes.set_title(env.rpartition(":")[2])
         for kind in ("learn", "baseline"):
-            if len(table := table_of(parts, kind)):
-                steps, returns = table[0, :, 0], table[..., 2]
+            if tables := tables_of(parts, kind, case_of(env)):
+                steps, returns = tables[0][0, :, 0], tables[0][..., 2]
                 label = parts[f"{kind}-0"].get("algorithm", "marionette learn")
                 axes.plot(steps, returns.mean(0), label=label)
                 axes.fill_between(steps, returns.min(0), returns.max(0), alpha=0.2)
@@ -199,7 +207,9 @@ def main():
     }
     if arguments.plot:
         plot(results, arguments.plot)
-    return {env: parts | {"summary": summary(parts)} for env, parts in results.items()}
+    return {
+        env: parts | {"summary": summary(parts, case_of(env))} for env, parts in results.items()
+    }
 
 
 if __name__ == "__main__":
