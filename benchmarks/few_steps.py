@@ -183,6 +183,7 @@ def plot(results, path):
     for at, (env, parts) in enumerate(results.items(), 1):
         axes = figure.add_subplot(rows, 3, at, xscale="log", xlabel="real steps", ylabel="return")
         axes.set_title(env.rpartition(":")[2])
+        axes.tick_params(which="minor", labelbottom=False)
         for kind in ("learn", "baseline"):
             if tables := tables_of(parts, kind, case_of(env)):
                 steps, returns = tables[0][0, :, 0], tables[0][..., 2]
