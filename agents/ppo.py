@@ -160,14 +160,12 @@ def resumed(folder: Path, wanted: Run, ancestors: Sequence[str] = ()) -> Run:
         for run in (stored, wanted)
     )
     for name, value in before.items():
-        if value != now[name] and not (name == "world" and value in ancestors):
-            refit = " It can go on in a world that was fitted with --start-from its own."
-            raise ValueError(
-                f"{folder} holds a run with {name} {value!r}, not {now[name]!r}. Resume it with "
-                "its own settings, or choose another --out."
-                + refit
-                * (name == "world" and is_flat(wanted.env.world))
-            )
+        if value == now[name] or (name == "world" and value in ancestors):
+            continue
+        remedy = "Resume it with its own settings, or choose another --out."
+        if name == "world" and is_flat(wanted.env.world):
+            remedy += " It can go on in a world that was fitted with --start-from its own."
+        raise ValueError(f"{folder} holds a run with {name} {value!r}, not {now[name]!r}. {remedy}")
     if stored.steps_done and not (folder / runs.POLICY_FILE).exists():
         raise ValueError(
             f"{folder / runs.POLICY_FILE} is missing. Restore it, or choose another --out."

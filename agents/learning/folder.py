@@ -12,7 +12,7 @@ from marionette_env import writing
 from marionette_env.agents import run_settings, runs
 from marionette_env.agents.learning.config import LearnConfig
 from marionette_env.agents.runs import LearnRun
-from marionette_env.configs import load_preset, with_changes
+from marionette_env.configs import load_preset, merged, with_changes
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatRecording
 from marionette_env.flat.source import Source
@@ -42,9 +42,7 @@ def choose_config(
     """A run's own unless one is named. ``model`` has keys of that table."""
     if stored and preset is None:
         own = stored.learn.model_dump()
-        return LearnConfig.parse(
-            with_changes(own | {"model": own["model"] | model}, changes), "--set"
-        )
+        return LearnConfig.parse(with_changes(merged(own, {"model": model}), changes), "--set")
     return load_preset("learn", preset, LearnConfig, changes, model=model)
 
 
