@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from marionette_env.agents.flat_collection import record_env
     from marionette_env.agents.labelled import LabelLoss
     from marionette_env.agents.learning.learn import Learned, learn
+    from marionette_env.agents.onnx_export import export_policy
     from marionette_env.agents.policies import load_policy
     from marionette_env.agents.scoring import Scores, score_policy
     from marionette_env.agents.training import Trained, train
@@ -23,6 +24,7 @@ __all__ = [
     "Scores",
     "Trained",
     "evaluate",
+    "export_policy",
     "learn",
     "load_policy",
     "record",
@@ -37,6 +39,7 @@ _MODULES = {
     "flat_collection": ("record_env",),
     "labelled": ("LabelLoss",),
     "learning.learn": ("Learned", "learn"),
+    "onnx_export": ("export_policy",),
     "policies": ("load_policy",),
     "scoring": ("Scores", "score_policy"),
     "training": ("Trained", "train"),

@@ -28,9 +28,9 @@ LEAST_NOISE = 0.1  # of the cloned policy, in standard deviations of the data's 
 class ScaledRewards(VecEnvWrapper):
     """So that one preset suits any env. Episode statistics keep the true rewards."""
 
-    def __init__(self, venv: VecEnv, world: FlatWorld, gamma: float) -> None:
+    def __init__(self, venv: VecEnv, reward_size: float, gamma: float) -> None:
         super().__init__(venv)
-        self.scale = USUAL_VALUE * max(1 - gamma, 1e-3) / float(world.model.reward_size)
+        self.scale = USUAL_VALUE * max(1 - gamma, 1e-3) / reward_size
 
     def reset(self) -> Any:
         return self.venv.reset()

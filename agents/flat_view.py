@@ -4,6 +4,8 @@ SB3 takes few kinds of space, and has no memory. So unless the observation is a 
 policy reads the model's own features, which include the history.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from marionette_env.flat import FlatWorld, Transitions
 from marionette_env.flat.encoding import Encoder, Memory
 from marionette_env.flat.heads import LinearFit
 from marionette_env.flat.layout import Layout
+from marionette_env.flat.source import MachineLog
 from marionette_env.flat.spaces import StoredArray, StoredBox, StoredSpace
 from marionette_env.isolation import isolated
 from marionette_env.state.trees import take_rows, to_device, where_rows
@@ -34,10 +37,11 @@ MOST_CARRIED_ROWS = 8192
 class PolicyActions:
     """``space`` is the nearest one to the env's that SB3 takes."""
 
-    def __init__(self, own: Any, layout: Layout | None = None) -> None:
-        """A Box with no bounds needs the ``layout``."""
+    def __init__(self, own: Any, layout: Layout | None = None, whole: Sequence[int] = ()) -> None:
+        """A Box with no bounds needs the ``layout``. Its columns ``whole`` are rounded."""
         self.own, self.first = own, np.zeros(1, np.int8)
         self.space: spaces.Space = own
+        self.is_whole = np.isin(np.arange(math.prod(own.shape)), whole) | (own.dtype.kind != "f")
         if not isinstance(own, spaces.Box):
             self.first, last = (each.ravel() for each in choice_limits(own))
             counts = last - self.first + 1
@@ -51,7 +55,8 @@ class PolicyActions:
 
     def for_env(self, actions: np.ndarray) -> np.ndarray:
         actions = actions.reshape(len(actions), -1) + self.first
-        actions = actions if self.own.dtype.kind == "f" else actions.round().astype(self.own.dtype)
+        if self.is_whole.any():
+            actions = np.where(self.is_whole, actions.round(), actions).astype(self.own.dtype)
         return actions.reshape(len(actions), *self.own.shape)
 
     def for_policy(self, actions: Tensor) -> Tensor:
@@ -63,12 +68,14 @@ class StoredView(Record):
     action: StoredArray
     layout: Layout
     limits: StoredBox | None = None  # of a Box with no bounds, if they are not the layout's
+    log: MachineLog | None = None  # with the columns' names
 
 
 class View:
     def __init__(self, stored: StoredView) -> None:
         self.stored, self.encoder = stored, Encoder(stored.layout)
-        self.actions = PolicyActions(stored.action.space(), stored.layout)
+        whole = stored.log.whole_actions if stored.log else ()
+        self.actions = PolicyActions(stored.action.space(), stored.layout, whole)
         if stored.limits:
             self.actions.space = stored.limits.space()
         seen = stored.observation
@@ -79,14 +86,14 @@ class View:
 
     @classmethod
     def of(cls, world: FlatWorld) -> "View":
-        seen, action = world.source.observation, world.source.action
-        return cls(StoredView(observation=seen, action=action, layout=world.model.layout))
+        own = {name: getattr(world.source, name) for name in ("observation", "action", "log")}
+        return cls(StoredView(layout=world.model.layout, **own))
 
     @property
     def changes_nothing(self) -> bool:
         """Whether SB3 alone can play the policy in the env."""
         own = self.actions.own
-        is_rounded = isinstance(own, spaces.Box) and own.dtype.kind != "f"
+        is_rounded = isinstance(own, spaces.Box) and self.actions.is_whole.any()
         return self.shows_columns and self.actions.space == own and not is_rounded
 
     def columns(self, observations: Any, lead: tuple[int, ...]) -> Tensor:
@@ -105,7 +112,7 @@ class View:
 
     def set_up(self, model: Any, world: FlatWorld) -> None:
         """Give a new SB3 ``model`` this view, and the scales of the world's data."""
-        if not self.changes_nothing:  # SB3 saves it with the rest
+        if self.stored.log or not self.changes_nothing:  # SB3 saves it with the rest
             setattr(model, VIEW, self.stored.model_dump_json())
         extractor, scaling = model.policy.features_extractor, world.model.observations
         if self.shows_columns:
@@ -176,6 +183,8 @@ class ViewedEnv(VecEnvWrapper):
         """From the state, since an episode may begin at a recorded moment, with its history."""
         state = self.simulation.state
         self.columns, self.memory = to_device((state.observation.float(), state.memory), "cpu")
+        if self.view.stored.log:  # a controller takes over a running machine, with no past
+            self.memory = self.view.encoder.since(self.memory, self.columns, state.frame.cpu())
         return self.view.shown(self.columns, self.memory).numpy().copy()
 
 

@@ -54,7 +54,8 @@ def as_learnt_from(env: MarionetteVecEnv, config: PPOConfig, steps_done: int = 0
     """``env`` with its images stacked channels first, and with the preset's reward weights."""
     seen = _as_seen(env, config)
     if isinstance(env.world, FlatWorld):
-        seen = flat_learner.ScaledRewards(seen, env.world, config.gamma)
+        engine: Any = env.simulation.engine
+        seen = flat_learner.ScaledRewards(seen, float(engine.reward_size), config.gamma)
     if config.penalty_weights == (1, 1):
         return seen
     return WeightedPenalties(seen, config, steps_done)

@@ -12,6 +12,8 @@ from marionette_env.agents.players import run_of
 from marionette_env.engine.builders import find_world
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatWorld, load_any_world
+from marionette_env.flat.known_reward import require_reward
+from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.flat.real_env import import_needed
 from marionette_env.isolation import isolated
 from marionette_env.trust import Finding, policy_findings
@@ -111,6 +113,8 @@ def scores_in(
     real_envs: int,
     vec_normalize: Any = None,
 ) -> Scores:
+    if isinstance(world := load_any_world(settings.world), FlatWorld):
+        require_reward(world.source, settings.task)
     scores = {
         place: evaluate(
             policy, replace(settings, dynamics=name), episodes, seed, vec_normalize, real_envs
@@ -118,13 +122,13 @@ def scores_in(
         for place, name in places.items()
     }
     steps = sum(each.real_steps for each in scores.values())
-    if not isinstance(world := load_any_world(settings.world), FlatWorld):
+    if not isinstance(world, FlatWorld):
         return Scores(scores, settings.split, None)
     found = Scores(scores, settings.split, steps)
     if scores:  # in the model alone, since real steps may be costly and random ones unsafe
         in_model = replace(settings, dynamics="learned")
         found.random_return = evaluate("random", in_model, RANDOM_EPISODES, seed).mean_return
-        found.data_return = world.data_return
+        found.data_return = LearnedFlatEngine(replace(in_model, device="cpu")).data_return
     return found
 
 

@@ -16,6 +16,7 @@ from marionette_env.configs import with_changes
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
 from marionette_env.flat import FlatWorld, load_any_world
+from marionette_env.flat.known_reward import require_reward
 from marionette_env.flat.real_env import import_needed
 from marionette_env.flat.true_env import MAX_COPIES
 from marionette_env.isolation import isolated
@@ -76,6 +77,8 @@ def train(
     chosen = _choose_preset(stored, folder, preset, changes, env_arguments, sizes)
     settings = runs.settings_for(stored, folder, chosen.env | env_arguments, allow_import)
     settings = run_settings.lasting(settings)
+    if isinstance(opened := load_any_world(settings.world), FlatWorld):
+        require_reward(opened.source, settings.task)
     seed = seed if seed is not None else stored.seed if stored else 0
 
     to_score = replace(settings, split=score_split or settings.split, device=device)

@@ -67,7 +67,8 @@ def pickled_simulation(saved: dict[str, Any], has_first_painter: bool) -> dict[s
 def pickled_flat_world(saved: dict[str, Any]) -> dict[str, Any]:
     """Of an env that was given its world as an object. 0.2.0 had fewer fields."""
     vars(saved["source"].action).setdefault("dtype", "int64")
-    for name in ("visited_memory", "best_memory", "uses"):
+    vars(saved["source"]).setdefault("log", None)
+    for name in ("visited_memory", "best_memory", "uses", "log"):
         vars(saved["samples"]).setdefault(name, {})
     return {name: value for name, value in saved.items() if name != "model"}
 

@@ -25,7 +25,7 @@ from marionette_env.fitting.flat import pooling
 from marionette_env.fitting.flat.survey import input_columns
 from marionette_env.fitting.loop import CURVES_FOLDER
 from marionette_env.flat import FlatRecording
-from marionette_env.flat.learned import reward_function
+from marionette_env.flat.known_reward import reward_function
 from marionette_env.flat.real_env import RealEnv
 from marionette_env.flat.rules import named_flat_rules
 from marionette_env.isolation import isolated
@@ -123,7 +123,8 @@ def learn(
         settings = runs.settings_for(stored, folder, known, allow_import)
         settings = replace(settings, world=str((folder / runs.WORLD_FOLDER).absolute()))
         # What these refuse should not wait for real steps.
-        reward_function(settings.task)
+        if settings.task is not None:
+            reward_function(settings.task)
         named_flat_rules(settings.rules)
         input_columns(config.model, source)
         for name in config.model.kinds:

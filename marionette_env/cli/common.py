@@ -210,6 +210,10 @@ def show(arguments: argparse.Namespace, figures: dict[str, Any], text: str) -> N
     print(json.dumps(figures, indent=2) if arguments.json else text)
 
 
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
+
+
 def without_repeats(messages: Sequence[str]) -> list[str]:
     """Of messages like "FILE: what is wrong", one for all that differ only in file and numbers."""
     alike = defaultdict(list)

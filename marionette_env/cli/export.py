@@ -7,8 +7,10 @@ from typing import Any
 
 from marionette_env.cli import common
 from marionette_env.cli.settings import add_settings, given_settings
+from marionette_env.tables import aligned
 from marionette_env.wording import counted, significant
 
+POLICY_EXAMPLE = "export policy runs/room --out room.onnx"
 FORMATS = {
     "minari": ("write a Minari dataset", "export minari recordings/mine --id marionette/mine-v0"),
     "bvh": ("write BVH, a file for each body", "export bvh recordings/fight --out fight"),
@@ -18,8 +20,21 @@ FORMATS = {
 
 def register(commands: Any) -> None:
     formats = common.add_group(
-        commands, "export", "write a recording for other tools", FORMATS["minari"][1], "FORMAT"
+        commands,
+        "export",
+        "write a policy or a recording for other tools",
+        POLICY_EXAMPLE,
+        "FORMAT",
     )
+    summary = "write a run's policy as an ONNX file"
+    parser = common.add_command(
+        formats, "policy", run_policy, summary, POLICY_EXAMPLE, device=False
+    )
+    parser.add_argument("policy", type=Path, metavar="RUN", help="from train or learn")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write"
+    )
+    common.add_allow_import(parser)
     for name, (summary, example) in FORMATS.items():
         parser = common.add_command(formats, name, run, summary, example, device=False)
         parser.set_defaults(format=name)
@@ -63,6 +78,18 @@ def _add_minari_flags(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, fields="the world's")
     parser.add_argument("--task", help="work out rewards and endings anew (default: as recorded)")
     parser.add_argument("--world", help="the fitted world that the dataset's env plays in")
+
+
+def run_policy(arguments: argparse.Namespace) -> None:
+    from marionette_env.agents import export_policy
+
+    metadata = export_policy(arguments.policy, arguments.out, arguments.allow_import)
+    rows = [
+        ("observation", common.some_of(metadata["observations"])),
+        ("action", common.some_of(metadata["actions"])),
+        ("memory", f"{counted(metadata['memory_size'], 'number')}, all 0 when an episode begins"),
+    ]
+    common.show(arguments, metadata, f"{aligned(rows)}\nWrote {arguments.out}.")
 
 
 def run(arguments: argparse.Namespace) -> None:

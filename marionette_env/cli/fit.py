@@ -25,14 +25,14 @@ def register(commands: Any) -> None:
         parser,
         "small, scarce, mocap, paper, blind, or a TOML file of changes (default: mocap for "
         "unlabelled motion capture, scarce for under 15 minutes of the game, or else small); "
-        "for a Gymnasium env, ensemble",
+        "for a Gymnasium env, ensemble; for a CSV log, log",
     )
     parser.add_argument(
         "--inputs",
         nargs="*",
         metavar="COLUMN",
-        help="for a Gymnasium env: the columns that no action changes, such as the weather, by "
-        "name or number (default: those that the data shows)",
+        help="for an env or a log: the columns that no action changes, such as the weather, by "
+        "name or number (default: those that the data shows, or that the log was imported with)",
     )
     parser.add_argument(
         "--kinds",
@@ -40,13 +40,13 @@ def register(commands: Any) -> None:
         action="extend",
         type=common.assignment,
         metavar="COLUMN=KIND",
-        help="for a Gymnasium env: correct a column's kind to continuous, angle, integer, flag, "
+        help="for an env or a log: correct a column's kind to continuous, angle, integer, flag, "
         "category, constant or clock",
     )
     parser.add_argument(
         "--start-from",
         metavar="WORLD",
-        help="for a Gymnasium env: go on from the weights of this world, which was fitted to less "
+        help="for an env or a log: go on from the weights of this world, which was fitted to less "
         "data",
     )
     summary = "fit the painter to the game's or imported pictures, and add it to a world"

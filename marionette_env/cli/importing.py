@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from marionette_env.cli import common
+from marionette_env.cli import common, import_csv
 from marionette_env.cli.record import show_transitions
 from marionette_env.tables import aligned
 
@@ -50,6 +50,7 @@ def register(commands: Any) -> None:
     formats = common.add_group(
         commands, "import", "turn your own files into a recording", FORMATS["bvh"][2], "FORMAT"
     )
+    import_csv.register(formats)
     for name, (summary, source, example) in FLAT_FORMATS.items():
         parser = common.add_command(formats, name, run_flat, summary, example, device=False)
         parser.set_defaults(format=name)

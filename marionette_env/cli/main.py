@@ -20,6 +20,7 @@ from marionette_env.cli import (
     importing,
     learn,
     play,
+    predict,
     record,
     report,
     rollout,
@@ -30,7 +31,7 @@ from marionette_env.wording import counted
 
 COMMANDS = (
     *(train, learn, evaluate, compare, rollout, play),
-    *(record, dataset, importing, export, fit, scorecard, report, bench),
+    *(record, dataset, importing, export, fit, predict, scorecard, report, bench),
 )
 OUT_OF_MEMORY = "allocate memory|out of memory"
 EXIT_BAD_INPUT = 2

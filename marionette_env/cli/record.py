@@ -116,10 +116,9 @@ def show_transitions(arguments: argparse.Namespace, recording: Any, **more: Any)
         **more,
     }
     names = figures["columns"]
-    listed = ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
     rows = [
         ("Env", source.env_id or "none, so a world of this data cannot be scored in a real env"),
-        ("Observations", f"{counted(len(names), 'column')}: {listed}"),
+        ("Observations", f"{counted(len(names), 'column')}: {common.some_of(names)}"),
         ("Actions", str(source.action.space())),
         ("Time limit", f"{counted(source.max_episode_steps, 'step')} in a model"),
         *([("Seed", str(more["seed"]))] if "seed" in more else []),

@@ -66,10 +66,11 @@ def fit_dynamics(
         named = [inputs] if isinstance(inputs, str) else inputs
         earlier = None if start_from is None else _earlier_world(Path(start_from), out)
         sizes = earlier.sizes.model_dump() if earlier else {}
-        flat_config = load_preset(
-            "flat", preset, flat.FlatFitConfig, changes, inputs=named, kinds=kinds, **sizes
-        )
         recorded = [*map(FlatRecording, folders)]
+        base = "log" if all(each.source.log for each in recorded) else None
+        flat_config = load_preset(
+            "flat", preset, flat.FlatFitConfig, changes, base, inputs=named, kinds=kinds, **sizes
+        )
         progress = flat.fit_flat_world(recorded, out, flat_config, *how, earlier)
         trust = check_world(load_flat_world(out)) if group.leads and not should_stop() else None
         result = _result(progress, out / dynamics.FIT_FOLDER, group)

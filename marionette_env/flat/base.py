@@ -47,6 +47,7 @@ class FlatEngine:
             self.world.source.max_episode_steps if max_episode_steps is None else max_episode_steps
         )
         self.device, self._device_reason = self.world.device, "the real env runs on the CPU"
+        self.reward_size = self.world.model.reward_size  # the mean absolute reward
 
     @property
     def identity(self) -> tuple[str, str, str]:

@@ -128,6 +128,7 @@ class Encoder(WithConstants):
         self.observed, self.acted = Variables(layout.variables), Variables(layout.actions)
         moving = [at for at, each in enumerate(layout.variables) if not each.is_exact]
         self.moving = self.indices("moving", moving)
+        self.inputs = self.indices("inputs", [at for at in moving if layout.variables[at].is_input])
         self.is_discrete = self.constant(
             "is_discrete", [each.is_discrete for each in layout.variables], torch.bool
         )
@@ -159,7 +160,7 @@ class Encoder(WithConstants):
 
     def _state_parts(self, values: Tensor, memory: Memory) -> list[Tensor]:
         own, parts = self.observed, [self.observed.features(values)]
-        if not memory:
+        if "time" not in memory:
             return parts
         time, earlier = memory["time"][:, None], memory["values"]
         if scale := self.layout.time_scale:
@@ -187,7 +188,7 @@ class Encoder(WithConstants):
 
     def remembered(self, memory: Memory, observations: Tensor, actions: Tensor) -> Memory:
         """After ``actions`` were taken at ``observations``."""
-        if not memory:
+        if "time" not in memory:
             return {}
         latest = {
             "values": self.observed.read(observations.float()),
@@ -196,6 +197,19 @@ class Encoder(WithConstants):
         return {"time": memory["time"] + 1} | {
             name: torch.cat([each[:, None], memory[name]], 1)[:, : self.history].contiguous()
             for name, each in latest.items()
+        }
+
+    def since(self, memory: Memory, observations: Tensor, steps: Tensor) -> Memory:
+        """As one would have it who began to watch ``steps`` ``(rows,)`` ago."""
+        if not self.history:
+            return memory
+        time = memory["time"].minimum(steps)
+        values = torch.cat([self.observed.read(observations)[:, None], memory["values"]], 1)
+        lags = torch.minimum(self.lags, time[:, None])[..., None]
+        return {
+            "time": time,
+            "values": values.take_along_dim(lags, 1),
+            "actions": memory["actions"] * (self.lags <= time[:, None])[..., None],
         }
 
     def memory_at(self, data: Transitions, rows: Tensor, times: Tensor) -> Memory:

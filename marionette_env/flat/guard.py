@@ -7,7 +7,6 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from marionette_env.checks import Record
-from marionette_env.flat.model import Model
 
 MOST_EXCESS = 10.0  # of the uncertainty, past which the penalty grows no more
 FORFEITED_STEPS = 100
@@ -30,8 +29,10 @@ class Guard(Record):
     def endless(self) -> "Guard":
         return self.model_copy(update={"horizon": 2**62})
 
-    def cost(self, model: Model, uncertainty: Tensor, diverged: Tensor) -> Tensor:
+    def cost(
+        self, reward_size: Tensor, least_reward: Tensor, uncertainty: Tensor, diverged: Tensor
+    ) -> Tensor:
         """``(rows,)``. Where rewards are negative, an end by divergence must not be a way out."""
         excess = (uncertainty - 1).clamp(0, MOST_EXCESS)
-        forfeit = FORFEITED_STEPS * (-model.least_reward).relu().minimum(2 * model.reward_size)
-        return self.penalty * model.reward_size * excess + diverged * forfeit
+        forfeit = FORFEITED_STEPS * (-least_reward).relu().minimum(2 * reward_size)
+        return self.penalty * reward_size * excess + diverged * forfeit

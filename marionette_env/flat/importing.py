@@ -1,8 +1,9 @@
 """Makes flat recordings from logged transitions: files of arrays, and Minari datasets."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from marionette_env.flat.logs.log import Log
 from marionette_env.flat.real_env import RealEnv
 from marionette_env.flat.recording import FlatRecording
 from marionette_env.flat.source import Source
+from marionette_env.flat.transitions import Transitions
 from marionette_env.isolation import isolated
 
 PARTS = 128  # of a large log, so that the one being written takes little memory beside it
@@ -45,7 +47,7 @@ def import_transitions(
     if not path.is_file():
         raise ValueError(f"{path} is no file. Give an .npz or HDF5 file with D4RL's keys.")
     known = _described(RealEnv.named(env, env_args) if env else None)
-    with _named(path):
+    with named(path):
         with open_arrays(path) as file:
             log = layouts.read_log(file)
             is_buffer = layouts.is_sb3_buffer(file)
@@ -72,7 +74,7 @@ def import_minari(
     """
     _check_arguments(out := Path(out), autoreset, env, env_args)
     folder = minari.find_dataset(dataset)
-    with _named(dataset):
+    with named(dataset):
         data, spec = minari.open_dataset(folder)
     own = data.observation_space, data.action_space
     stated = Source.of(dataset, *own, None)  # which refuses other spaces before anything is read
@@ -81,7 +83,7 @@ def import_minari(
     )
     if known:
         known.source.check_spaces(*own, dataset)
-    with _named(dataset):
+    with named(dataset):
         if known:
             minari.check_same_actions(data, known.source)
         space = (known.source if known else stated).observation  # for the order of a Dict's keys
@@ -128,7 +130,8 @@ def _episodes(
 
 
 @contextmanager
-def _named(source: object) -> Iterator[None]:
+def named(source: object) -> Iterator[None]:
+    """Errors in the block name the file, and have a remedy."""
     try:
         yield
     except ValueError as error:
@@ -138,11 +141,22 @@ def _named(source: object) -> Iterator[None]:
 
 
 def _write(out: Path, log: Log, source: Source) -> FlatRecording:
+    return write_recording(out, source, len(log), partial(endings.in_parts, log, source), log.notes)
+
+
+def write_recording(
+    out: Path,
+    source: Source,
+    steps: int,
+    in_parts: Callable[[int], Iterable[Transitions]],
+    notes: Sequence[str],
+) -> FlatRecording:
+    """``in_parts`` gives the ``steps``, in parts of at most a given size."""
     with writing.new_folder(out, FLAT_RECORDING_FILE) as folder:
         recording = FlatRecording.create(folder, source)
-        steps = max(len(log) // PARTS, recording.part_steps // 8, 1)
-        for number, part in enumerate(endings.in_parts(log, source, steps)):
+        size = max(steps // PARTS, recording.part_steps // 8, 1)
+        for number, part in enumerate(in_parts(size)):
             recording.add(part, number)
     recording = FlatRecording(out)
-    recording.notes = log.notes
+    recording.notes = notes
     return recording

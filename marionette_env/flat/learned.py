@@ -1,7 +1,6 @@
 """The engine of a flat world's model: functions from one ``FlatState`` to the next."""
 
 import copy
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -10,9 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marionette_env import plugins
 from marionette_env.engine import builders, restoring
-from marionette_env.engine.cuda.capture import run_stage
 from marionette_env.engine.devices import choose_device
 from marionette_env.engine.inputs import actions_in, look_option
 from marionette_env.engine.runner import PlanEntry, plan_entry
@@ -21,18 +18,17 @@ from marionette_env.engine.step import FrameCallback, Outcome
 from marionette_env.flat.base import FlatEngine
 from marionette_env.flat.guard import Guard
 from marionette_env.flat.heads import MOST_STAGES, straight_through
+from marionette_env.flat.known_reward import KnownReward, users_stage
+from marionette_env.flat.logged_inputs import LOG_STEP, NO_STEP, LoggedInputs
 from marionette_env.flat.model import Dice, Step
 from marionette_env.flat.network import TypedModel
 from marionette_env.flat.rules import TerminateOutsideRule, resolve_flat_rules
 from marionette_env.flat.state import FlatState
+from marionette_env.flat.transitions import Transitions
 from marionette_env.flat.world import NeedsSkeletons
 from marionette_env.rules import Rule
-from marionette_env.rules.base import check_arguments, function_name
 from marionette_env.rules.chain import RuleChain
 from marionette_env.state import noise, trees
-from marionette_env.state.stage import Frame
-
-REWARD_ARGUMENTS = ("observation", "action", "next_observation")
 
 
 class Imagined(NamedTuple):
@@ -58,6 +54,10 @@ class LearnedFlatEngine(FlatEngine):
         self.model, samples = self.world.model, self.world.samples
         self._starts, self._visited = (t.to(self.device) for t in (samples.starts, samples.visited))
         self._visited_memory = trees.to_device(samples.visited_memory, self.device)
+        self.logged: LoggedInputs | None = None
+        if log := trees.to_device(samples.log, self.device):
+            self.logged = LoggedInputs(log["inputs"], log["goes_on"])
+            self._visited_memory = self._visited_memory | {LOG_STEP: log["visited"]}
         self._sane = self.model.sane_range()
         survey = self.world.survey
         self._tried = torch.tensor(survey.tried(self.model.layout) if survey else True).to(
@@ -67,8 +67,32 @@ class LearnedFlatEngine(FlatEngine):
         if isinstance(space := self.action_space, spaces.Box):
             limits = (torch.tensor(each).float() for each in (space.low, space.high))
             self._action_limits = [each.to(self.device) for each in limits]
-        self.known_reward = reward_function(settings.task)
+        source, task = self.world.source, settings.task
+        self._whole_actions = None
+        if source.log and source.log.whole_actions:
+            are_whole = [at in source.log.whole_actions for at in range(source.action.size)]
+            self._whole_actions = torch.tensor(are_whole, device=self.device)
+        self.known_reward = None if task is None else KnownReward(task, source)
+        self.reward_size, self.least_reward = self.model.reward_size, self.model.least_reward
+        self.data_return = self.world.data_return
+        if self.known_reward and source.log:
+            self._measure_rewards(self.known_reward, trees.to_device(samples.held_out, self.device))
         self._configure(settings)
+
+    def _measure_rewards(self, reward: KnownReward, data: Transitions) -> None:
+        """Any reward in a log may be another than the user's."""
+        reward.refuse_nan(
+            rewards := reward(data.observations, data.actions, data.next_observations)
+        )
+        size = rewards.abs().mean()
+        self.reward_size, self.least_reward = size.where(size > 0, 1), rewards.min()
+        self.data_return = float(rewards.mean()) * self.world.source.max_episode_steps
+
+    def replaying(self, data: Transitions) -> Self:
+        """An engine whose outside inputs come from ``data``."""
+        engine = copy.copy(self)
+        engine.logged = LoggedInputs.of(trees.to_device(data, self.device), self.model.encoder)
+        return engine
 
     def changed(self, **changes: Any) -> Self:
         engine = copy.copy(self)
@@ -87,7 +111,7 @@ class LearnedFlatEngine(FlatEngine):
         self.check_rollout(self.example)
         users_code = [f"Rule {name!r}" for name in self.chain.unchecked]
         if self.known_reward:
-            users_code.append(f"The reward {function_name(self.known_reward)!r}")
+            users_code.append(self.known_reward.name)
         self.graphs = builders.make_graphs(world, settings, users_code)
 
     @property
@@ -123,12 +147,13 @@ class LearnedFlatEngine(FlatEngine):
     @torch.no_grad()
     def start(self, seed: Tensor, episode: Tensor, options: Mapping[str, Tensor] = {}) -> FlatState:
         draws = noise.uniform(seed, episode, torch.zeros_like(seed), noise.Purpose.START, 2)
-        seen = self._starts[(draws[:, 0] * len(self._starts)).long()]
-        start = seen, self.model.encoder.first_memory(seen)
-        if self.guard:
-            chosen = (draws[:, 0] * len(self._visited)).long()
-            visited = trees.take_rows((self._visited, self._visited_memory), chosen)
-            start = trees.where_rows(draws[:, 1] < self.guard.recorded_starts, visited, start)
+        chosen = (draws[:, 0] * len(self._visited)).long()
+        start = trees.take_rows((self._visited, self._visited_memory), chosen)
+        if not self.world.source.log:  # which has no resets
+            seen = self._starts[(draws[:, 0] * len(self._starts)).long()]
+            is_recorded = draws[:, 1] < (self.guard.recorded_starts if self.guard else 0)
+            first = seen, self.model.encoder.first_memory(seen)
+            start = trees.where_rows(is_recorded, start, first)
         return self.with_own_facts(FlatState.first(start[0], seed, episode, start[1]))
 
     def action_masks(self, state: FlatState) -> Tensor:
@@ -146,6 +171,8 @@ class LearnedFlatEngine(FlatEngine):
         """Predict, apply the rules, judge the reward and the ending, and then guard."""
         if self._action_limits:
             actions = actions.clamp(*self._action_limits)
+        if self._whole_actions is not None:
+            actions = torch.where(self._whole_actions, actions.round(), actions)
         step = self.model.begin(before.observation, actions, before.memory)
         dice = Dice(before.seed, before.episode, before.frame, self.settings.temperature)
         state, diverged = self._predicted(before, actions, step, dice)
@@ -157,9 +184,9 @@ class LearnedFlatEngine(FlatEngine):
         )
         terminated = terminated | diverged
         if self.known_reward:
-            reward = _known(self.known_reward, before.observation, actions, state.observation)
+            reward = self.known_reward(before.observation, actions, state.observation)
         if self.guard:
-            state.penalty = self.guard.cost(self.model, state.uncertainty, diverged)
+            state.penalty = self._penalty(self.guard, state.uncertainty, diverged)
         truncated = state.frame >= self.time_limit
         state = replace(state, terminated=terminated, ended=terminated | truncated)
 
@@ -208,11 +235,11 @@ class LearnedFlatEngine(FlatEngine):
             for each in arguments:
                 if each.requires_grad:  # a root or a norm has no gradient at zero
                     each.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
-            given = _known(self.known_reward, *arguments)
-            self._refuse_nan_reward(given)
+            given = self.known_reward(*arguments)
+            self.known_reward.refuse_nan(given)
             rewards = given if given.requires_grad else straight_through(given, rewards)
         if self.guard:
-            rewards = rewards - self.guard.cost(model, uncertainty, diverged)
+            rewards = rewards - self._penalty(self.guard, uncertainty, diverged)
         endings = torch.where(diverged, 1, endings)
         return Imagined(states, rewards.view(steps, -1), endings.view(steps, -1))
 
@@ -222,11 +249,19 @@ class LearnedFlatEngine(FlatEngine):
         horizon = self.guard.horizon if self.guard else None
         return min(filter(None, (self.max_episode_steps, horizon)), default=2**62)
 
+    def _penalty(self, guard: Guard, uncertainty: Tensor, diverged: Tensor) -> Tensor:
+        return guard.cost(self.reward_size, self.least_reward, uncertainty, diverged)
+
     def _predicted(
         self, before: FlatState, actions: Tensor, step: Step, dice: Dice
     ) -> tuple[FlatState, Tensor]:
         """Also gives the rows that have diverged. They keep their observation."""
-        seen, (following, uncertainty) = before.observation, self.model.next_observation(step, dice)
+        seen = before.observation
+        memory = self.model.encoder.remembered(before.memory, seen, actions)
+        if self.logged:
+            inputs, memory[LOG_STEP] = self.logged.after(before.memory[LOG_STEP])
+            dice = dice._replace(inputs=inputs)
+        following, uncertainty = self.model.next_observation(step, dice)
         is_sane = ((following >= self._sane[0]) & (following <= self._sane[1])).all(1)
         state = replace(
             before,
@@ -235,7 +270,7 @@ class LearnedFlatEngine(FlatEngine):
             frame=before.frame + 1,
             uncertainty=uncertainty.nan_to_num(1e6, 1e6),
             penalty=torch.zeros_like(uncertainty),
-            memory=self.model.encoder.remembered(before.memory, seen, actions),
+            memory=memory,
         )
         return state, ~is_sane
 
@@ -245,7 +280,7 @@ class LearnedFlatEngine(FlatEngine):
         if not rule.runs_user_code:
             result: Any = rule.apply(state, before, world)
         else:
-            result = _users_stage(
+            result = users_stage(
                 f"Rule {rule.name!r}", lambda s, b: rule.apply(s, b, world), state, before
             )
             if not isinstance(result, FlatState) or restoring.layout(result) != restoring.layout(
@@ -263,14 +298,8 @@ class LearnedFlatEngine(FlatEngine):
 
     def refuse_nan(self, totals: Outcome) -> None:
         self.chain.refuse_nan(totals.corrections)
-        self._refuse_nan_reward(totals.reward)
-
-    def _refuse_nan_reward(self, rewards: Tensor) -> None:
-        if self.known_reward and not rewards.isfinite().all():
-            raise ValueError(
-                f"The reward {function_name(self.known_reward)!r} gave NaN or infinity. The step "
-                "was not taken. Look in it for a division by zero or the like."
-            )
+        if self.known_reward:
+            self.known_reward.refuse_nan(totals.reward)
 
     def info(self, state: Any, outcome: Outcome) -> dict[str, Tensor]:
         info = {"diverged": outcome.diverged, "uncertainty": state.uncertainty.clone()}
@@ -293,7 +322,8 @@ class LearnedFlatEngine(FlatEngine):
             fresh = self.chain.initial_facts(state, [rule])
             kept = {} if rule.name == renewed else state.facts
             facts |= {name: kept.get(name, value) for name, value in fresh.items()}
-        return replace(state, facts=facts)
+        unplaced = {LOG_STEP: torch.full_like(state.seed, NO_STEP)} if self.logged else {}
+        return replace(state, facts=facts, memory=unplaced | state.memory)
 
     def check_rollout(self, starts: Any) -> FlatState:
         for rule in self.chain.rules:
@@ -304,37 +334,3 @@ class LearnedFlatEngine(FlatEngine):
         stages = ["dynamics", *(f"rule {rule.name}" for rule in self.chain.rules)]
         stages += ["reward", "termination", *["guard"] * bool(self.guard)]
         return [plan_entry(stage, "a flat world is written in torch alone") for stage in stages]
-
-
-def _known(function: Callable, seen: Tensor, actions: Tensor, following: Tensor) -> Tensor:
-    name = f"The reward {function_name(function)!r}"
-    reward = _users_stage(name, function, seen, actions, following)
-    if not isinstance(reward, Tensor) or reward.shape != (len(seen),):
-        raise ValueError(
-            f"{name} must return a tensor of shape ({len(seen)},), one number for each env; "
-            f"got {type(reward).__name__} {tuple(getattr(reward, 'shape', ()))}."
-        )
-    return reward.float()
-
-
-def _users_stage(author: str, function: Callable, *given: Any) -> Any:
-    """It gets copies, and runs outside a CUDA graph if it must."""
-
-    def run(frame: Frame) -> None:
-        frame.state = function(*map(trees.clone, given))
-
-    run_stage(author, run, frame := Frame())
-    return frame.state
-
-
-def reward_function(task: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
-    found = plugins.find("task", task) if plugins.names_code(task) else task
-    if found is None:
-        return None
-    if not callable(found) or inspect.isclass(found):
-        raise ValueError(
-            f"In a flat world, task is a known reward: a function ({', '.join(REWARD_ARGUMENTS)}), "
-            f"or its module:name. Got {task!r:.80}. Leave it out for the learned reward."
-        )
-    check_arguments(found, REWARD_ARGUMENTS, "The reward")
-    return found

@@ -22,6 +22,7 @@ class Dice(NamedTuple):
     frame: Tensor
     temperature: float
     keeps_gradients: bool = False  # see ``LearnedFlatEngine.imagine``
+    inputs: Tensor | None = None  # (rows, inputs): those after the step; NaN where they are drawn
 
     def normal(self, count: int) -> Tensor:
         return noise.normal(*self[:3], noise.Purpose.POSE, count)

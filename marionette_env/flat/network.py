@@ -47,7 +47,8 @@ class Group(WithConstants):
         super().__init__()
         variables, origins = encoder.layout.variables, encoder.origins
         read = range(len(origins))
-        if variables[own[0]].is_input:
+        self.are_inputs = variables[own[0]].is_input
+        if self.are_inputs:
             outside = {at for at, v in enumerate(variables) if v.is_input or v.is_exact} | {TIME}
             read = [at for at in read if origins[at].owner in outside]  # type: ignore[assignment]
         owners = [*encoder.observed.feature_owners, *range(len(variables))]
@@ -168,12 +169,17 @@ class TypedModel(Model):
         before, spreads = own.read(step.observations), [step.features[:, :0]]
         after, count = before + own.tick, before.shape[1]
         draws = dice.normal(2 * count).view(-1, 2, count) if dice.temperature else None
+        given = dice.inputs
+        given = given if given is None else after.index_copy(1, self.encoder.inputs, given)
         for group in self.groups:
             features = group.features(self, step, before, after)
             own_draws = None if draws is None else draws[..., group.own]
             drawn, spread = group.draw(
                 features, before[:, group.own], dice, own_draws, self.least_chance
             )
+            if group.are_inputs and given is not None:
+                is_drawn = (logged := given[:, group.own]).isnan()
+                drawn, spread = drawn.where(is_drawn, logged), spread * is_drawn
             after = after.index_copy(1, group.own, drawn)
             spreads.append(spread)
         spread = torch.cat(spreads, 1)

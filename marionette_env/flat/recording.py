@@ -53,7 +53,7 @@ class FlatRecording:
         if not path.is_file():
             raise ValueError(
                 f"No recording of a Gymnasium env at {folder}: it has no {path.name}. Make one "
-                "with `marionette record --env`, `import transitions` or `import minari`."
+                "with `marionette record --env`, `import csv` or `import transitions`."
             )
         self.source = Source.parse(storage.read_json(path, "transitions"), f"{path} is damaged")
 
@@ -80,12 +80,18 @@ class FlatRecording:
             self.source = self.source.with_limit(steps)
             _write_source(self.folder, self.source)
 
-    def check_source(self, source: Source) -> None:
+    def check_source(self, source: Source, needs_reward: bool = True) -> None:
         own = self.source
         if own.env_id and source.env_id and own.env_id != source.env_id:
             raise ValueError(
                 f"{self.folder} is of {own.env_id}, and not of {source.env_id}. Keep each env's "
                 "data apart."
+            )
+        if own.log and source.log and (difference := own.log.difference(source.log)):
+            raise ValueError(f"{self.folder} has {difference}. Import it as the other data was.")
+        if needs_reward and source.has_reward and not own.has_reward:
+            raise ValueError(
+                f"{self.folder} has no reward, and the other data has one. Import it with --reward."
             )
         source.check_spaces(own.observation.space(), own.action.space(), str(self.folder))
         if own.env_id and source.env_id and own.env_arguments != source.env_arguments:

@@ -1,5 +1,7 @@
 """Finds a column of observations that float32, in which they are stored, cannot follow."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 FLOAT32_MOST = np.float64(np.finfo(np.float32).max)
@@ -22,13 +24,15 @@ class Rounding:
             self.change += np.abs(change).sum(0)
             self.lost += np.abs(kept - change).sum(0)
 
-    def fault(self) -> str | None:
+    def fault(self, labels: Sequence[str] = ()) -> str | None:
+        """``labels`` are what to call the columns."""
         is_lost = (self.lost > MOST_LOST * self.change) & (self.change > LEAST_CHANGE * self.steps)
         if not is_lost.any():
             return None
         column = int(is_lost.argmax())
+        label = labels[column] if labels else f"column {column} of the observations"
         return (
-            f"column {column} of the observations changes by about "
+            f"{label} changes by about "
             f"{self.change[column] / self.steps:.2g} a step, which float32 rounds away at its "
             "size; subtract a constant from it, such as its first value, or leave it out"
         )

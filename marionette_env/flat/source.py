@@ -1,19 +1,43 @@
 """The env that a flat world's data came from: its spaces, time limit and arguments."""
 
+import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, JsonValue, PositiveInt
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt
 
 from marionette_env.checks import Record, one_of, whole_number
 from marionette_env.flat.spaces import Column, StoredArray, StoredSpace, same_layout, stored
 from marionette_env.rules.registry import imports_code
 
 USUAL_TIME_LIMIT = 1000  # steps: the least that a model gives an env with no limit of its own
+SAME_STEP = 0.01  # the share by which two logs' steps may differ
+
+
+class MachineLog(Record):
+    """What is known of a machine from its log. It has no resets, and never terminates."""
+
+    observations: tuple[str, ...]  # the columns' names
+    actions: tuple[str, ...]
+    inputs: tuple[int, ...]  # the observation's columns that no action changes
+    whole_actions: tuple[int, ...]  # those columns of a Box that take only whole numbers
+    has_reward: bool  # or else every reward is 0
+    step_seconds: PositiveFloat | None
+
+    def difference(self, other: "MachineLog") -> str | None:
+        """What keeps ``other`` from being a log of the same machine, if anything does."""
+        for role in ("observations", "actions", "inputs"):
+            if (own := getattr(self, role)) != (theirs := getattr(other, role)):
+                return f"the {role} {[*own]!s:.200}, and not {[*theirs]!s:.200}"
+        steps = self.step_seconds, other.step_seconds
+        if steps[0] and steps[1] and not math.isclose(*steps, rel_tol=SAME_STEP):  # type: ignore[arg-type]
+            return f"a --step of {steps[0]:.6g} s, and not {steps[1]:.6g} s"
+        return None
 
 
 class Source(Record):
@@ -23,6 +47,7 @@ class Source(Record):
     env_id: Annotated[str, Field(pattern="^[^:]+$")] | None = None  # a colon would import a module
     env_arguments: dict[str, JsonValue] = {}
     module: str | None = None  # that registers the env; imported only when a user asks
+    log: MachineLog | None = None  # if it came from `import csv`
 
     @classmethod
     def of(cls, name: str, observation: Any, action: Any, limit: int | None, **env: Any) -> Self:
@@ -45,10 +70,16 @@ class Source(Record):
     def observation_size(self) -> int:
         return self.observation.size
 
+    @property
+    def has_reward(self) -> bool:
+        return not self.log or self.log.has_reward
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         """Of an observation. No two have the same name."""
-        found = list(self.observation.columns("observation"))
+        found = _renamed(
+            self.observation.columns("observation"), self.log and self.log.observations
+        )
         uses = Counter(column.name for column in found)
         return tuple(
             each._replace(name=f"{each.name}#{at}") if uses[each.name] > 1 else each
@@ -57,7 +88,7 @@ class Source(Record):
 
     @cached_property
     def action_columns(self) -> tuple[Column, ...]:
-        return tuple(self.action.columns("action"))
+        return _renamed(self.action.columns("action"), self.log and self.log.actions)
 
     def columns_of(self, observation: Any) -> np.ndarray:
         """A new array ``(columns,)``, from one observation of the env's."""
@@ -99,6 +130,12 @@ class Source(Record):
                     f"{name} has the {kind} space {found!s:.120}, but the data has {own!s:.120}. "
                     "Use ones that belong to the same env."
                 )
+
+
+def _renamed(columns: Iterable[Column], names: Sequence[str] | None) -> tuple[Column, ...]:
+    if not names:
+        return tuple(columns)
+    return tuple(each._replace(name=name) for each, name in zip(columns, names, strict=True))
 
 
 def code_named_in(value: object) -> set[str]:

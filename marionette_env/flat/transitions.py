@@ -1,6 +1,8 @@
 """Steps of an env, episode after episode."""
 
+import hashlib
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -69,6 +71,14 @@ class Transitions:
         # An episode that outlasts the limit is worth as much as its steps within one.
         returns = returns * (time_limit / lengths).clamp(max=1)
         return float((returns[is_whole] if is_whole.any() else returns).mean())
+
+    def episode_hashes(self) -> list[bytes]:
+        columns = [each.numpy() for each in (self.observations, self.actions, self.rewards)]
+        bounds = [0, *(self.ends.nonzero()[:, 0] + 1).tolist()]
+        return [
+            b"".join(hashlib.blake2b(x[first:end].data, digest_size=8).digest() for x in columns)
+            for first, end in pairwise(bounds)
+        ]
 
     def fault(self, source: Source) -> str | None:
         """What keeps them from being steps of ``source``, if anything does."""

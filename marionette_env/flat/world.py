@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -52,6 +53,19 @@ class Samples:
     visited_memory: Memory = field(default_factory=dict)  # what came before each of ``visited``
     best_memory: Memory = field(default_factory=dict)
     uses: dict[str, Tensor] = field(default_factory=dict)  # of each step; see ``splitting.uses_of``
+    # Of a machine's log with outside inputs: the ``inputs`` after each of its steps, whether the
+    # log ``goes_on`` after it, and the step of each of ``visited``.
+    log: dict[str, Tensor] = field(default_factory=dict)
+
+
+def uses_by_episode(uses: dict[str, Tensor]) -> dict[bytes, deque[Tensor]]:
+    """By each episode's hash. In a small env, several episodes may be just alike."""
+    found: dict[bytes, deque[Tensor]] = defaultdict(deque)
+    if uses:
+        pieces = uses["steps"].split(uses["lengths"].tolist())
+        for each, steps in zip(uses["hashes"].numpy(), pieces, strict=True):
+            found[each.tobytes()].append(steps)
+    return found
 
 
 @dataclass(eq=False)
@@ -97,6 +111,12 @@ class FlatWorld:
             return self.survey.mean_return
         return self.samples.held_out.mean_return(self.source.max_episode_steps)
 
+    def fitted_share(self, data: Transitions) -> float:
+        """Of the steps in ``data``: those that it was fitted to, going by whole episodes."""
+        known = uses_by_episode(self.samples.uses)
+        uses = [known[each][0] for each in data.episode_hashes() if each in known]
+        return sum(int((each == 0).sum()) for each in uses) / len(data)
+
     @cached_property
     def hash(self) -> str:
         """SHA-256 of all that decides the world's states."""
@@ -106,6 +126,7 @@ class FlatWorld:
         if self.layout:
             digest.update(self.layout.model_dump_json().encode())
             tensors |= named_tensors(self.samples.visited_memory, "visited_memory.")
+            tensors |= named_tensors(self.samples.log, "log.")
         for name in sorted(tensors):
             digest.update(name.encode() + tensors[name].numpy().tobytes())
         return digest.hexdigest()
@@ -186,7 +207,8 @@ def _read(folder: Path, file_stamps: object) -> FlatWorld:
     try:
         held_out = Transitions(**pop_branch(samples, "held_out."))
         tables = {
-            n: pop_branch(samples, f"{n}.") for n in ("visited_memory", "best_memory", "uses")
+            n: pop_branch(samples, f"{n}.")
+            for n in ("visited_memory", "best_memory", "uses", "log")
         }
         kept = Samples(held_out=held_out, **tables, **samples)  # type: ignore[arg-type]
         own = {name: value for name, value in index if name != "sha256"}

@@ -12,6 +12,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatState, Transitions
 from marionette_env.flat.encoding import Memory
 from marionette_env.flat.learned import LearnedFlatEngine
+from marionette_env.flat.logged_inputs import LOG_STEP
 from marionette_env.state.trees import take_rows, to_device
 
 HORIZONS = (1, 2, 5, 10, 20, 50)  # steps
@@ -34,9 +35,20 @@ def state_at(
 
 
 def recorded_state(engine: LearnedFlatEngine, data: Transitions, rows: Tensor) -> FlatState:
-    """Before the steps ``rows``, with their history. Each has noise of its own."""
+    """Before the steps ``rows``, with their history. Each has noise of its own. If the engine
+    replays outside inputs, they must be those of ``data``."""
     memory = engine.model.encoder.memory_at(data, rows, data.times)
+    memory |= {LOG_STEP: rows} if engine.logged else {}
     return state_at(engine, data.observations[rows], memory)
+
+
+def on_data(engine: LearnedFlatEngine, data: Transitions) -> tuple[LearnedFlatEngine, Tensor]:
+    """The engine to measure on ``data``, and bool: the steps that it may start from. The model of
+    a machine's log is given the outside inputs, and its history, as in its own episodes."""
+    if not engine.world.source.log:
+        return engine, torch.ones_like(data.ends)
+    times = data.times
+    return engine.replaying(data), times >= min(engine.model.layout.history, int(times.max()) // 2)
 
 
 def errors_by_horizon(engine: LearnedFlatEngine, data: Transitions) -> dict[int, dict[str, Tensor]]:
@@ -44,7 +56,8 @@ def errors_by_horizon(engine: LearnedFlatEngine, data: Transitions) -> dict[int,
     the episodes allow: the ``model``'s errors, those of ``holding`` the first observation, and each
     one's ``episode``. An error is a root mean square, in standard deviations of the data."""
     data, scaling, found = to_device(data, engine.device), engine.model.observations, {}
-    at = torch.arange(0, len(data), -(-len(data) // MOST_STARTS), device=engine.device)
+    engine, can_start = on_data(engine, data)
+    at = can_start.nonzero()[:: -(-len(data) // MOST_STARTS), 0]
     first = data.observations[at]
     state = recorded_state(engine, data, at)
     for ahead in range(1, HORIZONS[-1] + 1):
@@ -63,9 +76,10 @@ def errors_by_horizon(engine: LearnedFlatEngine, data: Transitions) -> dict[int,
 def one_step(engine: LearnedFlatEngine, data: Transitions) -> dict[str, Any]:
     """The reward, the termination and the uncertainty, each from a recorded observation."""
     data = to_device(take_rows(data, slice(MOST_STEPS)), engine.device)
-    state, outcome = engine.step(
-        recorded_state(engine, data, torch.arange(len(data), device=engine.device)), data.actions
-    )
+    engine, can_start = on_data(engine, data)
+    before = recorded_state(engine, data, rows := can_start.nonzero()[:, 0])
+    data = take_rows(data, rows)
+    state, outcome = engine.step(before, data.actions)
     errors = _size(
         engine.model.changes(state.observation) - engine.model.changes(data.next_observations)
     )

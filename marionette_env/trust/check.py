@@ -24,6 +24,8 @@ def check_world(world: FlatWorld, data: Transitions | None = None, seed: int = 0
     figures = {
         "checked_steps": len(data),
         "history": runs.layout.history,
+        "has_reward": world.source.has_reward,
+        "is_log": bool(world.source.log),
         "horizon": runs.horizon,
         **skill.measure(runs),
         "replay": replay.measure(runs),

@@ -16,7 +16,6 @@ RANDOM_STEPS = 100
 
 
 def measure(runs: Runs) -> dict[str, Any]:
-
     rows = runs.some(runs.steps_left >= runs.horizon, STARTS)
     changes = [*_changes(runs)][:MOST_CHANGES]
     return {
@@ -34,7 +33,7 @@ def _changes(runs: Runs) -> Iterator[tuple[int, Variable, float, float]]:
     taken = runs.data.actions.reshape(len(runs.data), -1).T
     for at, (variable, own) in enumerate(zip(runs.layout.actions, taken, strict=True)):
         least, *others = own.unique().tolist()
-        is_listed = runs.engine.world.source.action_columns[at].is_choice
+        is_listed = runs.source.action_columns[at].is_choice
         if others and not (is_listed and len(others) < MOST_CHOICES):
             others = sorted({others[len(others) // 2], others[-1]})
         for value in others:
@@ -82,7 +81,7 @@ def _reward_needs_state(runs: Runs, rows: Tensor) -> bool:
 
 def _uncertain_at_random(runs: Runs) -> float:
     """The share of steps, from first observations, and over the whole space of the actions."""
-    data, source = runs.data, runs.engine.world.source
+    data, source = runs.data, runs.source
     taken = data.actions.reshape(len(data), -1).double()
     low, high = torch.tensor([each[1:3] for each in source.action_columns], dtype=taken.dtype).T
     low, high = low.where(low.isfinite(), taken.amin(0)), high.where(high.isfinite(), taken.amax(0))
@@ -94,7 +93,7 @@ def _uncertain_at_random(runs: Runs) -> float:
         chosen = chosen.floor() if is_choice else chosen
         return chosen.to(data.actions.dtype).view(STARTS, *data.actions.shape[1:])
 
-    state = runs.start(runs.some(data.begins, STARTS).repeat(STARTS)[:STARTS])
+    state = runs.start(runs.some(runs.firsts, STARTS).repeat(STARTS)[:STARTS])
     uncertain, plays = [], ~state.ended
     for later, _ in runs.play(state, min(RANDOM_STEPS, source.max_episode_steps), actions):
         uncertain.append(later.uncertainty[plays] > 1)

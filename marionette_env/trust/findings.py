@@ -39,8 +39,8 @@ HIDDEN = (
     "the observation."
 )
 RECORD_POLICY = (
-    "Record the policy with `marionette record --env ENV --players RUN`, and fit a new world to "
-    "both recordings."
+    "Record steps where it goes, and fit a new world to both recordings. In a Gymnasium env, "
+    "`marionette record --env ENV --players RUN` does that."
 )
 
 
@@ -189,6 +189,8 @@ def _of_survey(survey: Survey, figures: Figures, world: FlatWorld) -> Iterator[F
         yield from _graded(share, limits, column, problem, "Fit again without setting history.")
     for action, use in zip(world.source.action_columns, survey.actions, strict=True):
         yield from _of_action(action, use)
+    if not world.source.has_reward:
+        return
     if not survey.reward_events and not (layout.terminates and survey.mean_return):
         yield _finding("unsound", "reward", "The reward is the same in every step.", REACH)
     elif 0 < survey.reward_events < LEAST_REWARD_EVENTS:

@@ -12,12 +12,13 @@ from matplotlib.figure import Figure
 from marionette_env import pages
 from marionette_env.engine.settings import Settings
 from marionette_env.flat import FlatWorld, Transitions
+from marionette_env.flat.learned import LearnedFlatEngine
 from marionette_env.tables import Row, Table, as_html
 from marionette_env.trust.findings import Figures
 from marionette_env.trust.rows import MEANINGS, change_name, trust_tables
 from marionette_env.trust.runs import Runs
 
-EPISODES, DRAWS, MOST_STEPS = 3, 16, 200
+EPISODES, DRAWS, MOST_STEPS = 3, 16, 500
 MOST_COLUMNS, MOST_MAPPED = 8, 40
 
 
@@ -30,12 +31,14 @@ def write_page(
     parts = [f"<h2>Verdict: {verdict}</h2><p>{escape(MEANINGS[verdict])}</p>"]
     parts += [*map(as_html, findings), "<h2>Measures</h2>"]
     parts += [f"{as_html(table)}<br>" for table in trust_tables(figures)]
+    given = "the first rows" if world.source.log else "an episode's first observation"
+    inputs = " and the outside inputs" * bool(runs.engine.logged)
     with rc_context({"text.parse_math": False}):  # a column's name may hold dollar signs
         parts.append(
             _section(
                 "Recorded and predicted trajectories",
-                "The model is given an episode's first observation, and then only its actions. "
-                f"The recording is black, and {DRAWS} draws of the model are blue.",
+                f"The model is given {given}, and then only the actions{inputs}. The recording is "
+                f"black, {DRAWS} draws of the model are blue, and its run with no noise is orange.",
                 _trajectories(runs, figures),
             )
         )
@@ -61,35 +64,42 @@ def _shown_columns(figures: Figures, most: int) -> list[int]:
 
 
 def _trajectories(runs: Runs, figures: Figures) -> Figure:
-    data, columns = runs.data, _shown_columns(figures, MOST_COLUMNS)
-    firsts = data.begins.nonzero()[:, 0]
+    columns = _shown_columns(figures, MOST_COLUMNS)
+    firsts = runs.firsts.nonzero()[:, 0]
     lengths = runs.steps_left[firsts].clamp(max=MOST_STEPS)
     chosen = lengths.argsort(descending=True, stable=True)[:EPISODES]
-    figure = Figure((4.4 * len(chosen), 1.5 * len(columns) + 2), layout="constrained")
-    grid = figure.subplots(len(columns) + 1, len(chosen), sharex="col", squeeze=False)
-    names = [*(figures["columns"][at]["name"] for at in columns), "return so far"]
+    names = {at: figures["columns"][at]["name"] for at in columns}
+    names |= {-1: "return so far"} if figures["has_reward"] else {}
+    figure = Figure((max(4.4 * len(chosen), 10), 1.5 * len(names) + 1), layout="constrained")
+    grid = figure.subplots(len(names), len(chosen), sharex="col", squeeze=False)
+    exact = runs.engine.changed(temperature=0)
     for axes, first, length in zip(grid.T, firsts[chosen], lengths[chosen].tolist(), strict=True):
-        recorded, drawn = _episode(runs, first, length)
-        for axis, name, at in zip(axes, names, [*columns, -1], strict=True):
+        recorded, drawn = _episode(runs, runs.engine, first.repeat(DRAWS), length)
+        free = _episode(runs, exact, first[None], length)[1]
+        for axis, (at, name) in zip(axes, names.items(), strict=True):
             axis.plot(drawn[..., at], color="tab:blue", alpha=0.25, linewidth=1)
             axis.plot(recorded[:, at], color="black", linewidth=1.3)
+            axis.plot(free[..., at], color="tab:orange", linewidth=1)
             axis.set_title(name[:60], fontsize=10, loc="left")
             axis.spines[["top", "right"]].set_visible(False)
         axes[-1].set_xlabel("step")
     return figure
 
 
-def _episode(runs: Runs, first: torch.Tensor, length: int) -> tuple[Any, Any]:
+def _episode(
+    runs: Runs, engine: LearnedFlatEngine, rows: torch.Tensor, length: int
+) -> tuple[Any, Any]:
     """The variables and the return so far: recorded ``(steps, size)``, and ``(steps, draws, size)``
     in the model, with NaN after a draw's end."""
-    data, rows = runs.data, first.repeat(DRAWS)
-    state, total = runs.start(rows), torch.zeros(DRAWS, 1)
+    data, first = runs.data, rows[0]
+    state, total = runs.start(rows), torch.zeros(len(rows), 1)
     drawn, plays = [torch.cat([runs.variables.read(state.observation), total], 1)], ~state.ended
-    for later, outcome in runs.play(state, length, lambda ahead: data.actions[rows + ahead]):
+    for ahead in range(length):
+        state, outcome = engine.step(state, data.actions[rows + ahead])
         total = total + outcome.reward[:, None]
-        both = torch.cat([runs.variables.read(later.observation), total], 1)
+        both = torch.cat([runs.variables.read(state.observation), total], 1)
         drawn.append(both.where(plays[:, None], torch.nan))
-        plays = ~later.ended
+        plays = ~state.ended
     own = data.between(int(first), int(first) + length)
     recorded = torch.cat(
         [runs.variables.read(own.next_observations), own.rewards.cumsum(0)[:, None]], 1

@@ -13,9 +13,11 @@ MOST_STEPS = 2000  # of an episode
 
 def measure(runs: Runs) -> dict[str, Any]:
     """Where the model outlasts a termination, it goes on with other recorded actions."""
-    data, time_limit = runs.data, runs.engine.world.source.max_episode_steps
-    firsts = runs.some(data.begins, runs.at_once // DRAWS)
-    lengths = runs.steps_left[firsts].clamp(max=MOST_STEPS)
+    data, time_limit = runs.data, runs.source.max_episode_steps
+    firsts = runs.some(runs.firsts, runs.at_once // DRAWS)
+    lengths = runs.steps_left[firsts].clamp(
+        max=min(MOST_STEPS, time_limit) if runs.source.log else MOST_STEPS
+    )
     totals = torch.cat([torch.zeros(1), data.rewards.double().cumsum(0)])
     recorded = torch.stack([totals[firsts + lengths] - totals[firsts], lengths])
     longest = max(min(2 * int(lengths.max()), time_limit, MOST_STEPS), int(lengths.max()))

@@ -18,7 +18,9 @@ MEANINGS = {
 
 
 def trust_tables(figures: Figures) -> Iterator[Table]:
-    yield from (column_table(figures), _outcomes(figures))
+    yield column_table(figures)
+    if figures["has_reward"]:
+        yield _outcomes(figures)
     if figures["effects"]:
         yield _effects(figures)
 
@@ -68,7 +70,8 @@ def _outcomes(figures: Figures) -> Table:
         row(f"Return, over {episodes}", replay["return"]),
         row(f"Length, over {episodes}", replay["length"]),
     ]
-    return Table(("Mean", "Model", "Recorded", "Skill"), rows)
+    # A log never terminates.
+    return Table(("Mean", "Model", "Recorded", "Skill"), rows[:: 2 if figures["is_log"] else 1])
 
 
 def change_name(effect: Figures) -> str:
@@ -84,9 +87,17 @@ def _effects(figures: Figures) -> Table:
             for at in largest[:MOST_EFFECTS]
             if effect["size"][at]
         ]
-        rows.append(Row(change_name(effect), effect["reward_shift"], "; ".join(shifts), unit="+"))
+        paid = [effect["reward_shift"]] * figures["has_reward"]
+        rows.append(Row(change_name(effect), *paid, "; ".join(shifts), unit="+"))
     held = f"Action, held for {counted(figures['horizon'], 'step')}"
-    return Table((held, "Return", "Mean change of the columns that it moves most"), rows)
+    return Table(
+        (
+            held,
+            *["Return"] * figures["has_reward"],
+            "Mean change of the columns that it moves most",
+        ),
+        rows,
+    )
 
 
 def verdict_text(findings: Sequence[Finding]) -> str:

@@ -10,7 +10,7 @@ from marionette_env.engine.settings import Settings
 from marionette_env.engine.step import Outcome
 from marionette_env.flat import FlatState, Transitions
 from marionette_env.flat.learned import LearnedFlatEngine
-from marionette_env.metrics.flat import recorded_state
+from marionette_env.metrics.flat import on_data, recorded_state
 
 HORIZONS = (20, 10, 5, 2, 1)  # steps: the first that enough episodes last for is used
 LEAST_LASTING = 0.2  # of the steps
@@ -20,7 +20,8 @@ CATEGORIES = ("flag", "category")
 
 class Runs:
     def __init__(self, settings: Settings, data: Transitions, seed: int) -> None:
-        self.engine, self.data, self.seed = LearnedFlatEngine(settings, 1, -1), data, seed
+        self.engine, self.can_start = on_data(LearnedFlatEngine(settings, 1, -1), data)
+        self.data, self.seed, self.source = data, seed, self.engine.world.source
         self.generator = torch.Generator().manual_seed(seed)
         model = self.engine.model
         self.layout, self.variables = model.layout, model.encoder.observed
@@ -29,11 +30,15 @@ class Runs:
         self.scales = self.variables.read(data.observations).std(0, correction=0)
         # From each step on, counting itself.
         self.steps_left = data.episodes.bincount()[data.episodes] - data.times
-        shares = {h: (self.steps_left >= h).float().mean() for h in HORIZONS}
+        self.firsts = data.begins  # bool: where an episode of the model could begin
+        if self.source.log:
+            since = data.times - data.times[self.can_start].min()
+            self.firsts = self.can_start & (since % self.source.max_episode_steps == 0)
+        shares = {h: (self.steps_left[self.can_start] >= h).float().mean() for h in HORIZONS}
         self.horizon = next(h for h in HORIZONS if shares[h] >= LEAST_LASTING)
 
     def some(self, is_wanted: Tensor, most: int) -> Tensor:
-        rows = is_wanted.nonzero()[:, 0]
+        rows = (is_wanted & self.can_start).nonzero()[:, 0]
         return rows[torch.randperm(len(rows), generator=self.generator)[:most]]
 
     def start(self, rows: Tensor, draw: int = 0) -> FlatState:

@@ -50,6 +50,8 @@ def _of_columns(runs: Runs, steps: int, most: int) -> list[dict[str, float | Non
     ranks = below + torch.rand(below.shape, generator=runs.generator) * (ties + 1)
     is_inside = (ranks / (counts.sum(0) + 1) - 0.5).abs() < 0.5 - TAIL
     is_judged = (simple > SAME * runs.scales) & skills.isfinite()
+    if runs.engine.logged:  # which it is given
+        is_judged[runs.engine.model.encoder.inputs] = False
     table = torch.stack([skills, errors, is_inside.float().mean(0)], 1).tolist()
     return [
         dict(zip(FIGURES, own, strict=True)) if judged else dict.fromkeys(FIGURES)
@@ -73,13 +75,13 @@ def _scores(runs: Runs, draws: Tensor, true: Tensor, counts: Tensor) -> Tensor:
 def _of_outcomes(runs: Runs) -> dict[str, Any]:
     """From every recorded step, so that rare rewards and terminations are among them."""
     data, pieces = runs.data, []
-    for rows in torch.arange(len(runs.data)).split(runs.at_once):
+    for rows in (all_rows := runs.can_start.nonzero()[:, 0]).split(runs.at_once):
         outcomes = [runs.engine.step(runs.start(rows, n), data.actions[rows])[1] for n in range(4)]
         pieces.append(torch.stack([torch.stack([o.reward, o.terminated]) for o in outcomes], 1))
     rewards, endings = torch.cat(pieces, 2).double()
     return {
-        "reward": _of_number(rewards, data.rewards.double()),
-        "ending": _of_number(endings, data.terminated.double()),
+        "reward": _of_number(rewards, data.rewards[all_rows].double()),
+        "ending": _of_number(endings, data.terminated[all_rows].double()),
     }
 
 

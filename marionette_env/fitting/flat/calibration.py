@@ -32,8 +32,11 @@ LEAST_EVIDENCE = 2.0  # in log likelihood, for any factor but 1
 
 
 class Calibrator:
-    def __init__(self, data: Transitions, times: Tensor, split: Split) -> None:
-        self.data, self.times, self.split = data, times, split
+    def __init__(
+        self, data: Transitions, times: Tensor, split: Split, inputs: Tensor | None
+    ) -> None:
+        """``inputs`` are the outside inputs after each step, if the model will be given them."""
+        self.data, self.times, self.split, self.inputs = data, times, split, inputs
 
     @torch.no_grad()
     def prepare(self, model: TypedModel) -> None:
@@ -85,7 +88,7 @@ class Calibrator:
         if model.layout.terminates and model.layout.sees_last:
             self._choose_last_reward(model)
         doubts = [
-            model.predict(self._step(model, rows), Dice(rows, rows, rows, 0))[1]
+            model.predict(self._step(model, rows), self._dice(rows))[1]
             for rows in self._chunks(self.split.calibrated)
         ]
         disagreement, leverage = map(torch.cat, zip(*doubts, strict=True))
@@ -114,6 +117,9 @@ class Calibrator:
 
     def _step(self, model: TypedModel, rows: Tensor) -> Step:
         return lessons.recorded_step(model, self.data, rows, self.times)
+
+    def _dice(self, rows: Tensor) -> Dice:
+        return Dice(rows, rows, rows, 0, inputs=None if self.inputs is None else self.inputs[rows])
 
     def _pairs(self, model: TypedModel, name: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         rows = rows[self.data.terminated[rows]] if name == "last_reward" else rows

@@ -30,3 +30,4 @@ class FlatFitConfig(NetworkSizes):
     least_help: Annotated[float, Field(ge=0, le=1)] = 0.0
     # How many times as much history must help as four times the training does.
     history_margin: NonNegativeFloat = 1.0
+    least_evidence: NonNegativeFloat = 4.0  # standard errors, by which history must help

@@ -57,7 +57,7 @@ class FlatJob:
             source,
             NetworkSizes(**config.model_dump(include=set(NetworkSizes.model_fields))),
             weights={},
-            samples=keep_samples(data, split, Encoder(layout), config.best_share, uses),
+            samples=keep_samples(data, split, Encoder(layout), source, config.best_share, uses),
             circles=tuple(circles[:MOST_CIRCLES]),
             layout=layout,
             ancestors=(*earlier.ancestors, earlier.hash) if earlier else (),
@@ -66,7 +66,7 @@ class FlatJob:
             torch.default_generator.manual_seed(seed)
             self.model = model = TypedModel(world.sizes, layout)
         self.fitted, times = split.fitted, data.times.int()
-        self.calibrator = Calibrator(data, times, split)
+        self.calibrator = Calibrator(data, times, split, world.samples.log.get("inputs"))
         self.calibrator.prepare(model)
         self._weigh_endings(data, times)
 

@@ -1,6 +1,5 @@
 """Joins flat recordings into one set of steps, which is the same however they are listed."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
 from itertools import pairwise
@@ -36,13 +35,15 @@ def common_source(recordings: Sequence[FlatRecording]) -> Source:
     sources = [each.source for each in recordings]
     named = [each for each in sources if each.env_id]
     source = (named or sources)[0]
+    if not named and not all(each.has_reward for each in sources):
+        source = next(each for each in sources if not each.has_reward)
     for recording in recordings:
         recording.check_source(source)
     actions: list[Any] = [each.action.space() for each in sources]
     if not named and isinstance(actions[0], spaces.Box):
         low, high = np.min([a.low for a in actions], 0), np.max([a.high for a in actions], 0)
         widest = spaces.Box(low, high, dtype=low.dtype.type)
-        source = Source.of("The data", source.observation.space(), widest, None)
+        source = Source.of("The data", source.observation.space(), widest, None, log=source.log)
     return source.with_limit(max(each.max_episode_steps for each in named or sources))
 
 
@@ -53,7 +54,7 @@ def pooled_steps(recordings: Sequence[FlatRecording]) -> Transitions:
     if len(recordings) == 1:
         return data
     bounds = np.cumsum([0, *(each.step_count() for each in recordings)]).tolist()
-    is_copy = _copied_episodes([episode_hashes(data.between(*b)) for b in pairwise(bounds)])
+    is_copy = _copied_episodes([data.between(*b).episode_hashes() for b in pairwise(bounds)])
     if not is_copy.any():
         return data
     warnings.warn(
@@ -67,15 +68,6 @@ def pooled_steps(recordings: Sequence[FlatRecording]) -> Transitions:
         for name, values in vars(some).items():
             getattr(data, name)[first : first + len(some)] = values
     return data.between(0, len(kept))
-
-
-def episode_hashes(data: Transitions) -> list[bytes]:
-    columns = [each.numpy() for each in (data.observations, data.actions, data.rewards)]
-    bounds = [0, *(data.ends.nonzero()[:, 0] + 1).tolist()]
-    return [
-        b"".join(hashlib.blake2b(each[first:end].data, digest_size=8).digest() for each in columns)
-        for first, end in pairwise(bounds)
-    ]
 
 
 def _copied_episodes(recordings: list[list[bytes]]) -> torch.Tensor:

@@ -23,8 +23,9 @@ WIDTH, BATCH, RATE, CHECKS = 64, 256, 1e-2, 10
 # Without history, a probe trains longer, so that history gains nothing by merely easing the task.
 HEAD_START = 4
 # More to read helps if it cuts a squared error by this share, and by this much in standard units,
-# and by so many standard errors.
-LEAST_SHARE, LEAST_CUT, SIGNIFICANT = 0.05, 3e-4, 4.0
+# and by the preset's least_evidence.
+LEAST_SHARE, LEAST_CUT = 0.05, 3e-4
+SIGNIFICANT = 4.0  # standard errors of a correlation
 LEAST_ENDING_SHARE = 0.01  # since most of a random ending can never be foreseen
 NEARLY_BEST = 0.03  # in the logarithm of a squared error
 EXCEPTION = 0.2  # standard deviations from the action that the state suggests
@@ -46,6 +47,7 @@ class Probes:
     ) -> None:
         """``rows`` are the steps that may be used. ``layout`` gives the variables."""
         self.steps, self.margin = config.probe_steps, config.history_margin
+        self.least_evidence = config.least_evidence
         self.layout, times = layout, data.times
         one = Encoder(layout.model_copy(update={"history": 1}))
         each_step = sum(origin.lag for origin in one.origins)
@@ -158,7 +160,7 @@ class Probes:
         cut = (without - given).mean(0)
         doubt = (without - given).std(0) / len(given) ** 0.5
         least = (share or self.least_shares) * without.mean(0)
-        return (cut > least) & (cut > LEAST_CUT) & (cut > SIGNIFICANT * doubt)
+        return (cut > least) & (cut > LEAST_CUT) & (cut > self.least_evidence * doubt)
 
     def _columns(self, reads: Callable[..., bool]) -> list[int]:
         return [at for at, origin in enumerate(self.encoder.origins) if reads(origin)]

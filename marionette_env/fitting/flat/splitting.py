@@ -1,17 +1,17 @@
 """Divides the data into steps to fit to, to calibrate on and to check on, and keeps samples."""
 
 import math
-from collections import defaultdict, deque
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from marionette_env.fitting.flat.pooling import episode_hashes
 from marionette_env.flat.encoding import Encoder
+from marionette_env.flat.logged_inputs import LoggedInputs
+from marionette_env.flat.source import Source
 from marionette_env.flat.transitions import Transitions
-from marionette_env.flat.world import Samples
+from marionette_env.flat.world import Samples, uses_by_episode
 from marionette_env.state.trees import take_rows
 
 HELD_OUT_SHARE = 0.1  # for calibration, and as much again for the trust check
@@ -41,12 +41,12 @@ def split_steps(data: Transitions) -> Split:
 def split_again(data: Transitions, earlier: dict[str, Tensor]) -> Split:
     """For a model that goes on from one whose ``uses_of`` are ``earlier``. Episodes that it knew
     keep their use, since a step that it was fitted to can no longer check it."""
-    known = _by_episode(earlier)
+    known = uses_by_episode(earlier)
     lengths = data.episodes.bincount().tolist()
     uses = torch.cat(
         [
             known[each].popleft() if known[each] else torch.full((length,), NEW, dtype=torch.uint8)
-            for each, length in zip(episode_hashes(data), lengths, strict=True)
+            for each, length in zip(data.episode_hashes(), lengths, strict=True)
         ]
     )
     sets = [(uses == use).nonzero()[:, 0] for use in range(len(Split._fields))]
@@ -68,9 +68,9 @@ def uses_of(data: Transitions, split: Split, earlier: dict[str, Tensor]) -> dict
     steps = torch.full((len(data),), len(split) - 1, dtype=torch.uint8)
     for use, rows in enumerate(split):
         steps[rows] = use
-    met = [*zip(episode_hashes(data), steps.split(data.episodes.bincount().tolist()), strict=True)]
+    met = [*zip(data.episode_hashes(), steps.split(data.episodes.bincount().tolist()), strict=True)]
     present = {each for each, _ in met}
-    met += [(h, x) for h, own in _by_episode(earlier).items() if h not in present for x in own]
+    met += [(h, x) for h, own in uses_by_episode(earlier).items() if h not in present for x in own]
     hashes = np.frombuffer(b"".join(each for each, _ in met), np.uint8)
     return {
         "hashes": torch.tensor(hashes).view(len(met), -1),
@@ -79,18 +79,13 @@ def uses_of(data: Transitions, split: Split, earlier: dict[str, Tensor]) -> dict
     }
 
 
-def _by_episode(uses: dict[str, Tensor]) -> dict[bytes, deque[Tensor]]:
-    """In a small env, several episodes may be just alike."""
-    found: dict[bytes, deque[Tensor]] = defaultdict(deque)
-    if uses:
-        pieces = uses["steps"].split(uses["lengths"].tolist())
-        for each, steps in zip(uses["hashes"].numpy(), pieces, strict=True):
-            found[each.tobytes()].append(steps)
-    return found
-
-
 def keep_samples(
-    data: Transitions, split: Split, encoder: Encoder, best_share: float, earlier: dict[str, Tensor]
+    data: Transitions,
+    split: Split,
+    encoder: Encoder,
+    source: Source,
+    best_share: float,
+    earlier: dict[str, Tensor],
 ) -> Samples:
     """``earlier`` is as for ``uses_of``."""
     rng, times, size = np.random.default_rng(0), data.times, data.observations.shape[1]
@@ -102,12 +97,19 @@ def keep_samples(
     held_out = take_rows(data, split.checked)
     held_out.ends |= split.checked.diff(append=split.checked[-1:]) != 1
     ranked = data.returns()[data.episodes].argsort(descending=True, stable=True)
-    best = some(ranked[: math.ceil(best_share * len(data))], "best", remembered)
-    visited = some(split.fitted, "visited", remembered)
+    # A log's episodes end at its gaps, so their returns say little but how long they are.
+    best = some(
+        ranked if source.log else ranked[: math.ceil(best_share * len(data))], "best", remembered
+    )
+    has_past = times[split.fitted] >= (encoder.history if source.log else 0)
+    visited = some(
+        split.fitted[has_past] if has_past.any() else split.fitted, "visited", remembered
+    )
     # Each once, so that a learner which starts from them meets rare states as often as usual ones.
     memory = encoder.memory_at(data, visited, times)
     states = encoder.state_features(encoder.observed.read(data.observations[visited]), memory)
     visited = visited[np.sort(np.unique(states.numpy(), axis=0, return_index=True)[1])]
+    logged = LoggedInputs.of(data, encoder) if source.log else None
     return Samples(
         starts=data.observations[some(data.begins.nonzero()[:, 0], "starts", size)],
         visited=data.observations[visited],
@@ -117,6 +119,7 @@ def keep_samples(
         visited_memory=encoder.memory_at(data, visited, times),
         best_memory=encoder.memory_at(data, best, times),
         uses=uses_of(data, split, earlier),
+        log=logged._asdict() | {"visited": visited} if logged else {},
     )
 
 

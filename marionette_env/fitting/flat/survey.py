@@ -70,12 +70,17 @@ def take_survey(
     survey = Survey(
         steps=len(data),
         episodes=int(data.ends.sum()),
-        mean_return=data.mean_return(source.max_episode_steps),
+        mean_return=_mean_return(data, source),
         reward_events=effective_count(data.rewards),
         actions=tuple(uses),
         useful_history=answers.useful_history,
     )
     return layout.model_copy(update=found), survey
+
+
+def _mean_return(data: Transitions, source: Source) -> float:
+    limit = source.max_episode_steps
+    return float(data.rewards.double().mean()) * limit if source.log else data.mean_return(limit)
 
 
 def _probed(
@@ -87,9 +92,10 @@ def _probed(
     history = (useful.steps if useful else 0) if config.history == "auto" else config.history
     exceptions = probes.exceptions(history)
     # Where actions follow the state, their effects hide in it.
-    if config.inputs == "auto" and min(exceptions) > FEW_EXCEPTIONS:
+    if config.inputs == "auto" and not source.log and min(exceptions) > FEW_EXCEPTIONS:
         inputs = {layout.variables[at].columns[0] for at in probes.outside_inputs(history)}
-    is_timed = data.ends.sum() >= LEAST_TIMED and probes.time_helps(history)
+    # A log begins at no special moment.
+    is_timed = not source.log and data.ends.sum() >= LEAST_TIMED and probes.time_helps(history)
     return _Answers(history, probes.time_scale if is_timed else None, inputs, exceptions, useful)
 
 
@@ -106,6 +112,7 @@ def _recalled(world: FlatWorld) -> _Answers:
 
 
 def input_columns(config: FlatFitConfig, source: Source) -> set[int]:
-    """Those that the preset names."""
-    names = () if config.inputs == "auto" else config.inputs
+    """Those that the preset names, or else those that a log was imported with."""
+    imported = source.log.inputs if source.log else ()
+    names = imported if config.inputs == "auto" else config.inputs
     return {at for name in names for at in source.column_indices(name, "An input's number")}

@@ -1,0 +1,1 @@
+"""Reads a machine's log: a table with a row for each moment, and perhaps a column of times."""
