@@ -22,6 +22,7 @@ from marionette_env.agents.flat_view import PolicyActions, StoredView, View
 from marionette_env.agents.policies import VIEW
 from marionette_env.envs.simulation import Simulation
 from marionette_env.flat import is_flat
+from marionette_env.flat.encoding import WithConstants
 from marionette_env.flat.source import Source
 from marionette_env.isolation import isolated
 
@@ -29,25 +30,31 @@ INPUTS, OUTPUTS = ["observation", "memory"], ["action", "next_memory"]
 OPSET = 18
 
 
-class _Acting(nn.Module):
+class _Acting(WithConstants):
     """From what SB3's policy sees to the env's actions, as in ``predict``."""
 
     def __init__(self, policy: Any, actions: PolicyActions) -> None:
         super().__init__()
-        self.policy, self.actions = policy, actions
+        self.policy, self.shape = policy, actions.own.shape
+        self.is_float, self.is_box = (
+            actions.own.dtype.kind == "f",
+            isinstance(actions.own, spaces.Box),
+        )
+        self.first = self.indices("first", actions.first.tolist())
+        self.is_whole = self.constant("is_whole", actions.is_whole.tolist(), torch.bool)
+        if isinstance(space := actions.space, spaces.Box):
+            self.low = self.constant("low", space.low.ravel().tolist())
+            self.high = self.constant("high", space.high.ravel().tolist())
 
     def forward(self, seen: Tensor) -> Tensor:
-        own, space = self.actions.own, self.actions.space
         chosen = self.policy.get_distribution(seen).mode().reshape(seen.shape[0], -1)
-        if not isinstance(space, spaces.Box):
-            chosen = chosen.long() + torch.tensor(self.actions.first).long()
-            return chosen.reshape(-1, *own.shape)
-        low, high = (torch.tensor(each.ravel()).float() for each in (space.low, space.high))
+        if not self.is_box:
+            return (chosen.long() + self.first).reshape(-1, *self.shape)
         if self.policy.squash_output:
-            chosen = low + (chosen + 1) / 2 * (high - low)
-        chosen = chosen.maximum(low).minimum(high)
-        chosen = torch.where(torch.tensor(self.actions.is_whole), chosen.round(), chosen)
-        return (chosen if own.dtype.kind == "f" else chosen.long()).reshape(-1, *own.shape)
+            chosen = self.low + (chosen + 1) / 2 * (self.high - self.low)
+        chosen = chosen.maximum(self.low).minimum(self.high)
+        chosen = torch.where(self.is_whole, chosen.round(), chosen)
+        return (chosen if self.is_float else chosen.long()).reshape(-1, *self.shape)
 
 
 class _Stacking(nn.Module):
@@ -155,7 +162,7 @@ def _of_bodies(run: runs.AnyRun, folder: Path, allow_import: bool) -> dict[str, 
     return {
         "observations": names if run.env.obs_mode == "state" else [run.env.obs_mode],
         "actions": ["action"],
-        "choices": [*engine.commands],
+        "choices": [*engine.world.commands],
         "step_seconds": 1 / engine.steps_per_second,
     }
 

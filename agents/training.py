@@ -20,7 +20,7 @@ from marionette_env.flat.known_reward import require_reward
 from marionette_env.flat.real_env import import_needed
 from marionette_env.flat.true_env import MAX_COPIES
 from marionette_env.isolation import isolated
-from marionette_env.trust import Finding, check_world, return_findings, verdict_of
+from marionette_env.trust import Finding, check_goal, check_world, return_findings, verdict_of
 from marionette_env.wording import counted
 
 
@@ -108,6 +108,7 @@ def findings_in(settings: Settings, scores: Scores) -> list[Finding] | None:
     found = check_world(world)["findings"]
     # A known reward takes the place of the learned one, and of its faults.
     found = scores.findings + [f for f in found if not (settings.task and f["column"] == "reward")]
+    found = check_goal(world, settings) + found
     if scores.disagreement and scores.random_return is not None:
         returns = (scores.by_place[place].mean_return for place in ("learned", "game"))
         found += return_findings(next(returns), next(returns), scores.random_return)

@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from marionette_env.metrics.timer import timed
 
@@ -36,11 +37,24 @@ def write_log(path, steps, size, has_next):
     )
 
 
+def write_table(path, rows):
+    """20 columns, with uneven times, a gap in each 10,000 rows, and 0.1% of the cells missing."""
+    rng = np.random.default_rng(0)
+    values = (20 + 3 * rng.standard_normal((rows, 19))).round(2)
+    table = pd.DataFrame(values).mask(rng.random(values.shape) < 0.001).add_prefix("sensor ")
+    seconds = np.cumsum(rng.uniform(0.95, 1.05, rows) + 60 * (rng.random(rows) < 1e-4))
+    table.index = pd.to_datetime(1.7e9 + seconds, unit="s").round("ms").rename("time")
+    table.to_csv(path)
+
+
 def run(stage, folder):
     from parts import command
 
     if stage == "import":
         command("import", "transitions", folder / "log.npz", "--out", folder / "steps")
+    elif stage == "csv":
+        roles = "--time", 0, "--actions", 1, 2, "--observations", *range(3, 20)
+        command("import", "csv", folder / "log.csv", "--out", folder / "steps", *roles)
     else:
         command("fit", "dynamics", folder / "steps", "--out", folder / "world", "--steps", 1)
 
@@ -73,6 +87,15 @@ def measure(steps, size, has_next):
             data = sum(path.stat().st_size for path in folder.glob(files))
             figures[stage] = {"data_mb": data / 1e6, "copies": rise / data, "seconds": seconds}
         return figures
+
+
+def measure_table(rows):
+    with tempfile.TemporaryDirectory() as scratch:
+        (few := (folder := Path(scratch)) / "few").mkdir()
+        write_table(few / "log.csv", 2 * EPISODE)
+        apart(write_table, folder / "log.csv", rows)
+        (rise, seconds), data = apart(peak, "csv", folder), (folder / "log.csv").stat().st_size
+        return {"rows": rows, "data_mb": data / 1e6, "copies": rise / data, "seconds": seconds}
 
 
 if __name__ == "__main__":

@@ -150,7 +150,7 @@ def learn(
         rounds = Rounds(
             folder, folders.resumed(folder, stored, wanted), settings, wanted.start_from
         )
-        earlier = [pooling.pooled_steps(pooling.in_order(given, []))] if given else []
+        earlier = [pooling.pooled_steps(pooling.in_order(given, []), source)] if given else []
         loop = Loop(real, rounds, earlier, real_steps, stack)
         print(
             f"{'Resuming' if stored else 'Learning in'} {folder}. Curves: {folder / CURVES_FOLDER}",

@@ -142,7 +142,11 @@ class Loop:
                 return
 
     def _data(self) -> Transitions:
-        own = [read_transitions([self.recording])] if self.recording.paths else []
+        own = (
+            [read_transitions([self.recording], self.recording.source)]
+            if self.recording.paths
+            else []
+        )
         return map_tensors(lambda *each: torch.cat(each), *self.earlier, *own)
 
     def _round(self, is_last: bool, after_round: Callable[[int, Any], object]) -> None:

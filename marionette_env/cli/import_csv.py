@@ -85,9 +85,8 @@ def run(arguments: argparse.Namespace) -> None:
         "notes": recording.notes,
     }
     actions = [
-        f"{name} ({'whole numbers ' * (is_choice or at in log.whole_actions)}"
-        f"from {low:g} to {high:g})"
-        for at, (name, low, high, is_choice) in enumerate(source.action_columns)
+        f"{name} ({'whole numbers ' * (at in log.whole_actions)}from {low:g} to {high:g})"
+        for at, (name, low, high, _) in enumerate(source.action_columns)
     ]
     mean_reward = f"{totals.reward / totals.steps:.4g} a step, on average"
     rows = [

@@ -148,7 +148,7 @@ class Encoder(WithConstants):
         self.origins = [*[Origin(ACTION, 0)] * self.action_size, *self.state_origins]
 
     def action_features(self, actions: Tensor) -> Tensor:
-        return self.acted.features(actions.reshape(len(actions), -1).float())
+        return self.acted.features(actions.reshape(actions.shape[0], -1).float())
 
     def features(self, values: Tensor, actions: Tensor, memory: Memory) -> Tensor:
         """``(rows, len(origins))``"""
@@ -179,7 +179,7 @@ class Encoder(WithConstants):
     def first_memory(self, observations: Tensor) -> Memory:
         if not self.layout.has_memory:
             return {}
-        values, rows = self.observed.read(observations.float()), len(observations)
+        values, rows = self.observed.read(observations.float()), observations.shape[0]
         return {
             "time": torch.zeros(rows, dtype=torch.long, device=values.device),
             "values": values[:, None].repeat(1, self.history, 1),

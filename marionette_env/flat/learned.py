@@ -69,7 +69,7 @@ class LearnedFlatEngine(FlatEngine):
             self._action_limits = [each.to(self.device) for each in limits]
         source, task = self.world.source, settings.task
         self._whole_actions = None
-        if source.log and source.log.whole_actions:
+        if self._action_limits and source.log and source.log.whole_actions:
             are_whole = [at in source.log.whole_actions for at in range(source.action.size)]
             self._whole_actions = torch.tensor(are_whole, device=self.device)
         self.known_reward = None if task is None else KnownReward(task, source)
@@ -92,6 +92,8 @@ class LearnedFlatEngine(FlatEngine):
         """An engine whose outside inputs come from ``data``."""
         engine = copy.copy(self)
         engine.logged = LoggedInputs.of(trees.to_device(data, self.device), self.model.encoder)
+        if self.world.source.log:  # whose limits are only those of the fitted data
+            engine._action_limits = engine._whole_actions = None
         return engine
 
     def changed(self, **changes: Any) -> Self:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
@@ -16,7 +16,7 @@ from marionette_env import storage, writing
 from marionette_env.data.recording import FLAT_RECORDING_FILE
 from marionette_env.flat import journal
 from marionette_env.flat.source import Source
-from marionette_env.flat.transitions import Transitions
+from marionette_env.flat.transitions import TORCH_TYPES, Transitions, row_formats
 from marionette_env.isolation import isolated
 
 PART_BYTES = 2**21
@@ -93,7 +93,8 @@ class FlatRecording:
             raise ValueError(
                 f"{self.folder} has no reward, and the other data has one. Import it with --reward."
             )
-        source.check_spaces(own.observation.space(), own.action.space(), str(self.folder))
+        if not (own.log and source.log):  # whose actions are checked as they are read
+            source.check_spaces(own.observation.space(), own.action.space(), str(self.folder))
         if own.env_id and source.env_id and own.env_arguments != source.env_arguments:
             warnings.warn(
                 f"{self.folder} is of {own.env_id} with the arguments {own.env_arguments}, and "
@@ -146,7 +147,12 @@ class FlatRecording:
 
     @cached_property
     def transitions(self) -> Transitions:
-        return read_transitions([self])
+        return read_transitions([self], self.source)
+
+    def steps_for(self, source: Source, needs_reward: bool = True) -> Transitions:
+        """``transitions``, for a model of ``source``."""
+        self.check_source(source, needs_reward)
+        return read_transitions([self], source)
 
     def totals(self) -> Totals:
         found = Totals()
@@ -191,11 +197,26 @@ class FlatRecording:
         return part
 
 
-def read_transitions(recordings: Sequence[FlatRecording]) -> Transitions:
+def _in_space(part: Transitions, recording: FlatRecording, source: Source) -> Transitions:
+    """Two logs of one machine may show other values of an action, and so have other spaces."""
+    if not (source.log and recording.source.log) or source.action == recording.source.action:
+        return part
+    actions = part.actions.reshape(len(part), -1).float()
+    for (name, low, high, is_choice), own in zip(source.action_columns, actions.T, strict=True):
+        if is_choice and len(others := own[own != own.round().clamp(low, high)]):
+            raise ValueError(
+                f"{recording.folder} has the value {others[0]:g} of {name!r}, but the model knows "
+                f"only the whole numbers from {low:g} to {high:g}. Fit it to a log that has it."
+            )
+    dtype, shape = row_formats(source)["actions"]
+    return replace(part, actions=actions.reshape(len(part), *shape).to(TORCH_TYPES[dtype]))
+
+
+def read_transitions(recordings: Sequence[FlatRecording], source: Source) -> Transitions:
     """All their steps, in order. Beside the result, it holds only a part or two in memory."""
     total, filled = sum(each.step_count() for each in recordings), 0
     columns: dict[str, torch.Tensor] = {}
-    for part in chain.from_iterable(each.parts() for each in recordings):
+    for part in (_in_space(part, each, source) for each in recordings for part in each.parts()):
         if filled + len(part) > total:
             raise ValueError("A recording grew while it was read. Wait until `record` has ended.")
         for name, values in vars(part).items():

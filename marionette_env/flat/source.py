@@ -25,7 +25,7 @@ class MachineLog(Record):
     observations: tuple[str, ...]  # the columns' names
     actions: tuple[str, ...]
     inputs: tuple[int, ...]  # the observation's columns that no action changes
-    whole_actions: tuple[int, ...]  # those columns of a Box that take only whole numbers
+    whole_actions: tuple[int, ...]  # the action's columns that take only a few whole numbers
     has_reward: bool  # or else every reward is 0
     step_seconds: PositiveFloat | None
 
@@ -65,6 +65,17 @@ class Source(Record):
         except ValueError as error:
             raise ValueError(f"{name} has {str(error).rstrip('.')}.") from None
         return cls.parse(own | env | {"max_episode_steps": limit or USUAL_TIME_LIMIT}, name)
+
+    @classmethod
+    def of_log(cls, log: MachineLog, low: np.ndarray, high: np.ndarray, limit: int | None) -> Self:
+        """``low`` and ``high`` are the least and the greatest value of each action."""
+        seen = spaces.Box(-np.inf, np.inf, (len(log.observations),), np.float32)
+        action: spaces.Space = spaces.Box(low.astype(np.float32), high.astype(np.float32))
+        if len(log.whole_actions) == len(log.actions):
+            counts, first = (high - low + 1).astype(int), low.astype(int)
+            action = spaces.MultiDiscrete(counts, start=first)
+            action = action if len(counts) > 1 else action[0]
+        return cls.of("The log", seen, action, limit, log=log)
 
     @property
     def observation_size(self) -> int:

@@ -104,9 +104,7 @@ def _of_flat_world(
     world = load_flat_world(settings.world)
     data, measured_on = world.samples.held_out, "the steps that the fit held out"
     if recordings:
-        recording = FlatRecording(recordings)
-        recording.check_source(world.source)
-        data, measured_on = recording.transitions, os.fspath(recordings)
+        data, measured_on = FlatRecording(recordings).steps_for(world.source), os.fspath(recordings)
     figures = {"world_hash": world.hash, "measured_on": measured_on, "precision": "float32"}
     figures |= flat.measure(replace(settings, world=world), data) | check_world(world, data, seed)
     if page:

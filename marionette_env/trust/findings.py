@@ -75,6 +75,20 @@ def policy_findings(off_data: float, column: str | None) -> list[Finding]:
     return [*_graded(off_data, OFF_DATA, column or "all", problem, RECORD_POLICY)]
 
 
+def goal_findings(
+    outside: tuple[str, float, float, float] | None, is_constant: bool
+) -> list[Finding]:
+    """``outside`` is a column, the value that a known reward asks of it, and its logged range."""
+    remedy = "Log the machine where the goal is, or choose a goal that the log shows."
+    if outside:
+        problem = "The reward is highest where it is about {}, but the log only goes from {} to {}."
+        problem = problem.format(*(significant(each) for each in outside[1:]))
+        problem += " So the policy cannot be trusted to get there, or to stay."
+        return [_finding("unsound", outside[0], problem, remedy)]
+    problem = "Your reward is the same in every step of the log."
+    return [_finding("unsound", "reward", problem, remedy)] * is_constant
+
+
 def return_findings(model: float, real: float, at_random: float) -> list[Finding]:
     """From a policy's returns in the model and in the real env, which are known to differ."""
     if abs(model - real) <= LARGE * abs(real - at_random):

@@ -59,8 +59,8 @@ def predict(
             f"{world} is no model of an env or a log. Give a folder that `marionette fit dynamics` "
             "made from one. For a world of bodies, use `marionette report --recordings`."
         )
-    opened, recording = load_flat_world(world), FlatRecording(recordings)
-    recording.check_source(opened.source, needs_reward=False)
+    opened = load_flat_world(world)
+    data = FlatRecording(recordings).steps_for(opened.source, needs_reward=False)
     if out:
         _check_replaceable(Path(out))
     needed = opened.model.layout.history + 1
@@ -69,7 +69,6 @@ def predict(
         warnings.warn(
             f"The model reads {needed} rows, so it predicts worse from fewer.", stacklevel=2
         )
-    data = recording.transitions
     if (longest := int(data.times.max()) + 1) < warm_up:
         raise ValueError(
             f"The longest episode in {recordings} has {counted(longest, 'step')}, so a warm-up of "

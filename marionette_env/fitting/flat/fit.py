@@ -52,7 +52,7 @@ def fit_flat_world(
     memory.check_total(DATA_COPIES * size, CPU, "This fit", "Use fewer recordings.")
     weights = config.members * config.layers * config.width * (config.width + config.batch_size)
     memory.check_total(12 * weights, group.device, "This fit", "Lower width or batch_size.")
-    data = pooling.pooled_steps(recordings)
+    data = pooling.pooled_steps(recordings, source)
     if len(data) < LEAST_TRANSITIONS:
         raise ValueError(
             f"A fit needs {LEAST_TRANSITIONS} steps, and has {len(data)}. Record more."

@@ -32,25 +32,34 @@ def in_order(recordings: Sequence[FlatRecording], begun: Sequence[Any]) -> list[
 
 def common_source(recordings: Sequence[FlatRecording]) -> Source:
     """The env that they name. If none does, spaces that hold all of their actions."""
-    sources = [each.source for each in recordings]
+    sources = sorted((each.source for each in recordings), key=lambda each: not each.has_reward)
     named = [each for each in sources if each.env_id]
     source = (named or sources)[0]
-    if not named and not all(each.has_reward for each in sources):
-        source = next(each for each in sources if not each.has_reward)
     for recording in recordings:
         recording.check_source(source)
-    actions: list[Any] = [each.action.space() for each in sources]
-    if not named and isinstance(actions[0], spaces.Box):
+    if all(each.log for each in sources):
+        source = _of_logs(sources)
+    elif not named and isinstance(source.action.space(), spaces.Box):
+        actions: list[Any] = [each.action.space() for each in sources]
         low, high = np.min([a.low for a in actions], 0), np.max([a.high for a in actions], 0)
         widest = spaces.Box(low, high, dtype=low.dtype.type)
-        source = Source.of("The data", source.observation.space(), widest, None, log=source.log)
+        source = Source.of("The data", source.observation.space(), widest, None)
     return source.with_limit(max(each.max_episode_steps for each in named or sources))
 
 
-def pooled_steps(recordings: Sequence[FlatRecording]) -> Transitions:
+def _of_logs(sources: Sequence[Source]) -> Source:
+    """Each log's action space has only the values that it happens to show."""
+    bounds = np.array([[column[1:3] for column in each.action_columns] for each in sources])
+    whole = set.intersection(*(set(each.log.whole_actions) for each in sources if each.log))
+    log: Any = sources[0].log
+    log = log.model_copy(update={"whole_actions": tuple(sorted(whole))})
+    return Source.of_log(log, bounds[..., 0].min(0), bounds[..., 1].max(0), None)
+
+
+def pooled_steps(recordings: Sequence[FlatRecording], source: Source) -> Transitions:
     """Without the episodes that an earlier recording has too. A copy of a fitted episode among
     the held-out ones would flatter the model."""
-    data = read_transitions(recordings)
+    data = read_transitions(recordings, source)
     if len(recordings) == 1:
         return data
     bounds = np.cumsum([0, *(each.step_count() for each in recordings)]).tolist()

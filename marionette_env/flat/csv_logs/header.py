@@ -59,7 +59,7 @@ def _place(choice: Choice, names: Sequence[str]) -> int:
         raise ValueError(
             f"it has no header, and so no column {choice!r}. Give the columns' numbers, from 0."
         )
-    remedy = " If those are several, give their separator with --delimiter." * (len(names) == 1)
+    remedy = " If its columns were split wrongly, give their separator with --delimiter."
     raise ValueError(unknown_name("column", choice, known[:MOST_LISTED]) + remedy)
 
 

@@ -80,7 +80,7 @@ def import_csv(
             + " Check --step, --time-unit and --max-gap."
         )
 
-    space, whole = _action_space(resampled, names, options, notes)
+    (low, high), whole = _action_limits(resampled, names, options, notes)
     log = MachineLog(
         observations=tuple(names[: options.observed]),
         actions=tuple(names[at] for at in options.acted),
@@ -89,11 +89,14 @@ def import_csv(
         has_reward=bool(options.reward),
         step_seconds=step,
     )
-    seen = spaces.Box(-np.inf, np.inf, (options.observed,), np.float32)
-    source = Source.of("The log", seen, space, episode_steps, log=log)
+    source = Source.of_log(log, low, high, episode_steps)
     total = sum(len(each.is_last) for each in resampled)
     return write_recording(
-        out, source, total, lambda size: _parts(resampled, options, space, size), notes.lines()
+        out,
+        source,
+        total,
+        lambda size: _parts(resampled, options, source.action.space(), size),
+        notes.lines(),
     )
 
 
@@ -149,10 +152,10 @@ def _step(read: dict[str, Rows], options: Options, notes: Notes) -> float | None
     return options.step or natural
 
 
-def _action_space(
+def _action_limits(
     files: list[Steps], names: list[str], options: Options, notes: Notes
-) -> tuple[spaces.Space, tuple[int, ...]]:
-    """Also gives the actions that take only whole numbers. They get their values mid-step."""
+) -> tuple[np.ndarray, tuple[int, ...]]:
+    """``(2, actions)``, and those that take only whole numbers. These get their values mid-step."""
     limits, whole = [], []
     for number, at in enumerate(options.acted):
         means = np.concatenate([each.columns[at][~each.is_last] for each in files])
@@ -166,13 +169,7 @@ def _action_space(
             elif np.ptp(own) < MOST_CHOICES:
                 notes.add(f"{names[at]!r} often changes within a step, so the action is its mean.")
         limits.append((means.min(), means.max()))
-    low, high = np.array(limits).T
-    if len(whole) < len(limits):
-        return spaces.Box(low, high), tuple(whole)
-    counts, first = (high - low + 1).astype(int), low.astype(int)
-    if len(counts) == 1:
-        return spaces.Discrete(int(counts[0]), start=int(first[0])), ()
-    return spaces.MultiDiscrete(counts, start=first), ()
+    return np.array(limits).T, tuple(whole)
 
 
 def _parts(

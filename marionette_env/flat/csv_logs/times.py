@@ -81,10 +81,9 @@ class Times:
         elif (iso := _dates(format="ISO8601"))(times[:1]).notna().all():
             yield iso
         else:
-            sample = _texts(times.iloc[:: -(-len(times) // GUESSED_FROM)]).str.title()
-            sample = sample.str.replace("Am", "AM").str.replace("Pm", "PM")
+            sample = _texts(times.iloc[:: -(-len(times) // GUESSED_FROM)])
             orders = (False, True)[: 1 if self.first[:4].isdecimal() else 2]
-            forms = {guess_datetime_format(text, order) for text in sample for order in orders}
+            forms = {_form_of(text, order) for text in sample for order in orders}
             fitting = [_dates(format=form) for form in sorted(filter(None, forms))]
             fitting = [each for each in fitting if each(sample).notna().all()]
             yield from fitting or (_dates(format="mixed", dayfirst=order) for order in orders)
@@ -105,6 +104,16 @@ class Times:
             )
         notes.add("Took the times as seconds. --time-unit changes that.")
         return 1
+
+
+def _form_of(text: str, day_first: bool) -> str | None:
+    """pandas finds none for a year of two digits, or with AM and PM, so it is not shown those."""
+    text, is_short = re.subn(r"^(\d\d?\W\w+\W)(\d\d)\b", r"\g<1>20\2", text.title())
+    half_day = re.search(r"( ?)[AP]m$", text)
+    if not (form := guess_datetime_format(text[: half_day and half_day.start()], day_first)):
+        return None
+    form = form.replace("%Y", "%y") if is_short else form
+    return form.replace("%H", "%I") + f"{half_day[1]}%p" if half_day else form
 
 
 def _dates(**how: object) -> Reader:
