@@ -46,6 +46,7 @@ nav:
       - tutorials/first-agent.md
       - tutorials/own-model.md
       - tutorials/own-env.md
+      - tutorials/log.md
       - tutorials/dance.md
   - How-to guides:
       - how-to/train.md
@@ -60,6 +61,7 @@ nav:
       - how-to/learn.md
       - how-to/flat-worlds.md
       - how-to/trust.md
+      - how-to/csv.md
       - how-to/logs.md
       - how-to/import.md
       - how-to/export.md
@@ -97,6 +99,7 @@ nav:
       - results/benchmark.md
       - results/few-steps.md
       - results/flat-worlds.md
+      - results/logs.md
       - results/trust.md
       - results/dynamics.md
       - results/painter.md

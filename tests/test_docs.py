@@ -69,9 +69,14 @@ def write_log():
     )
 
 
+def write_tank_log():
+    runpy.run_path(str(ROOT / "examples/tank_log.py"), run_name="__main__")
+
+
 BROUGHT_BY_THE_READER = {
     "git clone": clone_salsa,
     "log.npz": write_log,
+    "csv tank.csv": write_tank_log,
     "bvh takes": partial(write_duets, Path("takes"), 3, 300),
 }
 
@@ -83,6 +88,8 @@ def run_marionette(words, line):
     if words[0] == "record":
         words = shlex.split(re.sub(r"--hours \d+", "--hours 0.02", shlex.join(words)))
         words += ["--steps", "1000"] if "--env" in words else ["--jobs", "1"]
+    if "recordings/tank" in words and words[0] == "fit":
+        words += ["--set", "probe_steps=5"]
     if "pixels-taught" in words:
         words += ["--set", "teacher_steps=1"]
     assert main([*words, *SHORTER.get(words[0], "").split()]) == 0, line
@@ -109,6 +116,7 @@ def run_line(line, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT)  # as in a clone, for `import examples`
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     for module, sizes in QUICKER.items():
         monkeypatch.setattr(module, "QUICK", module.QUICK._replace(**sizes))

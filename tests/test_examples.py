@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 GRU = ROOT / "examples/gru_dynamics.py"
-NOT_AGENTS = {GRU, GRU.with_name("broken_models.py"), GRU.with_name("salsa_takes.py")}
+NOT_AGENTS = {GRU, *map(GRU.with_name, ("broken_models.py", "salsa_takes.py", "tank_log.py"))}
 AGENTS = sorted({*GRU.parent.glob("*.py")} - NOT_AGENTS)
 
 

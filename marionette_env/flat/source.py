@@ -89,7 +89,7 @@ class Source(Record):
     def columns(self) -> tuple[Column, ...]:
         """Of an observation. No two have the same name."""
         found = _renamed(
-            self.observation.columns("observation"), self.log and self.log.observations
+            self.observation.columns("observation"), self.log.observations if self.log else ()
         )
         uses = Counter(column.name for column in found)
         return tuple(
@@ -99,7 +99,7 @@ class Source(Record):
 
     @cached_property
     def action_columns(self) -> tuple[Column, ...]:
-        return _renamed(self.action.columns("action"), self.log and self.log.actions)
+        return _renamed(self.action.columns("action"), self.log.actions if self.log else ())
 
     def columns_of(self, observation: Any) -> np.ndarray:
         """A new array ``(columns,)``, from one observation of the env's."""
@@ -143,7 +143,7 @@ class Source(Record):
                 )
 
 
-def _renamed(columns: Iterable[Column], names: Sequence[str] | None) -> tuple[Column, ...]:
+def _renamed(columns: Iterable[Column], names: Sequence[str]) -> tuple[Column, ...]:
     if not names:
         return tuple(columns)
     return tuple(each._replace(name=name) for each, name in zip(columns, names, strict=True))

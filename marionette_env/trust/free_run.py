@@ -134,7 +134,11 @@ def _check_replaceable(path: Path) -> None:
 def _write(path: Path, run: FreeRun, data: Transitions) -> None:
     names = [name + suffix for name in run.columns for suffix in ("", "_predicted")]
     names = [f"'{name}" if name.startswith(FORMULA_MARKS) else name for name in names]
-    own = {"episode": data.episodes, "step": data.times + 1, "warm_up": run.is_given.astype(int)}
+    own = {
+        "episode": data.episodes,
+        "step": data.times + 1,
+        "warm_up": torch.tensor(run.is_given).int(),
+    }
     with (
         writing.atomic_path(path) as partial,
         partial.open("w", encoding="utf-8", newline="") as file,

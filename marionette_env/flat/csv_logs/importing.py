@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from marionette_env.isolation import isolated
 MOST_CHOICES = 16  # of an action with only whole numbers, past which it counts as continuous
 MOST_BLUR = 0.1  # the mean distance of such an action from its mean over a step
 
-Table = str | os.PathLike[str] | pd.DataFrame
+Table: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Columns = str | int | Sequence[str | int]
 
 
@@ -125,7 +125,7 @@ def _labelled(files: Table | Sequence[Table]) -> dict[str, Path | pd.DataFrame]:
 
 def _names(read: dict[str, Rows], options: Options, notes: Notes) -> list[str]:
     """A column that was chosen by number has its name in the first file that gives one."""
-    names, others = [], {}
+    names, others = [], dict[str, str]()
     for at, choice in enumerate(options.values):
         first, *rest = [*dict.fromkeys(filter(None, (r.names[at] for r in read.values())))] or [""]
         names.append(first or f"column_{choice}")
@@ -156,7 +156,7 @@ def _action_limits(
     files: list[Steps], names: list[str], options: Options, notes: Notes
 ) -> tuple[np.ndarray, tuple[int, ...]]:
     """``(2, actions)``, and those that take only whole numbers. These get their values mid-step."""
-    limits, whole = [], []
+    limits, whole = [], list[int]()
     for number, at in enumerate(options.acted):
         means = np.concatenate([each.columns[at][~each.is_last] for each in files])
         middles: list[Any] = [each.middles[number] for each in files]
