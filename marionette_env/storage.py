@@ -45,14 +45,20 @@ def check_size(path: Path, limit: int) -> None:
         raise ValueError(f"{path} has {size:,} bytes; the limit for such a file is {limit:,}.")
 
 
-def open_text(path: Path, limit: int = MAX_TEXT_BYTES) -> TextIO:
-    """For every text file, in whatever encoding it was saved. Line ends are left as they are."""
+def open_text(
+    path: Path, limit: int = MAX_TEXT_BYTES, encodings: Iterable[str] | None = None
+) -> TextIO:
+    """For every text file, in whatever encoding it was saved. Line ends are left as they are.
+
+    ``encodings`` are those that it may have.
+    """
     check_size(path, limit)
     with path.open("rb") as file:
         found = chardet.detect(
             file.read(MAX_TEXT_BYTES),
             max_bytes=MAX_TEXT_BYTES,
             encoding_era=chardet.EncodingEra.MODERN_WEB,  # or else plain ASCII can pass for UTF-7
+            include_encodings=encodings,
         )
     return path.open(encoding=found["encoding"], errors="backslashreplace", newline="")
 

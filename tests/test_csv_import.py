@@ -81,6 +81,15 @@ SAVED = {
     "units": with_line(csv(), 1, ",°C,°C,step\n"),
     "empty rows": with_line(with_line(csv(), 9, ",,,\n"), 5, "\n  \n") + ",,,\n\n",
     "the header again": with_line(csv(), 20, csv().splitlines()[0] + "\n"),
+    "a comment in the middle": with_line(csv(), 31, "# restarted at 3\n"),
+    "a last line that was cut": csv() + "2025-02-01 06:00:00,2",
+    "a name over two lines": csv(room().assign(**{"note\nof the day": 1}).iloc[:, ::-1]),
+    "Windows-1252": csv(room().assign(**{"Außen °C": 1})).encode("cp1252"),
+    "a zone's name": csv(date_format="%Y-%m-%d %H:%M EDT"),
+    "24:00": csv().replace("2025-02-01 00:00:00", "2025-01-31 24:00:00"),
+    "days that could be months": csv(room(begins="2025-02-03 20:00"), date_format="%d/%m/%Y %H:%M"),
+    "the year first": csv(room(begins="2025-03-14 20:00"), date_format="%y/%m/%d %H:%M"),
+    "only digits": csv(date_format="%Y%m%d%H%M"),
     "all quoted": csv(quoting=1),
     "a last separator": csv().replace("\n", ",\n"),
     "other columns": csv(room().assign(note='a, "b"').iloc[:, ::-1]),
@@ -152,9 +161,27 @@ def test_what_numpy_and_pandas_write_for_an_array(read, tmp_path):
 
 AMBIGUOUS = {
     "day or month": (
-        csv(room(begins="2025-02-03 20:00"), date_format="%d/%m/%Y %H:%M"),
+        csv(
+            pd.concat([room(30, "2025-02-03"), room(31, "2025-03-02")[1:]]),
+            date_format="%d/%m/%Y %H:%M",
+        ),
         "--time-format",
         {"time_format": "%d/%m/%Y %H:%M"},
+    ),
+    "an error code": (
+        csv(room().assign(outside=room()["outside"].mask(room().index == 20, -9999))),
+        "--missing=-9999",
+        {"missing": "-9999.0"},
+    ),
+    "dots for thousands": (
+        csv(room().assign(outside=["998", "1.002"] * 30), sep=";", decimal=","),
+        "--decimal",
+        {"decimal": ","},
+    ),
+    "a code page": (
+        csv().replace("outside", "外気温").encode("cp932"),
+        "--encoding",
+        {"encoding": "cp932", "inputs": "外気温"},
     ),
     "thousands": (
         csv(sep=";", decimal=",", float_format="%.3f").replace(";0,", ";1,").replace(";-0,", ";1,"),
@@ -185,8 +212,9 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(read, form):
     text, message, flag = AMBIGUOUS[form]
     with pytest.raises(ValueError, match=message):
         read(text, **ROLES)
-    recording = read(text, **ROLES, **flag)
-    assert (recording.step_count(), recording.source.log.step_seconds) == (59, pytest.approx(600))
+    recording = read(text, **ROLES | flag)
+    assert recording.step_count() + len(episodes(recording)) == 60
+    assert recording.source.log.step_seconds == pytest.approx(600)
     assert episodes(recording)[0][:5] == pytest.approx(room()["room_temp"][:5].tolist())
 
 
@@ -206,6 +234,9 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(read, form):
         (with_line(csv(), 7, "2025-01-31 20:55,20,5,1.5,2\n"), {}, "line 8 has more cells"),
         (csv(room().assign(room_temp=1.7e9 + np.arange(60))), {}, "'room_temp' changes by about 1"),
         (csv(pd.concat([room(), room().assign(outside=9)]).sort_values("time")), {}, "machines"),
+        (with_line(csv(), 9, "time,outside,room_temp,valve\n"), {}, "line 10 is a header"),
+        (csv().replace(str(room()["room_temp"][7]), "off"), {}, "line 9 has 'off'"),
+        (csv(), {"encoding": "runes"}, "--encoding 'runes'"),
         (csv(), {"step": 1e6}, "no whole step"),
         (csv(), {"step": 1e-6}, "over the limit"),
         (csv(), {"observations": []}, "observations"),
@@ -260,6 +291,20 @@ def test_a_clock_change_ends_an_episode_unless_the_times_have_offsets(read, day)
     assert first + second == whole
 
 
+def test_a_short_row_among_spaces_is_not_shifted(read):
+    text = "t x u z\n" + "".join(f"{t} {'' if t == 3 else t + 0.25} 0.5 7\n" for t in range(9))
+    assert episodes(read(text, **PLAIN)) == [[t + 0.25 for t in range(9)]]
+
+
+def test_a_unit_in_the_times_name_a_far_value_and_a_copy_are_noted(read):
+    table = ramp(range(300)).rename(columns={"t": "time (ms)"})
+    table.loc[7, "u"] = 500
+    recording = read(table, table.copy(), **PLAIN | {"time": 0})
+    assert (recording.source.log.step_seconds, recording.step_count()) == (0.001, 299)
+    for part in ("unit, ms", "such as 500", "1 file with the same rows"):
+        assert part in " ".join(recording.notes)
+
+
 def test_runs_whose_time_begins_again_are_kept_apart(read):
     runs = [ramp(np.arange(20) + 0.01 * n).assign(x=np.arange(20) + 100.5 * n) for n in range(3)]
     assert episodes(read(pd.concat(runs), **PLAIN)) == [each["x"].tolist() for each in runs]
@@ -274,11 +319,15 @@ def test_files_of_different_rates_get_the_slower_step_and_an_action_its_mean(rea
     )
 
 
-def test_a_slow_input_is_interpolated_and_an_action_that_is_written_on_change_is_held(read):
+def test_a_slow_input_and_what_is_logged_on_change_are_held(read):
     table = ramp(range(41)).assign(u=np.nan, w=np.nan)
     table.loc[::10, "w"], table.loc[[0, 3, 30], "u"] = np.arange(5) * 0.5, [1, 2, 0]
     data = read(table, **PLAIN, inputs="w").transitions
-    assert data.observations[:, 1].tolist() == pytest.approx(np.arange(40) * 0.05)
+    assert data.observations[:, 1].tolist() == (np.arange(40) // 10 * 0.5).tolist()
+    flag = read(
+        table.assign(door=table["u"]), **PLAIN | {"observations": ["x", "door"]}
+    ).transitions
+    assert flag.observations[:, 1].tolist() == data.actions.tolist()
     assert data.actions.tolist() == [1] * 3 + [2] * 27 + [0] * 10
 
 

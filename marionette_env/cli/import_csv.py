@@ -31,6 +31,7 @@ OTHERS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": common.whole_from(1), "metavar": "N"},
     ),
     "delimiter": ("a character, tab or space (default: what the file shows)", {"metavar": "MARK"}),
+    "encoding": ("such as cp932 (default: UTF-8, UTF-16 or Windows-1252)", {"metavar": "NAME"}),
     "decimal": (
         "the mark before a fraction, . or , (default: what the file shows)",
         {"choices": (".", ","), "metavar": "MARK"},
@@ -66,6 +67,8 @@ def register(formats: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import torch
+
     from marionette_env.flat import import_csv
 
     given = common.given(**{name: getattr(arguments, name) for name in (*COLUMNS, *OTHERS)})
@@ -88,10 +91,17 @@ def run(arguments: argparse.Namespace) -> None:
         f"{name} ({'whole numbers ' * (at in log.whole_actions)}from {low:g} to {high:g})"
         for at, (name, low, high, _) in enumerate(source.action_columns)
     ]
+    pieces = torch.cat(
+        [torch.stack(part.observations.aminmax(dim=0)) for part in recording.parts()]
+    )
+    seen = [
+        f"{name} (from {low:g} to {high:g})"
+        for name, low, high in zip(log.observations, pieces.amin(0), pieces.amax(0), strict=True)
+    ]
     mean_reward = f"{totals.reward / totals.steps:.4g} a step, on average"
     rows = [
-        ("Observations", ", ".join(name for name in log.observations if name not in inputs)),
-        ("Outside inputs", ", ".join(inputs) or "none"),
+        ("Observations", ", ".join(seen[: len(seen) - len(inputs)])),
+        ("Outside inputs", ", ".join(seen[at] for at in log.inputs) or "none"),
         ("Actions", ", ".join(actions)),
         ("Reward", mean_reward if log.has_reward else "none; `marionette train --task` takes one"),
         ("Step", f"{log.step_seconds:.6g} s" if log.step_seconds else "one row"),

@@ -55,7 +55,8 @@ class LearnedFlatEngine(FlatEngine):
         self._starts, self._visited = (t.to(self.device) for t in (samples.starts, samples.visited))
         self._visited_memory = trees.to_device(samples.visited_memory, self.device)
         self.logged: LoggedInputs | None = None
-        if log := trees.to_device(samples.log, self.device):
+        if "inputs" in samples.log:
+            log = trees.to_device(samples.log, self.device)
             self.logged = LoggedInputs(log["inputs"], log["goes_on"])
             self._visited_memory = self._visited_memory | {LOG_STEP: log["visited"]}
         self._sane = self.model.sane_range()
@@ -76,14 +77,14 @@ class LearnedFlatEngine(FlatEngine):
         self.reward_size, self.least_reward = self.model.reward_size, self.model.least_reward
         self.data_return = self.world.data_return
         if self.known_reward and source.log:
-            self._measure_rewards(self.known_reward, trees.to_device(samples.held_out, self.device))
+            self._measure_rewards(
+                self.known_reward, trees.to_device(samples.logged_steps, self.device)
+            )
         self._configure(settings)
 
-    def _measure_rewards(self, reward: KnownReward, data: Transitions) -> None:
+    def _measure_rewards(self, reward: KnownReward, steps: tuple[Tensor, ...]) -> None:
         """Any reward in a log may be another than the user's."""
-        reward.refuse_nan(
-            rewards := reward(data.observations, data.actions, data.next_observations)
-        )
+        reward.refuse_nan(rewards := reward(*steps))
         size = rewards.abs().mean()
         self.reward_size, self.least_reward = size.where(size > 0, 1), rewards.min()
         self.data_return = float(rewards.mean()) * self.world.source.max_episode_steps

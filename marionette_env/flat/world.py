@@ -53,9 +53,14 @@ class Samples:
     visited_memory: Memory = field(default_factory=dict)  # what came before each of ``visited``
     best_memory: Memory = field(default_factory=dict)
     uses: dict[str, Tensor] = field(default_factory=dict)  # of each step; see ``splitting.uses_of``
-    # Of a machine's log with outside inputs: the ``inputs`` after each of its steps, whether the
-    # log ``goes_on`` after it, and the step of each of ``visited``.
+    # Of a machine's log, whose "best" steps are any: the observations ``following`` those. If it
+    # has outside inputs, also the fields of ``LoggedInputs``, and the step of each of ``visited``.
     log: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def logged_steps(self) -> tuple[Tensor, Tensor, Tensor]:
+        """From all over a machine's log, as a known reward takes them."""
+        return self.best_observations, self.best_actions, self.log["following"]
 
 
 def uses_by_episode(uses: dict[str, Tensor]) -> dict[bytes, deque[Tensor]]:

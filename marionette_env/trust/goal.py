@@ -23,18 +23,18 @@ def check_goal(world: FlatWorld, settings: Settings) -> list[Finding]:
     that raises the reward most must do so inside that range."""
     if settings.task is None or not world.source.log:
         return []
-    reward, data = KnownReward(settings.task, world.source), world.samples.held_out
-    recorded = reward(data.observations, data.actions, data.next_observations)
-    data = take_rows(data, torch.linspace(0, len(data) - 1, STEPS).long().repeat(POINTS))
+    reward, steps = KnownReward(settings.task, world.source), world.samples.logged_steps
+    recorded = reward(*steps)
+    steps = take_rows(steps, torch.arange(STEPS).repeat(POINTS))
     shares, (low, high) = torch.linspace(-REACH, 1 + REACH, POINTS), world.model.observed_range
-    usual = reward(data.observations, data.actions, data.next_observations).mean()
+    usual = reward(*steps).mean()
 
     def gains(column: int) -> Tensor:
         values = low[column].lerp(high[column], shares).repeat_interleave(STEPS)
-        seen, following = data.observations.clone(), data.next_observations.clone()
+        seen, actions, following = (each.clone() for each in steps)
         seen[:, column] += values - following[:, column]
         following[:, column] = values
-        means = reward(seen, data.actions, following).view(POINTS, STEPS).mean(1)
+        means = reward(seen, actions, following).view(POINTS, STEPS).mean(1)
         return (means - usual).nan_to_num(-torch.inf, -torch.inf)
 
     variables = [v for v in world.model.layout.variables if not (v.is_input or v.period)]

@@ -66,7 +66,7 @@ def _shown_columns(figures: Figures, most: int) -> list[int]:
 def _trajectories(runs: Runs, figures: Figures) -> Figure:
     columns = _shown_columns(figures, MOST_COLUMNS)
     firsts = runs.firsts.nonzero()[:, 0]
-    lengths = runs.steps_left[firsts].clamp(max=MOST_STEPS)
+    lengths = runs.steps_left[firsts].clamp(max=min(MOST_STEPS, runs.source.max_episode_steps))
     chosen = lengths.argsort(descending=True, stable=True)[:EPISODES]
     names = {at: figures["columns"][at]["name"] for at in columns}
     names |= {-1: "return so far"} if figures["has_reward"] else {}
@@ -81,6 +81,7 @@ def _trajectories(runs: Runs, figures: Figures) -> Figure:
             axis.plot(recorded[:, at], color="black", linewidth=1.3)
             axis.plot(free[..., at], color="tab:orange", linewidth=1)
             axis.set_title(name[:60], fontsize=10, loc="left")
+            axis.ticklabel_format(axis="y", useOffset=False)
             axis.spines[["top", "right"]].set_visible(False)
         axes[-1].set_xlabel("step")
     return figure

@@ -109,7 +109,9 @@ def keep_samples(
     memory = encoder.memory_at(data, visited, times)
     states = encoder.state_features(encoder.observed.read(data.observations[visited]), memory)
     visited = visited[np.sort(np.unique(states.numpy(), axis=0, return_index=True)[1])]
-    logged = LoggedInputs.of(data, encoder) if source.log else None
+    log = {"following": data.next_observations[best]} if source.log else {}
+    if log and (logged := LoggedInputs.of(data, encoder)):
+        log |= logged._asdict() | {"visited": visited}
     return Samples(
         starts=data.observations[some(data.begins.nonzero()[:, 0], "starts", size)],
         visited=data.observations[visited],
@@ -119,7 +121,7 @@ def keep_samples(
         visited_memory=encoder.memory_at(data, visited, times),
         best_memory=encoder.memory_at(data, best, times),
         uses=uses_of(data, split, earlier),
-        log=logged._asdict() | {"visited": visited} if logged else {},
+        log=log,
     )
 
 

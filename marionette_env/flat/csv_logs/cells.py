@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from marionette_env.flat.csv_logs.options import Options
 from marionette_env.flat.rounding import FLOAT32_MOST
 
-WORDS = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
+WORDS = {"true": 1, "on": 1, "yes": 1, "open": 1, "false": 0, "off": 0, "no": 0, "closed": 0}
 MISSING = ("", "-", "--", "?", "na", "n/a", "none", "null", "<na>", "∞", "-∞")
 # No digit grouping looks like these, as it could like 1,234.
 SURE_DECIMAL_COMMA = re.compile(r"[-+]?((0|\d{4,})?,\d+|\d+,(\d{1,2}|\d{4,}|\d+[eE][-+]?\d+))")
@@ -20,13 +20,12 @@ SURE_DECIMAL_COMMA = re.compile(r"[-+]?((0|\d{4,})?,\d+|\d+,(\d{1,2}|\d{4,}|\d+[
 class Cells:
     def __init__(self, options: Options, sample: Iterable[object]) -> None:
         """``sample`` is some of the cells."""
-        has_commas = any(SURE_DECIMAL_COMMA.fullmatch(str(each).strip()) for each in sample)
+        has_commas = any(SURE_DECIMAL_COMMA.fullmatch("".join(str(x).split())) for x in sample)
         self.decimal = options.decimal or ("," if has_commas else ".")
         self.grouping = "." if self.decimal == "," else ","
         self.may_group = options.decimal is not None
         self.markers = {*MISSING, *(str(each).strip().lower() for each in options.missing)}
-        self.marking_numbers = [x for each in options.missing if (x := self.number(str(each)))]
-        self.marking_numbers += [0.0] * bool({"0", "0.0"} & self.markers)
+        self.codes = pd.to_numeric(pd.Series([*self.markers]), errors="coerce").dropna().to_numpy()
 
     def numbers(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """The values, with NaN for a missing one, and bool: the cells that hold other text."""
@@ -44,6 +43,12 @@ class Cells:
         others = np.flatnonzero(~is_plain & texts.notna())
         which, distinct = pd.factorize(texts.iloc[others])
         read = [self.number(each) for each in distinct]
+        # Among measurements, "off" is no 0.
+        if (
+            all(x in (0, 1, None) or x != x for x in read)
+            and np.isin(values[is_plain], (0, 1)).all()
+        ):
+            read = [WORDS.get(self._word(t), x) for x, t in zip(read, distinct, strict=True)]
         values[others] = np.array(read, float)[which]
         is_unknown = [
             x is None and not self._is_marker(text) for x, text in zip(read, distinct, strict=True)
@@ -53,19 +58,25 @@ class Cells:
 
     def measured(self, values: np.ndarray) -> np.ndarray:
         """With NaN for infinity, and for the numbers that stand for a missing value."""
-        is_real = (np.abs(values) <= FLOAT32_MOST) & ~np.isin(values, self.marking_numbers)
+        is_real = (np.abs(values) <= FLOAT32_MOST) & ~np.isin(values, self.codes)
         return np.where(is_real, values, np.nan)
 
     def number(self, text: str) -> float | None:
         text = unicodedata.normalize("NFKC", text).strip().lower().replace("\N{MINUS SIGN}", "-")
-        if self.may_group and re.fullmatch(
-            rf"[-+]?\d{{1,3}}([{self.grouping} ']\d{{3}})+(\D\d+)?", text
-        ):
-            text = re.sub(rf"[{self.grouping} ']", "", text)
+        marks = " '" + self.grouping * self.may_group
+        if re.fullmatch(rf"[-+]?\d{{1,3}}([{marks}]\d{{3}})+(\D\d+)?", text):
+            text = re.sub(f"[{marks}]", "", text)
         if self.grouping not in text and "_" not in text:
             with suppress(ValueError):
                 return float(text.replace(",", "."))
-        return WORDS.get(text)
+        return None
+
+    def refuse_grouped(self, column: Sequence[str]) -> None:
+        """1.002 after 998 is far likelier a thousand than one."""
+        others = [text for text in column if re.fullmatch(r"-?\d+\.\d+", text)]
+        is_grouped = others and all(re.fullmatch(r"-?[1-9]\d?\.\d{3}", text) for text in others)
+        if is_grouped and not self.may_group and any(re.fullmatch(r"-?\d{3}", x) for x in column):
+            raise ValueError(f"{others[0]} could have a fraction or thousands. {self.remedy('0')}")
 
     def remedy(self, text: str) -> str:
         """For a cell that holds no number."""
@@ -75,6 +86,9 @@ class Cells:
             "If that stands for a missing value, give it with --missing. If the column has "
             "categories or units in its cells, write them as plain numbers."
         )
+
+    def _word(self, text: str) -> str:
+        return "" if self._is_marker(text) else text.strip().lower()
 
     def _is_marker(self, text: str) -> bool:
         """A spreadsheet's errors begin with "#"."""

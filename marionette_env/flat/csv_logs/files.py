@@ -1,11 +1,8 @@
 """Opens a text file, a Parquet file or a DataFrame as its header and chunks of its chosen cells."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import chain, islice, takewhile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -16,12 +13,12 @@ from marionette_env import storage
 from marionette_env.flat.csv_logs import header
 from marionette_env.flat.csv_logs.cells import Cells
 from marionette_env.flat.csv_logs.options import MAX_FILE_BYTES, Options, check_size
+from marionette_env.flat.csv_logs.text import TextTable
 
 CHUNK_CELLS = 2**18
-HEAD_CHARACTERS, HEAD_LINES = 2**20, 1000  # in which the header must be
-SNIFFED_LINES = 20
-DELIMITERS = "\t;|,"  # in this order, since a comma may also begin a fraction
-NAMED_DELIMITERS = {"tab": "\t", "space": " "}
+SAMPLED_ROWS = 1000
+# A few names among many numbers say too little to choose among other code pages.
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 SHORTER = "Import it in parts, or choose fewer columns."
 
 
@@ -48,8 +45,17 @@ def opened(source: Path | pd.DataFrame, options: Options) -> Iterator[Opened]:
         except ArrowException as error:
             raise ValueError(f"it is damaged or is no Parquet file ({error})") from None
         return
-    with storage.open_text(source, MAX_FILE_BYTES) as text:
-        yield _of_text(text, options)
+    with _text_of(source, options.encoding) as file:
+        yield _of_text(source, file, options)
+
+
+def _text_of(path: Path, encoding: str | None) -> TextIO:
+    if not encoding:
+        return storage.open_text(path, MAX_FILE_BYTES, ENCODINGS)
+    try:
+        return path.open(encoding=encoding, errors="backslashreplace", newline="")
+    except LookupError:
+        raise ValueError(f"the --encoding {encoding!r} is unknown. Give one like cp932.") from None
 
 
 def _of_frame(frame: pd.DataFrame, options: Options) -> Opened:
@@ -92,100 +98,17 @@ def _of_typed(
     names: list[str], places: list[int], chunks: Iterator[pd.DataFrame], options: Options
 ) -> Opened:
     first = [*islice(chunks, 1)]
-    sample = (cell for each in first for _, own in each.head(HEAD_LINES).items() for cell in own)
+    sample = (cell for each in first for _, own in each.head(SAMPLED_ROWS).items() for cell in own)
     return Opened(names, places, Cells(options, sample), chain(first, chunks))
 
 
-def _of_text(text: TextIO, options: Options) -> Opened:
-    lines = [*islice(io.StringIO(text.read(HEAD_CHARACTERS), newline=None), HEAD_LINES)]
-    if not any(map(str.strip, lines)):
-        raise ValueError("it is empty. Export the log again.")
-    if any("\0" in line for line in lines[:SNIFFED_LINES]):
-        raise ValueError("it is not text. Unpack it, or save it as CSV or as a .parquet file.")
-    delimiter = NAMED_DELIMITERS.get(given := options.delimiter or _sniffed(lines), given)
-    rows = [_split(line, delimiter) for line in lines]
-    body = rows[len(rows) // 2 :]
-    heading = _header_row(rows, options, Cells(options, chain.from_iterable(body)))
-    names = [] if heading is None else rows[heading]
-    width = len(names) or max(map(len, body))
-    places = header.locate((*options.values, *options.time), names := names or [""] * width)
-    first = 0 if heading is None else heading + 1
-    cells = Cells(options, (row[at] for row in rows[first:] for at in places if at < len(row)))
-
-    def chunks() -> Iterator[pd.DataFrame]:
-        text.seek(0)
-        for _ in range(first):
-            text.readline()
-        columns = range(max(width, *map(len, rows[first - 1 :]), *map(len, body)) + 1)
-        try:
-            for chunk in pd.read_csv(
-                text,
-                sep=r"\s+" if delimiter == " " else delimiter,
-                names=columns,
-                index_col=False,
-                dtype=dict.fromkeys(places[len(options.values) :], "string"),
-                decimal=cells.decimal,
-                skipinitialspace=True,
-                skip_blank_lines=False,  # so that the index counts lines
-                # With no times, a row of NaN stands for a step, and a blank row does not.
-                keep_default_na=bool(options.time),
-                na_values=[""],
-                chunksize=_chunk_rows(len(columns)),
-                low_memory=False,
-            ):
-                yield chunk[[*places, *columns[width:]]].set_axis(chunk.index + first + 1)
-        except pd.errors.ParserError as error:
-            cause = str(error).rpartition("error: ")[2].strip()
-            cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + first), cause)
-            raise ValueError(
-                f"its rows do not fit its header ({cause}). Correct that row or its quotes, or "
-                "give the separator with --delimiter."
-            ) from None
-
-    return Opened(names, places, cells, chunks(), is_text=True)
-
-
-def _sniffed(lines: list[str]) -> str:
-    """From the middle, since titles and totals are unlike the table's rows."""
-    filled, sniffer = [*filter(str.strip, lines)], csv.Sniffer()
-    sniffer.preferred, middle = [*DELIMITERS], filled[len(filled) // 2 : -1] or filled[:1]
-    with suppress(csv.Error):
-        return sniffer.sniff("".join(middle[:SNIFFED_LINES]).replace('"', ""), DELIMITERS).delimiter
-    return " "
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    line = header.tidy(line).expandtabs() if delimiter == " " else line
-    with suppress(csv.Error):
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        return [*map(header.tidy, cells)]
-    return []
-
-
-def _header_row(rows: Sequence[list[str]], options: Options, cells: Cells) -> int | None:
-    """Of the rows above the numbers: the first that names the most of the chosen columns."""
-
-    def is_counting(row: list[str]) -> bool:  # pandas names an array's columns 0, 1, ...
-        return len(own := [*filter(None, row)]) > 1 and own == [*map(str, range(len(own)))]
-
-    def is_label(cell: str) -> bool:
-        return bool(cell) and cells.number(cell) is None
-
-    def score(row: list[str]) -> tuple[int, int]:
-        choices = (*options.values, *options.time)
-        named = sum(bool(header.matches(c, row)) for c in choices if not header.is_number(c))
-        return named, sum(map(is_label, row[: len(rows[len(rows) // 2])]))
-
-    def is_above(row: list[str]) -> bool:
-        numbers = sum(cells.number(cell) is not None for cell in row)
-        return numbers < min(2, len(options.values)) or not numbers > score(row)[1] / 2
-
-    if is_counting(rows[0]):
-        return 0
-    above = [*takewhile(is_above, rows)]
-    named = [row for row in rows if score(row)[0]]
-    best = max(named or above, key=score, default=[])
-    return rows.index(best) if named or score(best)[1] > 1 else None
+def _of_text(path: Path, file: TextIO, options: Options) -> Opened:
+    table = TextTable(file, options)
+    with path.open("rb") as raw:
+        raw.seek(max(path.stat().st_size - 4, 0))
+        may_be_cut = not raw.read().rstrip(b"\0").endswith((b"\n", b"\r"))
+    chunks = table.chunks(_chunk_rows(table.widest), may_be_cut)
+    return Opened(table.names, table.places, table.cells, chunks, is_text=True)
 
 
 def _chunk_rows(columns: int) -> int:

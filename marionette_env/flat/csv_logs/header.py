@@ -37,7 +37,7 @@ def locate(choices: Sequence[Choice], names: Sequence[str]) -> list[int]:
 
 def name_of(choice: Choice, names: Sequence[str], place: int) -> str:
     """As the user wrote it, so that their code does not depend on a file's spelling."""
-    return tidy(choice) if matches(choice, names) else names[place]
+    return str(choice).strip() if matches(choice, names) else names[place]
 
 
 def _place(choice: Choice, names: Sequence[str]) -> int:
@@ -60,6 +60,8 @@ def _place(choice: Choice, names: Sequence[str]) -> int:
             f"it has no header, and so no column {choice!r}. Give the columns' numbers, from 0."
         )
     remedy = " If its columns were split wrongly, give their separator with --delimiter."
+    if not "".join([choice, *known]).isascii():  # type: ignore[list-item]
+        remedy += " If their names are garbled, give its --encoding, or save it as UTF-8."
     raise ValueError(unknown_name("column", choice, known[:MOST_LISTED]) + remedy)
 
 

@@ -23,6 +23,7 @@ from marionette_env.flat.transitions import Transitions
 from marionette_env.isolation import isolated
 
 MOST_CHOICES = 16  # of an action with only whole numbers, past which it counts as continuous
+SHORT = 10  # steps
 MOST_BLUR = 0.1  # the mean distance of such an action from its mean over a step
 
 Table: TypeAlias = str | os.PathLike[str] | pd.DataFrame
@@ -43,6 +44,7 @@ def import_csv(
     max_gap: float | None = None,
     episode_steps: int = USUAL_TIME_LIMIT,
     delimiter: str | None = None,
+    encoding: str | None = None,
     decimal: str | None = None,
     missing: str | float | Sequence[str | float] = (),
     time_format: str | None = None,
@@ -57,7 +59,7 @@ def import_csv(
     lists |= {"reward": reward, "time": time, "missing": missing}  # type: ignore[dict-item]
     given: dict[str, Any] = {name: _listed(each) for name, each in lists.items()}
     given |= {"step": step, "max_gap": max_gap, "delimiter": delimiter, "decimal": decimal}
-    given |= {"time_format": time_format, "time_unit": time_unit}
+    given |= {"time_format": time_format, "time_unit": time_unit, "encoding": encoding}
     options, notes = Options.parse(given, "Cannot import the log"), Notes()
     whole_number("episode_steps", episode_steps, 1, 2**31)
     writing.check_empty(out := Path(out))
@@ -65,7 +67,11 @@ def import_csv(
     read: dict[str, Rows] = {}
     for label, source in _labelled(files).items():
         with named(label):
-            read[label] = read_rows(source, options, notes)
+            own = read_rows(source, options, notes)
+            if any(map(own.equals, read.values())):
+                notes.add("Left out {} with the same rows as another.", noun="file")
+                continue
+            read[label] = own
             rows = sum(len(each.times) for each in read.values())
             check_size(rows, len(options.values), "Import fewer files at once.")
     names, step = _names(read, options, notes), _step(read, options, notes)
@@ -80,6 +86,12 @@ def import_csv(
             + " Check --step, --time-unit and --max-gap."
         )
 
+    lengths = np.concatenate([np.diff(np.flatnonzero(x.is_last), prepend=-1) for x in resampled])
+    if len(lengths) > SHORT and lengths[lengths <= SHORT].sum() > lengths.sum() / 2:
+        notes.add(
+            f"Most steps are in episodes of under {SHORT} steps, which show a model little. If "
+            "the rows do follow one another, raise --max-gap or --step."
+        )
     (low, high), whole = _action_limits(resampled, names, options, notes)
     log = MachineLog(
         observations=tuple(names[: options.observed]),
@@ -114,6 +126,8 @@ def _labelled(files: Table | Sequence[Table]) -> dict[str, Path | pd.DataFrame]:
         if isinstance(each, pd.DataFrame):
             found[f"DataFrame {at}" if len(listed) > 1 else "the DataFrame"] = each
             continue
+        if not isinstance(each, str | os.PathLike):
+            raise TypeError(f"files must be paths or DataFrames, got {type(files).__name__}.")
         if (path := Path(each)).is_dir():
             raise ValueError(f"{path} is a folder. Give its files, as in {path / '*.csv'}.")
         storage.check_size(path, MAX_FILE_BYTES)
@@ -146,7 +160,7 @@ def _step(read: dict[str, Rows], options: Options, notes: Notes) -> float | None
         raise ValueError("Cannot import the log: its time never changes. Check --time.")
     if options.step and options.step < 0.9 * natural:
         notes.add(
-            f"Some observations come only every {natural:.3g} s, so those between are made up, and "
+            """``(2, actions)``, and those of only whole numbers, which get their values mid-step."""
             "a model of them looks better than it is. Leave out --step."
         )
     return options.step or natural
@@ -155,7 +169,7 @@ def _step(read: dict[str, Rows], options: Options, notes: Notes) -> float | None
 def _action_limits(
     files: list[Steps], names: list[str], options: Options, notes: Notes
 ) -> tuple[np.ndarray, tuple[int, ...]]:
-    """``(2, actions)``, and those that take only whole numbers. These get their values mid-step."""
+    """``(2, actions)``, and those of only whole numbers, which get their values mid-step."""
     limits, whole = [], list[int]()
     for number, at in enumerate(options.acted):
         means = np.concatenate([each.columns[at][~each.is_last] for each in files])

@@ -28,6 +28,7 @@ class Options(Record):
     step: PositiveFloat | None
     max_gap: PositiveFloat | None
     delimiter: Annotated[str, StringConstraints(pattern=r"^([^\r\n]|tab|space)$")] | None
+    encoding: str | None
     decimal: Literal[".", ","] | None
     missing: tuple[str | float, ...]
     time_format: str | None

@@ -8,8 +8,12 @@ import pandas as pd
 
 from marionette_env.flat.csv_logs import files, header
 from marionette_env.flat.csv_logs.options import Notes, Options, check_size
-from marionette_env.flat.csv_logs.times import Times, in_order
+from marionette_env.flat.csv_logs.order import in_order
+from marionette_env.flat.csv_logs.outliers import check_outliers
+from marionette_env.flat.csv_logs.times import Times
 from marionette_env.flat.rounding import Rounding
+
+MOST_LABELS = 1000  # cells of a chunk, that are compared with the header
 
 
 @dataclass
@@ -19,6 +23,10 @@ class Rows:
     times: np.ndarray  # seconds, which never go back; or with no column of times, row numbers
     breaks: np.ndarray  # the times of rows that do not go on from the row before
     is_timed: bool
+
+    def equals(self, other: "Rows") -> bool:
+        pairs = zip([self.times, *self.columns], [other.times, *other.columns], strict=True)
+        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
 
 def read_rows(source: Path | pd.DataFrame, options: Options, notes: Notes) -> Rows:
@@ -36,7 +44,8 @@ class _Reader:
         self.names = [header.name_of(choice, table.names, at) for choice, at in chosen]
         self.time_places = table.places[len(self.names) :]
         self.row_word = "line" if table.is_text else "row"
-        self.times = Times(options, table.cells, self.row_word)
+        time_name = " ".join([*table.names, ""][at] for at in self.time_places)
+        self.times = Times(options, table.cells, self.row_word, time_name)
         self.rounding = Rounding(options.observed)
         self.pieces: list[list[np.ndarray]] = [[] for _ in self.names]
         self.are_kept: list[np.ndarray] = []  # of each row that is not blank
@@ -56,8 +65,11 @@ class _Reader:
                 f"line {is_long.idxmax():,} has more cells than its header has names. Correct one "
                 "of them, or give the separator with --delimiter."
             )
+        self._refuse_other_header(chunk, is_text)
         is_blank = chunk.isna().all(axis=1).to_numpy() & self.table.is_text
-        self.notes.add("Left out {} with no numbers.", (~is_kept & ~is_blank).sum())
+        self.notes.add(
+            "Left out {} with no numbers, or with too few cells.", (~is_kept & ~is_blank).sum()
+        )
         if self.time_places:
             times = self._joined_times(chunk)
             self.notes.add("Left out {} with no time.", (is_kept & times.isna()).sum())
@@ -81,6 +93,8 @@ class _Reader:
         for label, values in zip(self._labels(), columns, strict=True):
             if np.isnan(values).all():
                 raise ValueError(f"{label} has no numbers. Leave it out, or leave the file out.")
+            if label not in self._labels()[self.options.acted.stop :]:  # a reward may have prizes
+                check_outliers(values, label, self.options, self.notes)
         if self.time_places:
             times, breaks = in_order(self.times.seconds(self.notes), columns, self.notes)
         else:
@@ -102,6 +116,16 @@ class _Reader:
             f"{self.row_word} {chunk.index[row]:,} has {text!r:.60} in {self._labels()[column]}, "
             f"which is no number. {self.table.cells.remedy(text)}"
         )
+
+    def _refuse_other_header(self, chunk: pd.DataFrame, is_text: np.ndarray) -> None:
+        """As where files were joined end to end."""
+        for row, column in np.argwhere(is_text)[:MOST_LABELS]:
+            found = header.matches(str(chunk.iloc[row, column]), self.table.names)
+            if found and self.table.places[column] not in found:
+                raise ValueError(
+                    f"{self.row_word} {chunk.index[row]:,} is a header with the columns in another "
+                    "order. Split the file there, and import both parts."
+                )
 
     def _joined_times(self, chunk: pd.DataFrame) -> pd.Series:
         """A date and a time of day may have a column each."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from marionette_env.flat.csv_logs.options import Notes, Options, check_size
+from marionette_env.flat.csv_logs.order import usual_interval
 from marionette_env.flat.csv_logs.reading import Rows
-from marionette_env.flat.csv_logs.times import usual_interval
 from marionette_env.wording import significant
 
 GAP = 2.5  # usual intervals, so that one lost row is filled in, and two are a gap
@@ -29,8 +29,33 @@ class Steps:
 
 def natural_step(rows: Rows, options: Options) -> float:
     """The interval of its slowest observation, so that none has to be made up."""
-    observed = rows.columns[: len(options.observations)]
-    return max(usual_interval(rows.times[~np.isnan(values)]) for values in observed)
+    observed = range(len(options.observations))
+    sampled = [rows.columns[at] for at in observed if not _held_for(rows, at, options)]
+    intervals = (usual_interval(rows.times[~np.isnan(values)]) for values in sampled)
+    return max(intervals, default=0) or usual_interval(rows.times)
+
+
+def _held_for(rows: Rows, at: int, options: Options) -> float:
+    """How many seconds a value lasts, in a column that is logged less often than the rows. It is 0
+    for any other column, and for an observation that is sampled, whose values are interpolated."""
+    is_given = ~np.isnan(rows.columns[at])
+    if is_given.all() or at >= options.acted.stop:
+        return 0
+    times, values = rows.times[is_given], rows.columns[at][is_given]
+    if 0 < (own := usual_interval(times)) <= SLOWER * usual_interval(rows.times):
+        return 0
+    is_regular = len(times) > 3 and np.isclose(np.diff(times), own, rtol=0.2).mean() > 0.8
+    is_switch = not (values % 1).any() and len(np.unique(values)) <= MOST_LEVELS
+    if at < len(options.observations) and (is_regular or not is_switch):
+        return 0
+    return GAP * own if is_regular else np.inf  # it is logged when it changes
+
+
+def _hold(values: np.ndarray, times: np.ndarray, stretches: np.ndarray, seconds: float) -> None:
+    """In place, and never across a gap."""
+    before = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))
+    lasts = (stretches[before] == stretches) & (times - times[before] <= seconds)
+    values[lasts] = values[before[lasts]]
 
 
 def resample(
@@ -53,19 +78,17 @@ def resample(
     # Whether all is known from each row to the next.
     is_known = ~(is_long | is_break)
     for at, values in enumerate(rows.columns):
+        if seconds := _held_for(rows, at, options):
+            _hold(values, times, stretches, seconds)
+            notes.add(f"{names[at]!r} is logged less often, so each value is held until the next.")
         if (is_missing := np.isnan(values)).any():
-            own = usual_interval(times[~is_missing])
-            is_slower, is_action = own > SLOWER * interval, at in options.acted
-            most = longest
-            if is_slower and at < options.acted.stop:
-                most = np.inf if is_action else max(longest, GAP * own)
-            covered = _covered(times, stretches, is_missing, most, at >= options.observed)
+            covered = _covered(times, stretches, is_missing, longest, at >= options.observed)
             filled = (is_missing[:-1] & covered).sum()
             how = "from the cells around" if at < options.observed else "with the value before"
             notes.add(f"Filled in {{}} of {names[at]!r}, {how}.", filled, "missing cell")
             lost = is_missing.sum() - filled
             notes.add(
-                f"Ended episodes at {{}} of {names[at]!r} that could not be filled in.",
+                f"Left out {{}} of {names[at]!r}, which could not be filled in.",
                 lost,
                 "missing cell",
             )
@@ -134,8 +157,6 @@ def _covered(
     before = np.maximum.accumulate(np.where(is_missing, 0, numbers))[:-1]
     after = np.minimum.accumulate(np.where(is_missing, last, numbers)[::-1])[::-1][1:]
     is_begun = ~is_missing[before] & (stretches[before] == stretches[1:])
-    if most == np.inf:  # it is written only when it changes
-        return is_begun
     is_near = ~is_missing[after] & (times[after] - times[before] <= most * (1 + ON_TIME))
     is_near &= stretches[before] == stretches[after]
     return is_begun & (is_near | (is_held & ~is_missing[:-1]))

@@ -1,4 +1,4 @@
-"""Reads a log's times as seconds, and puts its rows in order."""
+"""Reads a log's times as seconds."""
 
 import re
 import warnings
@@ -16,8 +16,9 @@ DAY = SECONDS_IN["d"]
 SPREADSHEET_DAYS = (32874, 73051)  # from 1990 to 2100
 MOST_UNIX_SECONDS = 1e11
 GUESSED_FROM = 50  # cells
-SHUFFLED = 0.2  # the share of rows that go back in time, from which their order says nothing
-COVERED_TWICE = 1.5  # times the rows that a span of time should hold
+COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+UNIT_WORDS = {"µs": "us", "millis": "ms", "milliseconds": "ms", "minutes": "min", "hours": "h"}
+MIDNIGHT = r"[ T]24:00"
 EXAMPLE = '--time-format "%d/%m/%Y %H:%M:%S"'
 
 Reader = Callable[[pd.Series], pd.Series]  # gives numbers, durations or dates; NaN where it fails
@@ -26,7 +27,8 @@ Reader = Callable[[pd.Series], pd.Series]  # gives numbers, durations or dates; 
 class Times:
     """Takes a file's times chunk by chunk, in every way that they could be meant."""
 
-    def __init__(self, options: Options, cells: Cells, row_word: str) -> None:
+    def __init__(self, options: Options, cells: Cells, row_word: str, name: str) -> None:
+        self.name = name
         self.options, self.cells, self.row_word = options, cells, row_word
         self.readings: dict[Reader, list[np.ndarray]] = {}
         self.origins: dict[Reader, pd.Timestamp | pd.Timedelta] = {}
@@ -52,12 +54,22 @@ class Times:
         self.readings = {r: [*self.readings[r], read[r]] for r in read if lasts[r] == len(times)}
 
     def seconds(self, notes: Notes) -> np.ndarray:
-        first, *others = map(np.concatenate, self.readings.values())
-        if not all(np.array_equal(first, each) for each in others):
-            raise ValueError(
-                f"its dates, such as {self.first!r:.60}, could begin with the day or with the "
-                f"month. Give their form, as in {EXAMPLE}."
-            )
+        readings = {reader: np.concatenate(pieces) for reader, pieces in self.readings.items()}
+        best = min(readings, key=lambda reader: np.ptp(readings[reader]))
+        first = readings[best]
+        if not all(np.array_equal(first, each) for each in readings.values()):
+            # Time that runs on through a midnight shows which of the numbers is the day.
+            days = (first + self.origins[best].timestamp()) // DAY
+            passes_midnight = (np.diff(days) != 0) & (np.abs(np.diff(first)) < DAY / 4)
+            if not passes_midnight.any():
+                raise ValueError(
+                    f"its dates, such as {self.first!r:.60}, could begin with the day or with the "
+                    f"month. Give their form, as in {EXAMPLE}."
+                )
+            day = f"{self.origins[best]:%d %B %Y}"
+            notes.add(f"Read {self.first!r:.60} as {day}, so that time runs on at midnight.")
+        if re.fullmatch(r"\d+:\d\d", self.first) and not self.options.time_format:
+            notes.add('Took the times as hours and minutes. If not, add --time-format "%M:%S".')
         if not self.origins:
             return (first - first[0]) * self._unit(first, notes)
         if re.match(r"\d+:\d", self.first):  # a time of day begins again at midnight
@@ -74,6 +86,13 @@ class Times:
             yield lambda own: own
         elif self.options.time_format:
             yield _dates(format=self.options.time_format)
+        elif (
+            (compact := COMPACT.get(len(self.first)))
+            and re.fullmatch(r"20\d+", self.first)
+            and not self.options.time_unit
+            and _dates(format=compact)(times).notna().all()
+        ):
+            yield _dates(format=compact)
         elif times.dtype.kind in "iuf" or self.cells.number(self.first) is not None:
             yield lambda own: pd.Series(self.cells.numbers(own)[0])
         elif re.fullmatch(r"(\d+ days?,? )?\d+:\d\d:[\d.,]+", self.first):
@@ -84,6 +103,8 @@ class Times:
             sample = _texts(times.iloc[:: -(-len(times) // GUESSED_FROM)])
             orders = (False, True)[: 1 if self.first[:4].isdecimal() else 2]
             forms = {_form_of(text, order) for text in sample for order in orders}
+            # Such as 25/03/14, where the year may come first.
+            forms |= {re.sub(r"^%d(.)%m.%y", r"%y\1%m\1%d", form or "") for form in forms}
             fitting = [_dates(format=form) for form in sorted(filter(None, forms))]
             fitting = [each for each in fitting if each(sample).notna().all()]
             yield from fitting or (_dates(format="mixed", dayfirst=order) for order in orders)
@@ -91,6 +112,10 @@ class Times:
     def _unit(self, numbers: np.ndarray, notes: Notes) -> float:
         if self.options.time_unit:
             return SECONDS_IN[self.options.time_unit]
+        words = [UNIT_WORDS.get(word, word) for word in re.findall(r"[a-zµ]+", self.name.lower())]
+        if unit := next((word for word in words if word in SECONDS_IN), None):
+            notes.add(f"Took the times' unit, {unit}, from their name. --time-unit changes that.")
+            return SECONDS_IN[unit]
         if numbers.max() > MOST_UNIX_SECONDS:
             raise ValueError(
                 f"its times, such as {self.first}, are too large to be seconds. Give their unit "
@@ -102,7 +127,7 @@ class Times:
                 f"its times, such as {self.first}, could be seconds or a spreadsheet's days. Add "
                 "--time-unit s or --time-unit d."
             )
-        notes.add("Took the times as seconds. --time-unit changes that.")
+        notes.add("Took the times as seconds. --time-unit or --time-format changes that.")
         return 1
 
 
@@ -118,52 +143,20 @@ def _form_of(text: str, day_first: bool) -> str | None:
 
 def _dates(**how: object) -> Reader:
     parse = partial(pd.to_datetime, errors="coerce", utc=True, **how)
-    return lambda times: parse(_texts(times))
+
+    def read(times: pd.Series) -> pd.Series:
+        texts = _texts(times)
+        ends_day = texts.str.contains(MIDNIGHT)
+        days = pd.to_timedelta(ends_day.to_numpy(int), "D")
+        return (
+            parse(texts.str.replace(MIDNIGHT, " 00:00", regex=True) if ends_day.any() else texts)
+            + days
+        )
+
+    return read
 
 
 def _texts(times: pd.Series) -> pd.Series:
-    return times.astype("string").str.upper().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-
-
-def usual_interval(times: np.ndarray) -> float:
-    """The mean of those near the median, which is free of jitter and of gaps. 0 if time stands."""
-    intervals = np.diff(times)
-    if not len(intervals := intervals[intervals > 0]):
-        return 0.0
-    median = np.quantile(intervals, 0.5, method="lower")
-    return float(f"{intervals[np.abs(intervals - median) < 0.6 * median].mean():.7g}")
-
-
-def in_order(
-    times: np.ndarray, columns: list[np.ndarray], notes: Notes
-) -> tuple[np.ndarray, np.ndarray]:
-    """Sorts ``columns`` in place. Gives times that never go back, and the times at which the clock
-    was set back, as in autumn or for a new run."""
-    if not (goes_back := np.diff(times) < 0).any():
-        return times, times[:0]
-    hashes = pd.util.hash_array(times)
-    for values in columns:
-        hashes = hashes * 1_000_003 + pd.util.hash_array(values)
-    rows = np.flatnonzero(~pd.Series(hashes).duplicated())
-    notes.add("Left out {} that the log has twice.", len(times) - len(rows))
-    if goes_back.sum() > 4 * (np.diff(times) > 0).sum():
-        notes.add("Reversed {} with the latest row first.", noun="file")
-        rows = rows[::-1]
-    times = times[rows]
-    backs, interval = np.flatnonzero(np.diff(times) < 0) + 1, usual_interval(times)
-    ordered = np.sort(times)
-    held = ordered.searchsorted(times[backs - 1], "right") - ordered.searchsorted(times[backs])
-    is_reset = held >= COVERED_TWICE * ((times[backs - 1] - times[backs]) / (interval or 1) + 1)
-    resets = backs[is_reset & (len(backs) < SHUFFLED * len(times))]
-    notes.add("Began a new episode at {} where the clock goes back.", len(resets), "row")
-    notes.add("Sorted the rows, since time went back at {}.", len(backs) - len(resets), "place")
-
-    # Each later run is moved to after the one before.
-    firsts = np.append(0, resets)
-    low, high = np.minimum.reduceat(times, firsts), np.maximum.reduceat(times, firsts)
-    begins = np.append(0, np.cumsum(high - low + interval)[:-1])
-    times = times + np.repeat(begins - low, np.diff(firsts, append=len(times)))
-    order = times.argsort(stable=True)
-    for at, values in enumerate(columns):
-        columns[at] = values[rows[order]]
-    return times[order], times[order][resets]
+    """Without a zone's name, such as EDT, which may stand for several."""
+    texts = times.astype("string").str.upper().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    return texts.str.replace(r"([\dM]) [A-Z]{1,3}[TZC]$", r"\1", regex=True)
