@@ -70,9 +70,9 @@ CASES = {
     "Pendulum-v1": Case(1000, partial(SAC, learning_rate=1e-3), 20_000, 100),
     "CartPole-v1": Case(3000, CARTPOLE, 50_000, 50),
     "systems:Room-v0": Case(3000, normalised_ppo, 300_000, 100),
-    "Hopper-v5": Case(50_000, MUJOCO, 200_000, 20),
-    "HalfCheetah-v5": Case(50_000, MUJOCO, 200_000, 20),
-    "Walker2d-v5": Case(50_000, MUJOCO, 200_000, 20),
+    "Hopper-v5": Case(50_000, MUJOCO, 100_000, 20),
+    "HalfCheetah-v5": Case(50_000, MUJOCO, 100_000, 20),
+    "Walker2d-v5": Case(50_000, MUJOCO, 100_000, 20),
     # The preset was not tuned on these.
     "Acrobot-v1": Case(5000, ACROBOT, 100_000, 50),
     "Reacher-v5": Case(5000, MUJOCO, 50_000, 100),
@@ -163,17 +163,19 @@ def tables_of(parts, kind, case):
 
 
 def summary(parts, case):
-    """The baseline matches when the mean of its curves first reaches the last point of ours."""
+    """Both are timed to the same return: the highest that the means of both their curves reach."""
     found = {}
     if ours := tables_of(parts, "learn", case):
         _, seconds, final = ours[1].mean(0)
         found |= {"mean_return": final, "minutes": seconds / 60}
     if theirs := tables_of(parts, "baseline", case):
-        curve = theirs[0].mean(0)
-        found |= {"baseline_return": theirs[1][:, 2].mean(), "baseline_at_end": [*curve[-1]]}
-        if ours:
-            matches = curve[curve[:, 2] >= ours[0][:, -1, 2].mean()]
-            found["baseline_at_match"] = [*matches[0]] if len(matches) else None
+        found["baseline_return"] = theirs[1][:, 2].mean()
+    if ours and theirs:
+        curves = {"learn": ours[0].mean(0), "baseline": theirs[0].mean(0)}
+        found["same_return"] = same = min(curve[:, 2].max() for curve in curves.values())
+        for name, curve in curves.items():
+            steps, seconds, _ = curve[curve[:, 2] >= same][0]
+            found[name] = {"steps": steps, "minutes": seconds / 60, "best": curve[:, 2].max()}
     return found
 
 

@@ -160,8 +160,8 @@ def _step(read: dict[str, Rows], options: Options, notes: Notes) -> float | None
         raise ValueError("Cannot import the log: its time never changes. Check --time.")
     if options.step and options.step < 0.9 * natural:
         notes.add(
-            """``(2, actions)``, and those of only whole numbers, which get their values mid-step."""
-            "a model of them looks better than it is. Leave out --step."
+            f"Some observations come only every {significant(natural)} s, so those between are "
+            "made up, and a model of them looks better than it is. Leave out --step."
         )
     return options.step or natural
 

@@ -5,7 +5,9 @@ import numpy as np
 from marionette_env.flat.csv_logs.options import Notes, Options
 
 NINES = (999, 999.9, 999.99, 999.25, 9999, 9999.9, 99999, 999999, 9999999)
-CODES = np.float32([*NINES, 127, 255, 32767, 32768, 3276.7, 3276.8, 65535, 6553.5, 2**31, 2**32])
+CODES = np.array(
+    [*NINES, 127, 255, 32767, 32768, 3276.7, 3276.8, 65535, 6553.5, 2**31, 2**32], np.float32
+)
 HUGE = 1e30
 USUAL = (0.005, 0.995)  # quantiles
 FAR = 10  # times the span between those
