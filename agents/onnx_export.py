@@ -36,10 +36,8 @@ class _Acting(WithConstants):
     def __init__(self, policy: Any, actions: PolicyActions) -> None:
         super().__init__()
         self.policy, self.shape = policy, actions.own.shape
-        self.is_float, self.is_box = (
-            actions.own.dtype.kind == "f",
-            isinstance(actions.own, spaces.Box),
-        )
+        self.is_float = actions.own.dtype.kind == "f"
+        self.is_box = isinstance(actions.own, spaces.Box)
         self.first = self.indices("first", actions.first.tolist())
         self.is_whole = self.constant("is_whole", actions.is_whole.tolist(), torch.bool)
         if isinstance(space := actions.space, spaces.Box):
@@ -79,11 +77,8 @@ class _Viewing(nn.Module):
 
     def __init__(self, model: Any, view: View) -> None:
         super().__init__()
-        self.acting, self.view, self.encoder = (
-            _Acting(model.policy, view.actions),
-            view,
-            view.encoder,
-        )
+        self.acting = _Acting(model.policy, view.actions)
+        self.view, self.encoder = view, view.encoder
         self.example = torch.zeros(2, view.stored.observation.size)
         self.sizes = [each[0].numel() for each in self.encoder.first_memory(self.example).values()]
         self.memory_size = max(sum(self.sizes), 1)

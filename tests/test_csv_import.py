@@ -291,6 +291,12 @@ def test_a_clock_change_ends_an_episode_unless_the_times_have_offsets(read, day)
     assert first + second == whole
 
 
+def test_a_step_shorter_than_the_rows_is_noted(read):
+    recording = read(ramp(range(9)), **PLAIN, step=0.5)
+    assert episodes(recording) == [(np.arange(17) / 2 + 0.25).tolist()]
+    assert "only every 1.00 s" in " ".join(recording.notes)
+
+
 def test_a_short_row_among_spaces_is_not_shifted(read):
     text = "t x u z\n" + "".join(f"{t} {'' if t == 3 else t + 0.25} 0.5 7\n" for t in range(9))
     assert episodes(read(text, **PLAIN)) == [[t + 0.25 for t in range(9)]]

@@ -94,6 +94,8 @@ def _check_start(earlier: FlatWorld, source: Source, config: FlatFitConfig) -> N
             f"--start-from is a model of {own.env_id}, but the recordings are of {source.env_id}. "
             "Give a world of the same env, or leave the flag out."
         )
+    if own.log and source.log and (difference := own.log.difference(source.log)):
+        raise ValueError(f"The world in --start-from has {difference}. Leave the flag out.")
     source.check_spaces(own.observation.space(), own.action.space(), "The world in --start-from")
     for name, size in earlier.sizes:
         if getattr(config, name) != size:

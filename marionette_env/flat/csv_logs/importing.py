@@ -21,6 +21,7 @@ from marionette_env.flat.recording import FlatRecording
 from marionette_env.flat.source import USUAL_TIME_LIMIT, MachineLog, Source
 from marionette_env.flat.transitions import Transitions
 from marionette_env.isolation import isolated
+from marionette_env.wording import significant
 
 MOST_CHOICES = 16  # of an action with only whole numbers, past which it counts as continuous
 SHORT = 10  # steps
