@@ -11,6 +11,7 @@ import json
 import shutil
 import time
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import gymnasium as gym
@@ -29,7 +30,7 @@ from marionette_env.flat import import_csv
 from marionette_env.metrics.flat import expecting_engine, recorded_state
 from marionette_env.trust import predict
 
-SEEDS, ROOM_EPISODES = 3, 200
+SEEDS, ROOM_EPISODES, ROOM_STEPS = 3, 200, 144
 HORIZONS, WARM_UP = (1, 2, 5, 10, 20, 50), {"disk": 50, "pendulum": 9, "heater": 17}
 
 
@@ -126,40 +127,57 @@ def room_reward(observation, action, next_observation):
     return -abs(next_observation["room_temp"] - 21) - 0.15 * action["valve"] - 0.02
 
 
+def room_return(env_id, act):
+    env, total = gym.make(env_id), 0.0
+    for episode in range(ROOM_EPISODES):
+        seen, _ = env.reset(seed=episode)
+        for step in range(ROOM_STEPS):
+            seen, reward, *_ = env.step(act(seen, step == 0))
+            total += reward
+    return total / ROOM_EPISODES
+
+
+def thermostat(env_id):
+    """That of the simulator's module, which wrote the log."""
+    act = import_module(env_id.partition(":")[0]).thermostat
+    return {"mean_return": room_return(env_id, lambda seen, _: act(seen))}
+
+
 def room(data, env_id, folder, seed):
     """The exported policy is scored in the room's simulator, with the fan on as in the log."""
     roles = {"observations": "room_temp", "inputs": "outside_temp", "actions": "valve"}
     _, figures = timed_fit(data / "room_log.csv", roles | {"time": "timestamp"}, folder, seed)
     trained = train(folder / "run", world=folder / "world", task="logs:room_reward", seed=seed)
     size = export_policy(folder / "run", folder / "room.onnx")["memory_size"]
-    policy, env = onnxruntime.InferenceSession(folder / "room.onnx"), gym.make(env_id)
-    returns = np.zeros(ROOM_EPISODES)
-    for episode in range(ROOM_EPISODES):
-        (seen, _), memory, is_over = env.reset(seed=episode), np.zeros((1, size), np.float32), False
-        while not is_over:
-            observation = np.float32([[*seen["temperature"], *seen["outside"]]])
-            action, memory = policy.run(None, {"observation": observation, "memory": memory})
-            seen, reward, _, is_over, _ = env.step([action[0], 1])
-            returns[episode] += reward
+    policy, memory = onnxruntime.InferenceSession(folder / "room.onnx"), None
+
+    def act(seen, begins):
+        nonlocal memory
+        memory = np.zeros((1, size), np.float32) if begins else memory
+        observation = np.float32([[*seen["temperature"], *seen["outside"]]])
+        action, memory = policy.run(None, {"observation": observation, "memory": memory})
+        return [action[0], 1]
+
     in_model = trained.scores.by_place["learned"]
     return figures | {
         "train_seconds": trained.seconds,
         "policy_verdict": trained.verdict,
-        "model_return": in_model.mean_return * env.spec.max_episode_steps / in_model.mean_steps,
-        "mean_return": returns.mean(),
+        "model_return": in_model.mean_return * ROOM_STEPS / in_model.mean_steps,
+        "mean_return": room_return(env_id, act),
     }
 
 
 def plot(results, path):
-    figure = Figure(figsize=(11, 3), layout="constrained")
-    for axes, name in zip(figure.subplots(1, len(WARM_UP)), WARM_UP, strict=True):
+    figure = Figure(figsize=(12, 3), layout="constrained")
+    shown = ("disk", 0), ("pendulum", 0), ("heater", 0), ("heater", 1)
+    for axes, (name, column) in zip(figure.subplots(1, len(shown)), shown, strict=True):
         seeds = [each for part, each in results.items() if part.startswith(name)]
         for key, label in (("model", "Marionette"), ("linear", "linear"), ("holding", "no change")):
-            errors = np.array([each[key] for each in seeds])[..., 0]
+            errors = np.array([each[key] for each in seeds])[..., column]
             axes.loglog(HORIZONS, errors.mean(0), "o-", label=label)
             axes.fill_between(HORIZONS, errors.min(0), errors.max(0), alpha=0.2)
         axes.set(
-            title=f"{name}: {seeds[0]['columns'][0]}", xlabel="steps ahead", ylabel="RMS error"
+            title=f"{name}: {seeds[0]['columns'][column]}", xlabel="steps ahead", ylabel="RMS error"
         )
         axes.set_xticks(HORIZONS, [*map(str, HORIZONS)])
     axes.legend()
@@ -182,6 +200,7 @@ def main():
         for name, measure in (kinds | {"room": partial(room, given.data, given.room)}).items()
         for seed in range(SEEDS)
     }
+    parts["thermostat"] = partial(thermostat, given.room)
     parts["import"] = partial(measure_table, 1_000_000)
     results = measure_missing(parts, given.work, given.only)
     if given.plot:
