@@ -57,7 +57,7 @@ def _policy_rows(card: Card) -> Iterator[Row]:
     key, name, unit = ("win_rate", "wins", "%") if has_wins else ("return", "return", "")
     yield Row(f"PPO trained in the model: {name} in the game", transfer["game"][key], unit=unit)
     yield Row(f"PPO: {name} in the model", transfer["model"][key], unit=unit)
-    yield Row("PPO: the gap, model less game", transfer["gap"], "0", unit=f"+{unit}")
+    yield Row("PPO: in the model, minus in the game", transfer["gap"], "0", unit=f"+{unit}")
     yield Row("Obedience to actions", card["obedience"], "100%", unit="%")
     yield Row("Policy ranking: correlation of ranks", ranking["rank_correlation"], "1")
     if has_wins:
