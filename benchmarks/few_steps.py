@@ -75,8 +75,8 @@ CASES = {
     "Walker2d-v5": Case(50_000, MUJOCO, 100_000, 20),
     # The preset was not tuned on these.
     "Acrobot-v1": Case(5000, ACROBOT, 100_000, 50),
-    "Reacher-v5": Case(5000, MUJOCO, 50_000, 100),
-    "InvertedDoublePendulum-v5": Case(10_000, MUJOCO, 50_000, 20),
+    "Reacher-v5": Case(5000, MUJOCO, 20_000, 100),
+    "InvertedDoublePendulum-v5": Case(10_000, MUJOCO, 24_000, 20),
 }
 
 
