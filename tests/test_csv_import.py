@@ -397,3 +397,19 @@ def test_the_command_says_what_it_did(cli, tmp_path):
     assert "not empty" in cli(
         "import", "csv", tmp_path / "log.csv", "--out", tmp_path / "out", *flags
     )
+
+
+def test_a_sensor_that_is_off_for_a_whole_chunk_or_file_is_no_zero(read, monkeypatch):
+    monkeypatch.setattr(files, "CHUNK_CELLS", 40)
+    table = room().astype({"room_temp": object})
+    table.loc[20:39, "room_temp"] = "off"
+    for contents in ([csv(table)], [csv(table[:20]), csv(table[20:40])]):
+        with pytest.raises(ValueError, match=r"has 'off' in the column 'room_temp'.*--missing"):
+            read(*contents, **ROLES)
+    assert min(map(min, episodes(read(csv(table), **ROLES, missing="off")))) > 15
+
+
+def test_minutes_and_seconds_go_on_past_the_hour(read):
+    table = ramp(range(3540, 3660, 10))
+    table["t"] = [f"{int(t) // 60 % 60}:{int(t) % 60:02d}" for t in table["t"]]
+    assert episodes(read(table, **PLAIN, time_format="%M:%S")) == [table["x"].tolist()]

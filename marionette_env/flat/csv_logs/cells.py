@@ -17,6 +17,11 @@ MISSING = ("", "-", "--", "?", "na", "n/a", "none", "null", "<na>", "∞", "-∞
 SURE_DECIMAL_COMMA = re.compile(r"[-+]?((0|\d{4,})?,\d+|\d+,(\d{1,2}|\d{4,}|\d+[eE][-+]?\d+))")
 
 
+def is_switch(values: np.ndarray) -> bool:
+    """Whether all that are there are 0 or 1. Among measurements, "off" is no 0."""
+    return bool((np.isin(values, (0, 1)) | np.isnan(values)).all())
+
+
 class Cells:
     def __init__(self, options: Options, sample: Iterable[object]) -> None:
         """``sample`` is some of the cells."""
@@ -27,11 +32,12 @@ class Cells:
         self.markers = {*MISSING, *(str(each).strip().lower() for each in options.missing)}
         self.codes = pd.to_numeric(pd.Series([*self.markers]), errors="coerce").dropna().to_numpy()
 
-    def numbers(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-        """The values, with NaN for a missing one, and bool: the cells that hold other text."""
-        is_text = np.zeros(len(cells), bool)
+    def numbers(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The values, with NaN for a missing one, and two bool masks: the cells whose value is
+        that of a word such as "off", and those that hold other text."""
+        is_word, is_text = np.zeros((2, len(cells)), bool)
         if cells.dtype.kind in "biuf":
-            return cells.to_numpy(float, na_value=np.nan), is_text
+            return cells.to_numpy(float, na_value=np.nan), is_word, is_text
         texts = cells.astype("string")
         is_plain = texts.str.fullmatch(rf"[-+]?[0-9]+[{self.decimal}]?[0-9]*").fillna(False)
         values = (
@@ -43,18 +49,16 @@ class Cells:
         others = np.flatnonzero(~is_plain & texts.notna())
         which, distinct = pd.factorize(texts.iloc[others])
         read = [self.number(each) for each in distinct]
-        # Among measurements, "off" is no 0.
-        if (
-            all(x in (0, 1, None) or x != x for x in read)
-            and np.isin(values[is_plain], (0, 1)).all()
-        ):
-            read = [WORDS.get(self._word(t), x) for x, t in zip(read, distinct, strict=True)]
         values[others] = np.array(read, float)[which]
+        if is_switch(values):
+            is_word[others] = np.array([self._word(t) in WORDS for t in distinct], bool)[which]
+            read = [WORDS.get(self._word(t), x) for x, t in zip(read, distinct, strict=True)]
+            values[others] = np.array(read, float)[which]
         is_unknown = [
             x is None and not self._is_marker(text) for x, text in zip(read, distinct, strict=True)
         ]
         is_text[others] = np.array(is_unknown, bool)[which]
-        return values, is_text
+        return values, is_word, is_text
 
     def measured(self, values: np.ndarray) -> np.ndarray:
         """With NaN for infinity, and for the numbers that stand for a missing value."""

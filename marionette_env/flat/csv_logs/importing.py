@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from marionette_env import storage, writing
 from marionette_env.checks import whole_number
+from marionette_env.flat.csv_logs.cells import is_switch
 from marionette_env.flat.csv_logs.options import MAX_FILE_BYTES, Notes, Options, check_size
 from marionette_env.flat.csv_logs.reading import Rows, read_rows
 from marionette_env.flat.csv_logs.resampling import Steps, natural_step, resample
@@ -75,6 +76,7 @@ def import_csv(
             read[label] = own
             rows = sum(len(each.times) for each in read.values())
             check_size(rows, len(options.values), "Import fewer files at once.")
+    _refuse_words_among_measurements(read)
     names, step = _names(read, options, notes), _step(read, options, notes)
     resampled = []
     for label in [*read]:
@@ -136,6 +138,15 @@ def _labelled(files: Table | Sequence[Table]) -> dict[str, Path | pd.DataFrame]:
     if not found:
         raise ValueError("files is empty. Give at least one file or DataFrame.")
     return found
+
+
+def _refuse_words_among_measurements(read: dict[str, Rows]) -> None:
+    """A sensor that says "off" for a whole chunk or file looks like a switch there."""
+    for label, own in read.items():
+        for column, fault in own.words.items():
+            if not all(is_switch(each.columns[column]) for each in read.values()):
+                with named(label):
+                    raise ValueError(fault)
 
 
 def _names(read: dict[str, Rows], options: Options, notes: Notes) -> list[str]:

@@ -32,7 +32,7 @@ class Options(Record):
     decimal: Literal[".", ","] | None
     missing: tuple[str | float, ...]
     time_format: str | None
-    time_unit: Literal["ns", "us", "ms", "s", "min", "h", "d"] | None
+    time_unit: Literal[*SECONDS_IN] | None  # type: ignore[valid-type]
 
     @property
     def observed(self) -> int:

@@ -23,6 +23,9 @@ class Rows:
     times: np.ndarray  # seconds, which never go back; or with no column of times, row numbers
     breaks: np.ndarray  # the times of rows that do not go on from the row before
     is_timed: bool
+    words: dict[
+        int, str
+    ]  # by column that has a word such as "off": the fault, unless it is a switch
 
     def equals(self, other: "Rows") -> bool:
         pairs = zip([self.times, *self.columns], [other.times, *other.columns], strict=True)
@@ -50,12 +53,15 @@ class _Reader:
         self.pieces: list[list[np.ndarray]] = [[] for _ in self.names]
         self.are_kept: list[np.ndarray] = []  # of each row that is not blank
         self.first_text = ""  # why the first row with text in it has no number
+        self.words: dict[int, str] = {}
 
     def add(self, chunk: pd.DataFrame) -> None:
         cells, count = self.table.cells, len(self.names)
         read = [cells.numbers(chunk[at]) for at in self.table.places[:count]]
-        values = np.stack([cells.measured(numbers) for numbers, _ in read], 1)
-        is_text = np.stack([text for _, text in read], 1)
+        numbers, is_word, is_text = (np.stack(each, 1) for each in zip(*read, strict=True))
+        values = cells.measured(numbers)
+        for column in {*np.flatnonzero(is_word.any(0)).tolist()} - self.words.keys():
+            self.words[column] = self._fault(chunk, is_word & (np.arange(count) == column))
         is_kept = ~np.isnan(values).all(1)
         self.first_text = self.first_text or self._fault(chunk, is_text)
         if fault := self._fault(chunk, is_text & is_kept[:, None]):
@@ -87,20 +93,21 @@ class _Reader:
     def finish(self) -> Rows:
         if sum(each.sum() for each in self.are_kept) < 2:
             raise ValueError(self.first_text or "it has under two rows of data. Export more rows.")
-        if fault := self.rounding.fault(self._labels()):
+        labels = self._labels()
+        if fault := self.rounding.fault(labels):
             raise ValueError(fault)
         columns = [np.concatenate(self.pieces.pop(0)) for _ in self.names]
-        for label, values in zip(self._labels(), columns, strict=True):
+        for label, values in zip(labels, columns, strict=True):
             if np.isnan(values).all():
                 raise ValueError(f"{label} has no numbers. Leave it out, or leave the file out.")
-            if label not in self._labels()[self.options.acted.stop :]:  # a reward may have prizes
+            if label not in labels[self.options.acted.stop :]:  # a reward may have prizes
                 check_outliers(values, label, self.options, self.notes)
         if self.time_places:
             times, breaks = in_order(self.times.seconds(self.notes), columns, self.notes)
         else:
             times = np.flatnonzero(np.concatenate(self.are_kept)).astype(float)
             breaks = times[1:][np.diff(times) > 1]
-        return Rows(self.names, columns, times, breaks, bool(self.time_places))
+        return Rows(self.names, columns, times, breaks, bool(self.time_places), self.words)
 
     def _labels(self) -> list[str]:
         named = zip(self.names, self.table.places, strict=False)

@@ -72,8 +72,9 @@ class Times:
             notes.add('Took the times as hours and minutes. If not, add --time-format "%M:%S".')
         if not self.origins:
             return (first - first[0]) * self._unit(first, notes)
-        if re.match(r"\d+:\d", self.first):  # a time of day begins again at midnight
-            first[1:] += DAY * np.cumsum(np.diff(first) < -DAY / 2)
+        if re.match(r"\d+:\d", self.first):  # a clock begins again at midnight, or on the hour
+            lap = SECONDS_IN["h"] if (self.options.time_format or "").startswith("%M") else DAY
+            first[1:] += lap * np.cumsum(np.diff(first) < -lap / 2)
         return first
 
     def _seconds(self, reader: Reader, times: pd.Series) -> np.ndarray:
