@@ -45,6 +45,9 @@ def test_a_bundled_network_reads_the_games_frames(world):
     assert (read["distance"] - true["distance"]).abs().mean() < true["distance"].std() / 3
     assert (read["hunter_move"].argmax(-1) == true["hunter_move"].argmax(-1)).float().mean() > 0.8
     assert torch.equal(read["look"][:, -1].argmax(1), env.simulation.state.look)
+    assert (read["readable"] > 0.5).float().mean() > 0.97
+    shuffled = rng.permuted(frames, axis=2)  # a fault that its fit never showed it
+    assert (load_perception(world).read(shuffled)["readable"] < 0.5).float().mean() > 0.9
 
 
 def test_a_frame_is_read_as_a_policy_would_read_it_whatever_else_is_in_the_batch():
@@ -54,7 +57,8 @@ def test_a_frame_is_read_as_a_policy_would_read_it_whatever_else_is_in_the_batch
     for step in range(5):
         outputs = network(torch.from_numpy(stack.add(frames[:, step], [False] * 2)))
         expected = outputs[:, network.places["look"]].softmax(1)
-        torch.testing.assert_close(read["look"][:, step], expected, atol=1e-3, rtol=0)
+        for found in (read["look"][:, step], perception.read_newest(frames[:, : step + 1])["look"]):
+            torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
     alone = perception.read(frames[1, :3, :, ::-1][:, :, ::-1])
     torch.testing.assert_close(alone["distance"], read["distance"][1, :3], atol=1e-2, rtol=1e-3)
 

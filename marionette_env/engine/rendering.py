@@ -141,12 +141,16 @@ class Renderer:
         fresh = {f"{view}.image": image, f"{view}.shows": subject, f"{view}.frame": state.frame}
         return replace(state, canvas=canvas | fresh)
 
+    def draw(self, state: WorldState, view: str, size: int, can_sync: bool = True) -> Tensor:
+        """Its ``picture``, where the refreshed canvas is not needed."""
+        return self.picture(self.refresh(state, view, size, can_sync), view)
+
     def draw_unsynced(self, state: WorldState, view: str, size: int, wanted: Tensor) -> Tensor:
         """Pictures that need only hold in the ``wanted`` rows, made without waiting. Triton's
         kernels pass over the other rows, so a textured painter gives its draft, which they make."""
         is_drafted = view == "painted" and self.painter.is_textured
         if not (gpu.runs_on(state.device) and (is_drafted or view == "control")):
-            return self.picture(self.refresh(state, view, size, can_sync=False), view)
+            return self.draw(state, view, size, can_sync=False)
         camera = replace(follow_camera(state, self.world), is_on=wanted)
         if view == "control":
             return self.bridge.draw(state, (size, size), self.props(state), camera=camera)

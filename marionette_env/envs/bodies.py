@@ -38,7 +38,7 @@ def render(
     renderer.check(view, whole_number("size", size, 8, MAX_IMAGE_SIZE), len(chosen))
     canvas = simulation.state.canvas if size == settings.image_size else {}
     state = take_rows(replace(simulation.state, memory={}, canvas=canvas), chosen)
-    return renderer.picture(renderer.refresh(state, view, size), view)
+    return renderer.draw(state, view, size)
 
 
 def _resized(pictures: Tensor, size: int) -> Tensor:

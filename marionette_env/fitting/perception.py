@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from marionette_env import writing
-from marionette_env.checks import LearningRate, Record, whole_number
+from marionette_env.checks import LearningRate, Record, Share, whole_number
 from marionette_env.data import Recording
 from marionette_env.engine import memory
 from marionette_env.engine.settings import Settings
@@ -25,11 +25,16 @@ from marionette_env.fitting.ordering import arranged
 from marionette_env.fitting.process_group import ProcessGroup
 from marionette_env.perception.filming import Filmer
 from marionette_env.perception.reader import PERCEPTION_FILE, Perception, PerceptionSizes
+from marionette_env.perception.restaging import restaged
+from marionette_env.perception.spoiling import softened, spoiled
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
 from marionette_env.worlds.folder import MANIFEST_FILE, find_painter, load_world
 
 FIT_FOLDER = "fit-perception"
 FIRST_STEPS = 2000  # that are drawn before the first update
+BARE_STEPS = 8  # of each episode, that are also drawn with a body left out
+# Beside the loss of all fields. Horns are a few pixels, and would be the last thing learned.
+READABLE_WEIGHT, HORNS_WEIGHT = 2.0, 3.0
 
 
 class PerceptionConfig(Record):
@@ -42,6 +47,17 @@ class PerceptionConfig(Record):
     batch_size: Annotated[int, Field(ge=2, le=2**16)]  # frames in a minibatch
     learning_rate: LearningRate  # the peak of the schedule
     weight_decay: NonNegativeFloat  # the optimiser's weight decay
+    softened_share: Share  # of a minibatch, that gets mild blur and noise
+    spoiled_share: Share  # frames that are added to a minibatch, and spoiled past reading
+
+
+class _Reel(NamedTuple):
+    """Frames are uint8 ``(frames, 3, size, size)``, after black ones, as an env's stack begins."""
+
+    frames: Tensor
+    labels: Tensor
+    bare: Tensor  # a few of ``frames``, with a body left out
+    bare_from: int  # the place of their first in ``frames``
 
 
 class _Take(NamedTuple):
@@ -109,15 +125,14 @@ class _PerceptionJob:
         filmer = next(iter(filmers.values()))
         self.group, self.device = ProcessGroup(filmer.world.device), filmer.world.device
         self.coming, self.at_hand = self._takes(), deque[_Take]()
-        self.films: deque[tuple[Tensor, Tensor]] = deque()  # of the oldest of those at hand
+        self.films: deque[_Reel] = deque()  # of the oldest of those at hand
         self.steps_taken = self.steps_at_hand = 0
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            labeller = filmer.labeller
-            self.perception = Perception(config.network, labeller.fields, labeller.choices)
+            self.perception = Perception(config.network, filmer.fields, filmer.labeller.choices)
         self.model = self.perception.network.train()
         self._advance(0)
-        self.model.calibrate(torch.cat([labels for _, labels in self.films]))
+        self.model.calibrate(torch.cat([film.labels for film in self.films]))
         self.model.to(self.device)
         rates: dict[str, Any] = {"lr": config.learning_rate, "weight_decay": config.weight_decay}
         self.optimisers = [
@@ -126,18 +141,42 @@ class _PerceptionJob:
 
     def loss(self, step: int, spent: float) -> Tensor:
         self._advance(step)
-        ends = np.cumsum([take.steps for take in self.at_hand])
-        drawn = np.random.default_rng([self.seed, 1, step]).integers(
-            ends[-1], size=self.config.batch_size
-        )
+        config, rng = self.config, np.random.default_rng([self.seed, 1, step])
+        ends, count = np.cumsum([take.steps for take in self.at_hand]), config.batch_size
+        drawn = rng.integers(ends[-1], size=count)
         stacks, labels = [], []
-        for film, place in zip(np.searchsorted(ends, drawn, side="right"), drawn, strict=True):
-            (frames, own), at = self.films[film], ends[film] - 1 - place
-            stacks.append(frames[at : at + self.config.network.frames])
-            labels.append(own[at])
+        for index, place in zip(np.searchsorted(ends, drawn, side="right"), drawn, strict=True):
+            film, at = self.films[index], ends[index] - 1 - place
+            stacks.append(film.frames[at : at + config.network.frames])
+            labels.append(film.labels[at])
+        batch, true = torch.stack(stacks), torch.stack(labels)
+        if soft := round(config.softened_share * count / 2):
+            batch[:soft] = softened(batch[:soft], rng)
+            whole, bare, true[-soft:] = self._with_bare(soft, rng)
+            batch[-soft:] = softened(whole, rng, bare)
+        if unreadable := round(config.spoiled_share * count):
+            whole, bare, _ = self._with_bare(unreadable, rng)
+            batch = torch.cat([batch, spoiled(whole, rng, bare)])
         with in_bfloat16(self.device, has_fast_bfloat16(self.device)):
-            outputs = self.model(torch.stack(stacks).flatten(1, 2).to(self.device))
-        return self.model.loss(outputs, torch.stack(labels).to(self.device))
+            outputs = self.model(batch.flatten(1, 2).to(self.device))
+        is_readable = (torch.arange(len(batch), device=self.device) < count).float()
+        surprise = F.binary_cross_entropy_with_logits(outputs[:, -1], is_readable)
+        read, true = outputs[:count], true.to(self.device)
+        at = self.model.places["broken"]
+        horns = F.binary_cross_entropy_with_logits(read[:, at], true[:, at], reduction="sum")
+        extra = READABLE_WEIGHT * surprise + HORNS_WEIGHT * horns / count
+        return self.model.loss(read, true) + extra
+
+    def _with_bare(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """Stacks, the same with a body left out, and their labels."""
+        stacks, bare, labels, frames = [], [], [], self.config.network.frames
+        for index in rng.integers(len(self.films), size=count):
+            film = self.films[index]
+            at = int(rng.integers(len(film.bare) - frames + 1))
+            stacks.append(film.frames[film.bare_from + at :][:frames])
+            bare.append(film.bare[at : at + frames])
+            labels.append(film.labels[film.bare_from + at])
+        return torch.stack(stacks), torch.stack(bare), torch.stack(labels)
 
     def carried(self) -> dict[str, Tensor]:
         return {}
@@ -176,7 +215,21 @@ class _PerceptionJob:
                 if self.films:
                     self.films.popleft()
         while len(self.films) < len(self.at_hand):
-            take = self.at_hand[len(self.films)]
-            film = self.filmers[take.recording](take.recording[take.episode], take.first)
-            before = (0, 0) * 3 + (config.network.frames - 1, 0)  # black, as an env's stack begins
-            self.films.append((F.pad(film.frames.movedim(-1, 1).contiguous(), before), film.labels))
+            self.films.append(self._filmed(self.at_hand[len(self.films)]))
+
+    def _filmed(self, take: _Take) -> _Reel:
+        sizes, filmer = self.config.network, self.filmers[take.recording]
+        rng = np.random.default_rng([self.seed, 2, take.episode, take.first])
+        episode = take.recording[take.episode]
+        episode = replace(episode, frames=restaged(episode.frames, take.recording.world, rng))
+        film, black = filmer(episode, take.first), sizes.frames - 1
+        body, step = (int(rng.integers(most)) for most in (len(filmer.world.bodies), take.steps))
+        begins = max(step - black, 0)
+        first, steps = take.first + begins * sizes.frame_skip, step - begins + BARE_STEPS
+        bare = filmer.without(body, episode, first, steps)
+
+        def after_black(frames: Tensor, count: int) -> Tensor:
+            return F.pad(frames.movedim(-1, 1).contiguous(), (0, 0) * 3 + (count, 0))
+
+        frames = after_black(film.frames, black)
+        return _Reel(frames, film.labels, after_black(bare, black - (step - begins)), step)

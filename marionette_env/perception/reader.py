@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
@@ -19,6 +20,7 @@ from marionette_env.worlds.folder import BUNDLED
 PERCEPTION_FILE = "perception.safetensors"
 MAX_FILE_BYTES = 2**30
 ROWS_AT_ONCE = 128
+READABLE = "readable"  # the last field: whether the frames show one scene with every body in it
 
 Width = Annotated[int, Field(ge=1, le=2048)]
 
@@ -62,19 +64,31 @@ class Perception:
         probabilities. A step is read from its frame and those just before it, and the first frame
         is taken for the start of the episode.
         """
-        frames, size = self._checked(frames), self.sizes.image_size
-        clips, network = frames.reshape(-1, *frames.shape[-4:]), self.network
-        values = []
+        frames = self._checked(frames)
+        clips, values = frames.reshape(-1, *frames.shape[-4:]), []
         for places in torch.arange(len(clips) * clips.shape[1]).split(ROWS_AT_ONCE):
             clip, step = places // clips.shape[1], places % clips.shape[1]
             steps = step[:, None] + torch.arange(1 - self.sizes.frames, 1)
             stacks = clips[clip[:, None], steps.clamp_min(0)]
             stacks[steps < 0] = 0
-            planes = stacks.movedim(-1, 2).reshape(len(places), -1, size, size)
-            read = network.standardised(network(planes.to(network.mean.device)))
-            values.append(read * network.scale + network.mean)
-        joined = torch.cat(values).view(*frames.shape[:-3], -1)
-        return {name: joined[..., place] for name, place in network.places.items()}
+            values.append(self._values(stacks))
+        return self._named(torch.cat(values).view(*frames.shape[:-3], -1))
+
+    @torch.no_grad()
+    def read_newest(self, frames: np.ndarray | Tensor) -> dict[str, Tensor]:
+        """As ``read``, but quicker, for the last step alone. A field is ``(..., values)``."""
+        frames = self._checked(frames)[..., -self.sizes.frames :, :, :, :]
+        stacks = F.pad(frames, (0, 0) * 3 + (self.sizes.frames - frames.shape[-4], 0))
+        values = self._values(stacks.reshape(-1, *stacks.shape[-4:]))
+        return self._named(values.view(*frames.shape[:-4], -1))
+
+    def _values(self, stacks: Tensor) -> Tensor:
+        network, planes = self.network, stacks.movedim(-1, 2).flatten(1, 2)
+        read = network.standardised(network(planes.to(network.mean.device)))
+        return read * network.scale + network.mean
+
+    def _named(self, values: Tensor) -> dict[str, Tensor]:
+        return {name: values[..., place] for name, place in self.network.places.items()}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write it into ``folder``, where ``load_perception`` finds it."""

@@ -93,10 +93,7 @@ def measure_perception(
     paints = paints and perception.sizes.image_size in make_painter(world, settings)[0].sizes
     for view in ("game", "painted") if paints else ("game",):
         filmer = Filmer(world, settings, view, perception.sizes, held_out[0])
-        if (filmer.labeller.fields, filmer.labeller.choices) != (
-            perception.fields,
-            perception.choices,
-        ):
+        if (filmer.fields, filmer.labeller.choices) != (perception.fields, perception.choices):
             raise ValueError(
                 "The perception network was fitted for other moves or looks than this world's. "
                 "Name its own --world, or run `marionette fit perception` for this one."
