@@ -10,7 +10,8 @@ setup(
     package_dir={"marionette_env": "marionette_env", **MAPPED},
     package_data={
         "marionette_env": ["py.typed"],
-        "marionette_env.agents": ["*.json", "*.safetensors"],
+        "marionette_env.agents": ["*.safetensors"],
+        "marionette_env.data": ["*.json"],
         "marionette_env.configs": ["*/*.toml"],
         "marionette_env.worlds": [
             "*.safetensors",

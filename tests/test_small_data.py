@@ -6,10 +6,9 @@ import torch
 from helpers import MONSTER, make_vec, random_actions
 from parity import assert_kernels_equal_torch
 
-from marionette_env.agents import datasets
 from marionette_env.agents.datasets import make_dataset
 from marionette_env.cli.main import main
-from marionette_env.data import Recording
+from marionette_env.data import Recording, fingerprints
 from marionette_env.dynamics.features import (
     AIMING_ANGLES,
     SIGHT_OF_OTHER,
@@ -17,6 +16,7 @@ from marionette_env.dynamics.features import (
     second_body_channels,
 )
 from marionette_env.fitting import TrainingClips
+from marionette_env.fitting.dynamics import usual_preset
 from marionette_env.fitting.mirror import Mirror
 from marionette_env.fitting.sparing import with_second_body_of
 from marionette_env.state.geometry import horizontal
@@ -52,7 +52,7 @@ def test_another_recording_is_not_taken_for_a_dataset_and_is_left_alone(cli, dat
 
 @pytest.mark.parametrize("change", ["add", "delete", "replace", "cut"])
 def test_no_change_of_episodes_passes_for_rounding(dataset, tmp_path, monkeypatch, change):
-    monkeypatch.setattr(datasets, "MOST_DIFFERING", 0.1)  # one episode, as a larger set allows
+    monkeypatch.setattr(fingerprints, "MOST_DIFFERING", 0.1)  # one episode, as a larger set allows
     changed = Recording(shutil.copytree(dataset, tmp_path / "changed"))
     last = changed[number := len(changed) - 1]
     last.frames.pose *= 1.1
@@ -121,3 +121,10 @@ def test_a_little_data_gives_a_model_whose_uncertainty_rises_on_strange_states(s
     strange = env.step(actions)[-1]["uncertainty"]
     assert strange.mean() > 1.5 * usual.mean()
     assert strange.min() > usual.max()
+
+
+@pytest.mark.parametrize(("minutes", "preset"), [(14, "scarce"), (15, "modest"), (480, None)])
+def test_the_default_preset_follows_the_amount_of_data(dataset, tmp_path, minutes, preset):
+    recording = Recording(dataset)
+    recording.frame_counts = lambda: [1200 * minutes]
+    assert usual_preset([recording], tmp_path) == preset

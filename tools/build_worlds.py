@@ -14,6 +14,8 @@ from pathlib import Path
 
 from marionette_env import storage
 from marionette_env.agents import datasets
+from marionette_env.agents.seeds import Use, first_row_seed
+from marionette_env.data import fingerprints
 from marionette_env.game.arena import TEST_TERRAIN_SEED, build_arena
 from marionette_env.state.trees import named_tensors
 from marionette_env.worlds.folder import BUNDLED, load_world, save_world
@@ -25,11 +27,11 @@ if sys.argv[1] == "test-split":
     header = {"terrain_cell_size": world.manifest.terrain_cell_size}
     storage.write_tensors(TEST_FILE, "world", stage, header)
 elif sys.argv[1] == "fingerprints":
-    marks = {}
-    for name, minutes in product(BUNDLED, datasets.MINUTES):
+    marks = {"first_seed": first_row_seed(Use.RECORDING, 0)}
+    for name, minutes in product(BUNDLED, fingerprints.MINUTES):
         with tempfile.TemporaryDirectory() as scratch:
             recording = datasets.record_minutes(Path(scratch), name, minutes, 0)
-            marks[f"{name}-{minutes}"] = [datasets.mark(episode) for episode in recording]
-    storage.write_json(datasets.FINGERPRINTS, "datasets", marks)
+            marks[f"{name}-{minutes}"] = [fingerprints.mark(episode) for episode in recording]
+    storage.write_json(fingerprints.FINGERPRINTS, "datasets", marks)
 else:
     save_world(load_world(sys.argv[2]), BUNDLED["lair"], borrows="arena")

@@ -34,7 +34,8 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marionette_env.agents.datasets import MOST_DIFFERING, make_dataset
+    from marionette_env.agents.datasets import make_dataset
+    from marionette_env.data.fingerprints import MOST_DIFFERING
 
     found = make_dataset(arguments.out, arguments.world, arguments.minutes, arguments.seed)
     text = f"{arguments.out} holds {found.episodes:,} episodes with {found.frames:,} frames. "

@@ -23,9 +23,9 @@ def register(commands: Any) -> None:
     parser = common.add_command(stages, "dynamics", run_dynamics, summary, EXAMPLE)
     _add_fit_flags(
         parser,
-        "small, scarce, mocap, paper, blind, or a TOML file of changes (default: mocap for "
-        "unlabelled motion capture, scarce for under 15 minutes of the game, or else small); "
-        "for a Gymnasium env, ensemble; for a CSV log, log",
+        "small, modest, scarce, mocap, paper, blind, or a TOML file of changes (default: mocap for "
+        "unlabelled motion capture, scarce for under 15 minutes of the game, modest for under 8 "
+        "hours, or else small); for a Gymnasium env, ensemble; for a CSV log, log",
     )
     parser.add_argument(
         "--inputs",

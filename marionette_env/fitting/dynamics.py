@@ -17,6 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 from marionette_env import writing
 from marionette_env.checks import LearningRate, whole_number
 from marionette_env.data import Recording
+from marionette_env.data.fingerprints import FRAMES_PER_MINUTE, describe
 from marionette_env.dynamics.features import Features, second_body_channels
 from marionette_env.engine import memory
 from marionette_env.fitting import loop, losses
@@ -35,7 +36,6 @@ from marionette_env.fitting.sparing import (
 )
 from marionette_env.isolation import isolated
 from marionette_env.precision import has_fast_bfloat16, in_bfloat16
-from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.state.trees import take_rows, to_device
 from marionette_env.worlds.folder import save_world
 from marionette_env.worlds.world import World
@@ -44,7 +44,7 @@ FIT_FOLDER = "fit-dynamics"
 VALIDATION_CLIPS = 512
 VALIDATION_PASSES = 4
 BATCHES_AHEAD = 2
-SCARCE_FRAMES = 15 * 60 * FRAMES_PER_SECOND
+SCARCE_MINUTES, MODEST_MINUTES = 15, 8 * 60  # of the game, under which each preset is the default
 
 
 class FitConfig(ModelChoices):
@@ -93,6 +93,8 @@ def fit_world(
             config.clips, math.ceil(1 / min(config.action_share, 0.5)) if group.size > 1 else 1
         )
         identity = loop.identify(folder, config, seed, recordings)
+        if group.leads and world.manifest.game:
+            world = replace(world, fitted_to=describe(recordings))
         # One fixed place, so that a killed fit's scratch files are removed by the next.
         scratch = folder / "scratch"
         if group.leads:
@@ -129,10 +131,11 @@ def usual_preset(recordings: Sequence[Recording], out: Path) -> str | None:
     """The preset that suits the data, if the default does not. A fit in ``out`` keeps its own."""
     if any(each.world.codebooks for each in recordings):
         return "mocap"
+    minutes = sum(sum(each.frame_counts()) for each in recordings) / FRAMES_PER_MINUTE
+    is_little = minutes < MODEST_MINUTES and all(each.world.manifest.game for each in recordings)
     if preset := loop.stored_identity(out / FIT_FOLDER).get("preset"):
-        return "scarce" if preset.get("sparing") else None
-    is_scarce = sum(sum(each.frame_counts()) for each in recordings) < SCARCE_FRAMES
-    return "scarce" if is_scarce and all(each.world.manifest.game for each in recordings) else None
+        is_little = bool(preset.get("sparing"))
+    return None if not is_little else "scarce" if minutes < SCARCE_MINUTES else "modest"
 
 
 def _check_memory(config: FitConfig, world: World, group: ProcessGroup) -> None:

@@ -13,7 +13,7 @@ from marionette_env.checks import Record, one_of
 from marionette_env.isolation import isolated
 from marionette_env.migrations import FIRST_PAINTER
 from marionette_env.state.trees import named_tensors, pop_branch
-from marionette_env.worlds.world import CODEBOOKS, Manifest, Starts, World
+from marionette_env.worlds.world import CODEBOOKS, Manifest, Starts, TrainingData, World
 
 BUNDLED = {name: Path(__file__).parent / name for name in ("arena", "lair")}
 MANIFEST_FILE = "world.json"
@@ -30,6 +30,7 @@ class _Index(Record):
     model: dict[str, Any] | None
     sha256: dict[str, str]
     borrows: Literal["arena"] | None = None  # whose stage and painter it uses, if it has none
+    fitted_to: TrainingData | None = None
 
 
 def save_world(world: World, folder: str | os.PathLike[str], borrows: str | None = None) -> None:
@@ -50,6 +51,8 @@ def save_world(world: World, folder: str | os.PathLike[str], borrows: str | None
             "model": world.model_config,
             "manifest": world.manifest.model_dump(mode="json", exclude_defaults=True),
         }
+        if world.fitted_to:
+            index["fitted_to"] = world.fitted_to.model_dump()
         if borrows:
             index["borrows"] = one_of("borrows", borrows, ("arena",))
             if storage.file_hash(staged / STAGE_FILE) == storage.file_hash(
@@ -133,7 +136,8 @@ def _read(folder: Path, file_stamps: object) -> World:
     _check_stage(stage, index.manifest, folder / STAGE_FILE)
     painter = place(PAINTER_FOLDER) if place(PAINTER_FOLDER).is_dir() else None
     heights = stage.pop("heights")
-    return World(index.manifest, heights, Starts(**stage), index.model, weights, painter, codebooks)
+    parts = index.manifest, heights, Starts(**stage), index.model, weights, painter, codebooks
+    return World(*parts, fitted_to=index.fitted_to)
 
 
 def _check_stage(stage: dict[str, Tensor], manifest: Manifest, path: Path) -> None:

@@ -59,6 +59,14 @@ class Manifest(Record):
         return self
 
 
+class TrainingData(Record):
+    """What a model was fitted to."""
+
+    name: str | None = None  # of the benchmark's dataset, if it is one
+    minutes: NonNegativeFloat  # of play
+    fingerprint: str | None = None  # of all actions and moves, as `marionette dataset` prints it
+
+
 @dataclass
 class Starts:
     """The pool that resets draw from. Fields are those of ``WorldState``, one row per start."""
@@ -83,6 +91,7 @@ class World:
     codebooks: dict[str, Tensor] = field(default_factory=dict)
     split: str = "train"  # whose terrain and starts it has
     train_hash: str | None = None  # in the test split, the world's own hash
+    fitted_to: TrainingData | None = None  # the data of its dynamics, if it has a game
 
     @property
     def bodies(self) -> tuple[Body, ...]:
@@ -207,7 +216,8 @@ class World:
         return self.painter_folder
 
     def without_model(self) -> "World":
-        return replace(self.as_stored(), model_config=None, weights={}, painter_folder=None)
+        bare = replace(self.as_stored(), model_config=None, weights={}, painter_folder=None)
+        return replace(bare, fitted_to=None)
 
     def as_stored(self) -> "World":
         """A folder knows no split, so there the test split's terrain is the world's own."""
