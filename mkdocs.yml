@@ -58,6 +58,7 @@ nav:
       - how-to/planning.md
       - how-to/fit.md
       - how-to/benchmark.md
+      - how-to/video-models.md
       - how-to/learn.md
       - how-to/flat-worlds.md
       - how-to/trust.md
@@ -97,6 +98,7 @@ nav:
       - results/index.md
       - results/agents.md
       - results/benchmark.md
+      - results/video-models.md
       - results/few-steps.md
       - results/flat-worlds.md
       - results/logs.md

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import chain, repeat
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from marionette_env.checks import counted_names, one_of
 from marionette_env.worlds.world import World
+
+REACH = 2.4  # metres
 
 
 class Policy(Protocol):
@@ -96,6 +98,15 @@ class AttackOnlyPolicy(Hunter):
         return self.first_of((_can_reach(seen), "light_attack"), otherwise="forward")
 
 
+class Tactics(NamedTuple):
+    """The scripted hunter's choices."""
+
+    evasion: str = "dodge_back"  # its answer to a blow from close by
+    evades_at: float = 0.26  # seconds before the blow
+    reach: float = REACH  # metres from the monster's flank at which it attacks
+    heavy_opening: float = 0.7  # seconds that the monster must be busy for a heavy attack
+
+
 class ScriptedPolicy(Hunter):
     """Reads telegraphs: rolls through attacks, strikes in the openings, and drinks when safe."""
 
@@ -103,8 +114,10 @@ class ScriptedPolicy(Hunter):
         *AttackOnlyPolicy.needs,
         *("health", "stamina", "potions", "monster_move", "busy_for", "threatens", "strikes_in"),
     )
+    tactics = Tactics()
 
     def act(self, seen: dict[str, np.ndarray]) -> np.ndarray:
+        tactics = self.tactics
         clips = [move.clip or move.name for move in self.bodies[0].moves]
         monster_move = np.array(clips)[seen["monster_move"].argmax(1)]
         charges = monster_move == "charge"
@@ -119,22 +132,23 @@ class ScriptedPolicy(Hunter):
         # The tail comes round from behind, so it reaches a hunter in front last.
         impact = seen["strikes_in"][:, 0] + 0.15 * (swipes & (ahead > 0))
         impact -= seen["busy_for"][:, 1].clip(max=0.15)
-        rolls = threatened & (impact <= 0.26) & (stamina >= 18)
+        rolls = threatened & (impact <= tactics.evades_at) & (stamina >= 18)
         soon = threatened & (impact <= 0.7)
 
         opening = ~threatened & ((seen["busy_for"][:, 0] > 0.5) | (distance > 8))
+        has_time = ~threatened & (seen["busy_for"][:, 0] > tactics.heavy_opening)
         thirsty = (seen["health"][:, 1] < 0.6) & (seen["potions"][:, 0] > 0)
         return self.first_of(
             (threatened & charges & (left > 0), "right"),
             (threatened & charges, "left"),
-            (rolls & (monster_move != "pounce"), "dodge_back"),
+            (rolls & (monster_move != "pounce"), tactics.evasion),
             (rolls & (left > 0), "dodge_right"),
             (rolls, "dodge_left"),
             (soon & (stamina < 18), "back"),
             (soon, "idle"),
             (thirsty & opening, "potion"),
-            (~_can_reach(seen), "forward"),
-            (~threatened & (seen["busy_for"][:, 0] > 0.7) & (stamina >= 50), "heavy_attack"),
+            (~_can_reach(seen, tactics.reach), "forward"),
+            (has_time & (stamina >= 50), "heavy_attack"),
             (stamina >= 30, "light_attack"),
             otherwise="idle",
         )
@@ -148,9 +162,11 @@ class NoisyPolicy(ScriptedPolicy):
 
     HOLD = 0.6  # the chance that a lapse lasts another step
 
-    def __init__(self, env: Any, seed: int = 0, rate: float | None = None) -> None:
+    def __init__(
+        self, env: Any, seed: int = 0, rate: float | None = None, tactics: Tactics | None = None
+    ) -> None:
         super().__init__(env, seed)
-        self.rate = rate
+        self.rate, self.tactics = rate, tactics or self.tactics
         self.lapse = np.empty(0, dtype=np.int64)
         self.lapse_rate = np.empty(0)
 
@@ -192,11 +208,11 @@ def _rows(seen: dict[str, np.ndarray]) -> int:
     return len(next(iter(seen.values())))
 
 
-def _can_reach(seen: dict[str, np.ndarray]) -> np.ndarray:
+def _can_reach(seen: dict[str, np.ndarray], reach: float = REACH) -> np.ndarray:
     """Whether the hunter faces the monster, within a sword's length of its head or flank."""
     left, _, ahead = seen["own_offset"].T
     gap = np.hypot(left, ahead - ahead.clip(-1.2, 2.5))
-    return (gap < 2.4) & (seen["other_offset"][:, 2] > 0.85 * seen["distance"][:, 0])
+    return (gap < reach) & (seen["other_offset"][:, 2] > 0.85 * seen["distance"][:, 0])
 
 
 BASELINES: dict[str, type[Baseline]] = {

@@ -1,10 +1,15 @@
 """For benchmarks that take hours: each part is measured once, and kept in a file of its own."""
 
+import argparse
 import json
-from contextlib import redirect_stdout
+import sys
+from contextlib import chdir, redirect_stdout
 from io import StringIO
+from pathlib import Path
 
 from marionette_env.cli.main import main as marionette
+
+ROOT = Path(__file__).resolve().parent.parent
 
 
 def command(*words):
@@ -13,6 +18,27 @@ def command(*words):
         if marionette([*map(str, words), "--json"]):
             raise SystemExit(1)
     return json.loads(printed.getvalue())
+
+
+def scorecard(out, *words):
+    """The file that `marionette scorecard` writes, which `marionette leaderboard` takes."""
+    if not (out / "scorecard.json").exists():
+        command("scorecard", *words, "--out", out)
+    return json.loads((out / "scorecard.json").read_text())
+
+
+def run_parts(parts, name, description):
+    """For a script that takes a working folder and some parts. Gives all figures there are."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}")
+    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results" / name)
+    arguments = parser.parse_args()
+    results = arguments.results.resolve()
+    sys.path.insert(0, str(ROOT))  # for the examples
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    with chdir(arguments.work):
+        return measure_missing(parts, results, arguments.parts)
 
 
 def measure_missing(parts, folder, only=None):

@@ -6,15 +6,13 @@ Datasets, worlds and runs go into the folder WORK, and each part's figures into 
 --results. A part that has its file is skipped, so delete the file to measure it again.
 """
 
-import argparse
-import sys
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from parts import command, measure_missing
+from parts import command, run_parts, scorecard
 from safetensors.torch import save_file
 from scipy.stats import spearmanr
 
@@ -27,40 +25,40 @@ from marionette_env.metrics.replay import draw_segments, point_errors, replay
 from marionette_env.scorecard import faults, motion
 from marionette_env.scorecard.protocol import FULL
 
-ROOT = Path(__file__).resolve().parent.parent
 MINUTES, STEPS_A_MINUTE, SEEDS = (5, 30, 300), 300, 8
-FIT_STEPS, GRU_STEPS = 1500, 6000
+WORLDS = {"lair": ("ours", "gru"), "arena": ("ours", "gru", "blind")}
+BLIND_STEPS, GRU_STEPS, PPO_SEEDS = 1500, 6000, 3
 LAIR_BASELINES = ("idle", "random", "attack_only", "noisy", "scripted", "pose_reader")
 EPISODES = ("--episodes", 500)
 
 
-def dataset(minutes, seed=0):
-    folder = Path(f"arena-{minutes}-{seed}")
-    command("dataset", "arena", "--minutes", minutes, "--seed", seed, "--out", folder)
+def dataset(world, minutes, seed=0):
+    folder = Path(f"{world}-{minutes}-{seed}").resolve()
+    command("dataset", world, "--minutes", minutes, "--seed", seed, "--out", folder)
     return folder
 
 
-def fitted(minutes, seed=0, *flags):
+def fitted(world, minutes, seed=0, *flags):
     """The folder of a world that is fitted to a dataset, and the fit's figures."""
-    out = Path("-".join(map(str, ["world", minutes, seed, *flags])))
-    return out, command("fit", "dynamics", dataset(minutes, seed), "--out", out, *flags)
+    out = Path("-".join(map(str, ["world", world, minutes, *[seed] * bool(seed), *flags])))
+    return out, command("fit", "dynamics", dataset(world, minutes, seed), "--out", out, *flags)
 
 
-def scorecard(model, minutes):
-    out = Path(f"scorecard-{model}-{minutes}").resolve()
+def by_dataset(world, model, minutes):
+    out, seeds = Path(f"scorecard-{world}-{model}-{minutes}").resolve(), ("--seeds", PPO_SEEDS)
     if model != "gru":
-        flags = ["--preset", "blind"] * (model == "blind")
-        flags += ["--steps", FIT_STEPS] * (model == "blind" or minutes > 5)
-        world, fit = fitted(minutes, 0, *flags)
-        return command("scorecard", world, "--out", out) | {"fit": fit}
+        flags = ["--preset", "blind", "--steps", BLIND_STEPS] * (model == "blind")
+        folder, fit = fitted(world, minutes, 0, *flags)
+        return scorecard(out, folder, *seeds) | {"fit": fit}
     from examples import gru_dynamics
 
-    weights = gru_dynamics.fit(TrainingClips(dataset(minutes)), GRU_STEPS)
-    (folder := Path(f"gru-{minutes}") / gru_dynamics.FOLDER).mkdir(parents=True, exist_ok=True)
-    save_file(weights, folder / "weights.safetensors")
-    with chdir(f"gru-{minutes}"):
-        named = "examples.gru_dynamics:load"
-        return command("scorecard", "arena", "--dynamics", named, "--out", out)
+    data = dataset(world, minutes)
+    (folder := Path(f"gru-{data.name}") / gru_dynamics.FOLDER).mkdir(parents=True, exist_ok=True)
+    if not (weights := folder / "weights.safetensors").exists():
+        save_file(gru_dynamics.fit(TrainingClips(data), GRU_STEPS), weights)
+    with chdir(f"gru-{data.name}"):
+        named = ("--dynamics", "examples.gru_dynamics:load", "--dataset", data)
+        return scorecard(out, world, *named, *seeds)
 
 
 def trained(name, *flags):
@@ -74,7 +72,7 @@ def trained_directly(minutes):
 
 
 def from_five_minutes(seed):
-    (world, fit), run = fitted(5, seed), f"five-minutes-{seed}"
+    (world, fit), run = fitted("arena", 5, seed), f"five-minutes-{seed}"
     test = trained(run, "--world", world, "--seed", seed)
     return {"fit": fit, "test": test, "train": command("evaluate", run, *EPISODES)}
 
@@ -86,7 +84,7 @@ def held_out(name):
 
 def uncertainty():
     """Against the joint error of one frame's prediction, on the test split."""
-    engine = SkeletonEngine(Settings(world=fitted(5)[0], split="test", device="cpu"))
+    engine = SkeletonEngine(Settings(world=fitted("arena", 5)[0], split="test", device="cpu"))
     recording, rng = held_out("uncertainty"), np.random.default_rng(0)
     predicted, truth = next(replay(engine, draw_segments(recording, 1, 4096, rng)))
     errors = point_errors(engine.world, predicted.pose, truth.pose).mean(1)
@@ -115,13 +113,11 @@ def all_parts():
     in_lair = (*lair, "--dynamics", "game", "--steps", 1_000_000)
     weights = ("--set", "penalty_weights=[0.1,1.0]", "penalty_steps=800000")
     return {
+        **{name: partial(scorecard, Path(f"scorecard-{name}"), name) for name in WORLDS},
         **{
-            name: partial(command, "scorecard", name, "--out", f"scorecard-{name}")
-            for name in ("arena", "lair")
-        },
-        **{
-            f"{model}-{minutes}": partial(scorecard, model, minutes)
-            for model in ("ours", "blind", "gru")
+            f"{world}-{model}-{minutes}": partial(by_dataset, world, model, minutes)
+            for world, models in WORLDS.items()
+            for model in models
             for minutes in MINUTES
         },
         **{f"direct-{minutes}": partial(trained_directly, minutes) for minutes in MINUTES},
@@ -138,18 +134,5 @@ def all_parts():
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(all_parts())}")
-    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results/world-models")
-    arguments = parser.parse_args()
-    results = arguments.results.resolve()
-    sys.path.insert(0, str(ROOT))  # for the examples
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    with chdir(arguments.work):
-        measure_missing(all_parts(), results, arguments.parts)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(all_parts(), "world-models", __doc__)

@@ -15,8 +15,17 @@ if TYPE_CHECKING:
     from marionette_env.envs.sb3 import make_sb3_env
     from marionette_env.envs.snapshot import Snapshot
     from marionette_env.envs.vector import MarionetteEnv
+    from marionette_env.video import check_video_model
 
-__all__ = ["ENV_ID", "MarionetteEnv", "Snapshot", "check_dynamics", "learn", "make_sb3_env"]
+__all__ = [
+    "ENV_ID",
+    "MarionetteEnv",
+    "Snapshot",
+    "check_dynamics",
+    "check_video_model",
+    "learn",
+    "make_sb3_env",
+]
 
 __version__ = "0.2.0"
 
@@ -26,6 +35,7 @@ _LAZY_MODULES = {
     "MarionetteEnv": "envs.vector",
     "Snapshot": "envs.snapshot",
     "check_dynamics": "envs.contract",
+    "check_video_model": "video",
     "learn": "agents",
     "make_sb3_env": "envs.sb3",
 }

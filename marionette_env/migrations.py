@@ -4,8 +4,10 @@
 leaves alone what is current already, and what is damaged, which the reader then refuses.
 """
 
+import hashlib
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -15,6 +17,10 @@ from typing import Any
 
 FIRST_PAINTER = "arena-v1"  # the arena's own in release 0.1.0
 FIRST_PAINTER_HASH = "d1542d6d16545bf098a3d64ff1d10f6c4c19a84267abea5e1e0d1b9a8408301d"
+RETURNS_OF_PROTOCOL_1 = {
+    "arena": (-4.0, -2.97, 1.4, 14.9, 14.95, 14.27, 10.87, 4.06, -1.34),
+    "lair": (-4.0, -3.6, -2.26, 12.09, 13.18, 5.11, 0.57, -1.87, -3.27),
+}
 
 Content = dict[str, object]  # of a JSON file, or of the header of a file of tensors
 
@@ -39,7 +45,33 @@ def _fit(checkpoint: Content) -> None:
             network.pop("pixel_channels", None)
 
 
-MIGRATIONS: dict[str, Callable[[Content], None]] = {"run": _run, "fit": _fit}
+def _scorecard(card: Content) -> None:
+    """Protocol 1 trained one seed, kept no provenance, and named only the model's own world."""
+    if "true_world" in card:
+        return
+    card["provenance"] = dict.fromkeys(("marionette", "dataset", "weights_hash", "parameters"))
+    with suppress(KeyError, TypeError, AttributeError, ValueError):
+        old: Any = card
+        old["transfer"]["seeds"], card["true_world"] = 1, _true_world_of(old)
+
+
+def _true_world_of(card: dict[str, Any]) -> str:
+    """The fixed policies' returns in the game depend on that game alone, and so give it away."""
+    if "env" in card or card["world"] in RETURNS_OF_PROTOCOL_1:
+        return card.get("env") or card["world"]
+    returns = [each["game"]["return"]["value"] for each in card["ranking"]["policies"].values()]
+    for name, known in RETURNS_OF_PROTOCOL_1.items():
+        # Another processor's rounding changes an episode or two.
+        if all(abs(ours - theirs) < 0.15 for ours, theirs in zip(returns, known, strict=True)):
+            return name
+    return f"an unknown game {hashlib.sha256(repr(returns).encode()).hexdigest():.12}"
+
+
+MIGRATIONS: dict[str, Callable[[Content], None]] = {
+    "run": _run,
+    "fit": _fit,
+    "scorecard": _scorecard,
+}
 UNUSED_TENSORS = {"fit": {"carried/anchors"}}  # which are not read
 
 

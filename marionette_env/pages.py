@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from marionette_env import writing
+from marionette_env.tables import Estimate
 
 DPI = 90
 PAGE = """<!DOCTYPE html>
@@ -46,6 +48,13 @@ def panels(count: int, height: float = 3.4) -> tuple[Figure, Any]:
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def plot_estimates(axis: Any, by_place: Mapping[float, Estimate], label: str) -> None:
+    """A line, in the band of its intervals."""
+    axis.plot([*by_place], [each["value"] for each in by_place.values()], ".-", label=label)
+    bounds = ([each["interval"][side] for each in by_place.values()] for side in (0, 1))
+    axis.fill_between([*by_place], *bounds, alpha=0.25)
 
 
 def embedded(content: bytes, media_type: str) -> str:

@@ -1,14 +1,21 @@
-"""Figures for people: rows of values, and tables of them as text and as HTML."""
+"""Figures for people: rows of values, and tables of them as text, HTML and LaTeX."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from marionette_env.wording import percent, signed, significant
 
 NOT_MEASURED = "not measured"
+FORMULA_MARKS = tuple("=+-@\t\r")  # with which a spreadsheet would run a cell
+LATEX = r"""\begin{table}[ht]
+\caption{CAPTION}
+\resizebox{\linewidth}{!}{%
+TABULAR}
+\end{table}
+"""
 
 
 class Estimate(TypedDict):
@@ -85,6 +92,30 @@ def as_html(table: Table) -> str:
     )
     note = f"\n<p>{escape(table.note)}</p>" if table.note else ""
     return f"<table>{''.join(lines)}</table>{note}"
+
+
+def as_latex(table: Table, title: str) -> str:
+    """It needs the packages booktabs and graphicx. The note must be no user's text."""
+    import pandas as pd
+
+    header, *rows = ([" ".join(cell.split()) for cell in row] for row in table.cells())
+    columns = pd.MultiIndex.from_product([[" ".join(title.split())], header])
+    style = pd.DataFrame(rows, columns=columns).style.hide().format(escape="latex")
+    tabular = style.format_index(escape="latex", axis=1).to_latex(hrules=True, multicol_align="l")
+    caption = table.note.replace("%", r"\%")
+    return LATEX.replace("CAPTION", caption).replace("TABULAR", tabular)
+
+
+def as_csv_text(value: Any) -> Any:
+    """Text that a spreadsheet will not run. Numbers stay as they are."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_MARKS) else value
+
+
+def figure_at(figures: Any, path: str) -> Any:
+    """``path`` has keys and indices, as in "error.-1.joint_error_m"."""
+    for key in path.split("."):
+        figures = figures[int(key) if isinstance(figures, list) else key]
+    return figures
 
 
 def aligned(cells: Sequence[Sequence[str]]) -> str:

@@ -40,7 +40,7 @@ mlp_width = 32
 FIRST_FILES = """
 kernels inductor triton without_a_gpu graphs graphs_with_own_code pixel_envs small_data
 surroundings cli launchers own_models release scorecard examples compare painter imported_worlds
-perception pixel_training learn onnx ray bad_input writing
+video perception pixel_training learn onnx ray bad_input writing
 """
 
 

@@ -16,7 +16,7 @@ from helpers import TINY_LEARN
 
 from marionette_env.cli.main import build_parser, main
 from marionette_env.fitting import TrainingClips
-from marionette_env.scorecard import card, report
+from marionette_env.scorecard import plans, report
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -36,7 +36,10 @@ SHORTER = {
     "scorecard": "--quick",
 }
 QUICKER = {
-    card: {"recorded_episodes": 4, "ranked_episodes": 2, "scored_episodes": 2, "ppo_steps": 512},
+    plans: {
+        **{"recorded_episodes": 4, "ranked_episodes": 1, "scored_episodes": 2, "ppo_steps": 512},
+        **{"video_rollouts": 2, "video_steps": 5},
+    },
     report: {
         "recorded_episodes": 4,
         "segments": 8,
@@ -154,7 +157,7 @@ def test_the_sizes_of_the_features_are_as_stated(recording):
 
 PUBLIC = (
     "agents agents.comparison data data.importers dynamics exporters fitting flat painter rules "
-    "scorecard tasks wrappers"
+    "scorecard tasks video wrappers"
 )
 
 

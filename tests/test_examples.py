@@ -8,7 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 GRU = ROOT / "examples/gru_dynamics.py"
-NOT_AGENTS = {GRU, *map(GRU.with_name, ("broken_models.py", "salsa_takes.py", "tank_log.py"))}
+OTHERS = ("broken_models", "broken_video_models", "video_diffusion", "salsa_takes", "tank_log")
+NOT_AGENTS = {GRU, *map(GRU.with_stem, OTHERS)}
 AGENTS = sorted({*GRU.parent.glob("*.py")} - NOT_AGENTS)
 
 

@@ -1,4 +1,4 @@
-"""Health and stamina bars, drawn from the ledger over a finished picture."""
+"""Health and stamina bars, drawn from the ledger over a finished picture, and read back."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,9 @@ GRID = 64  # the bars' places are in 64ths of the image's sides
 PLAYER_HEALTH = (1, 3, 2, 27), (70, 230, 90)
 PLAYER_STAMINA = (4, 5, 2, 27), (255, 215, 60)
 OPPONENT_HEALTH = (1, 3, 30, 62), (240, 55, 50)
+BARS = OPPONENT_HEALTH, PLAYER_HEALTH, PLAYER_STAMINA
 EMPTY = 24
+READ_STEPS = 10  # that are told apart within a pixel
 
 
 def draw_bars(images: Tensor, ledger: Ledger, world: World) -> Tensor:
@@ -29,17 +31,38 @@ def draw_bars(images: Tensor, ledger: Ledger, world: World) -> Tensor:
     images = images.clone()
     for (place, colour), share in bars:
         lines, columns = _pixels(place, *images.shape[1:3])
-        length = columns.stop - columns.start
-        lit = (share[:, None] * length - torch.arange(length, device=images.device)).clamp(0, 1)
+        lit = _lit(share, columns.stop - columns.start)
         for channel, full in enumerate(colour):
             images[:, lines, columns, channel] = (EMPTY + lit * (full - EMPTY)).round()[:, None]
     return images
 
 
+def read_bars(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Of uint8 ``images`` ``(rows, height, width, 3)``: the share of each of ``BARS`` that fits its
+    pixels best, and the root mean square of what is left, in levels. Both are ``(rows, 3)``."""
+    shares, misfits = [], []
+    for place, colour in BARS:
+        pixels = images[:, *_pixels(place, *images.shape[1:3])].float()
+        tried = torch.linspace(0, 1, READ_STEPS * pixels.shape[2] + 1, device=images.device)
+        drawn = EMPTY + _lit(tried, pixels.shape[2])[..., None] * (
+            pixels.new_tensor(colour) - EMPTY
+        )
+        drawn = drawn[:, None].expand(-1, *pixels.shape[1:]).flatten(1)
+        misfit, best = torch.cdist(pixels.flatten(1), drawn).min(1)
+        shares.append(tried[best])
+        misfits.append(misfit / drawn.shape[1] ** 0.5)
+    return torch.stack(shares, 1), torch.stack(misfits, 1)
+
+
+def _lit(share: Tensor, length: int) -> Tensor:
+    """How far each pixel ``(rows, length)`` of a bar is lit."""
+    return (share[:, None] * length - torch.arange(length, device=share.device)).clamp(0, 1)
+
+
 def bar_mask(height: int, width: int) -> Tensor:
     """Bool ``(height, width)``: the pixels that the bars cover."""
     mask = torch.zeros(height, width, dtype=torch.bool)
-    for place, _ in (PLAYER_HEALTH, PLAYER_STAMINA, OPPONENT_HEALTH):
+    for place, _ in BARS:
         mask[_pixels(place, height, width)] = True
     return mask
 

@@ -18,6 +18,7 @@ from marionette_env.cli import (
     export,
     fit,
     importing,
+    leaderboard,
     learn,
     play,
     predict,
@@ -31,7 +32,7 @@ from marionette_env.wording import counted
 
 COMMANDS = (
     *(train, learn, evaluate, compare, rollout, play),
-    *(record, dataset, importing, export, fit, predict, scorecard, report, bench),
+    *(record, dataset, importing, export, fit, predict, scorecard, leaderboard, report, bench),
 )
 OUT_OF_MEMORY = "allocate memory|out of memory"
 EXIT_BAD_INPUT = 2

@@ -1,6 +1,6 @@
-"""Fitting world models to recordings. ``TrainingClips`` feeds a model of your own."""
+"""Fitting world models to recordings. ``TrainingClips`` and ``VideoClips`` feed your own."""
 
-from marionette_env.fitting.clips import TrainingClips
+from marionette_env.fitting.clips import TrainingClips, VideoBatch, VideoClips
 from marionette_env.fitting.dataset import Clips
 from marionette_env.fitting.fit import FitResult, fit_dynamics, fit_painter, fit_perception
 from marionette_env.fitting.loop import Budget
@@ -10,6 +10,8 @@ __all__ = [
     "Clips",
     "FitResult",
     "TrainingClips",
+    "VideoBatch",
+    "VideoClips",
     "fit_dynamics",
     "fit_painter",
     "fit_perception",

@@ -5,16 +5,16 @@ A row is shown if the card has its figure, so one list serves every kind of worl
 
 from collections.abc import Iterator
 from html import escape
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from marionette_env import pages
+from marionette_env.scorecard import video_page
 from marionette_env.state.bodies import FRAMES_PER_SECOND
 from marionette_env.tables import Row, Table, as_html, shown
-from marionette_env.wording import counted
+from marionette_env.wording import counted, significant
 
 SHOWN_SECONDS, SHOWN_STEPS = (1, 5), (1, 10, 50)
 FAULTS = {  # the measure and its unit, by its key under "conduct"
@@ -26,14 +26,19 @@ FAULTS = {  # the measure and its unit, by its key under "conduct"
 }
 SCORES = {"win_rate": ("Win rate", "%"), "return": ("Return", "")}
 BODY = """\
-<p>The model <b>{dynamics}</b> in the world <b>{world}</b> ({world_hash:.12}), in {precision}.
-{heading}</p>
+<p>The model <b>{model}</b> in <b>{true_world}</b>. {heading}</p>
 {summary}
-<p>PPO was trained once, for {steps:,} steps, only in the model. Its intervals cover the choice of
-episodes, and not the seed of training. {caveat}</p>
+{details}
+<h2>Provenance</h2>
+{provenance}"""
+DETAILS = """\
+<p>PPO was trained {times}, for {steps:,} steps, only in the model. {seeds} {caveat}</p>
 <img alt="Error against horizon, and each policy's return in both worlds" src="{plots}">
 <h2>The fixed policies</h2>
 {policies}"""
+ONE_SEED = "Its intervals cover the choice of episodes, and not the seed of training."
+SEEDS = "Its intervals cover both the choice of episodes and the seed of training."
+UNKNOWN = "not known"
 CAVEAT = "It reads move labels and timers, and not the pose."
 CLONE_CAVEAT = "It began as the clone below, so a good return need not be the model's doing."
 
@@ -42,10 +47,15 @@ Card = dict[str, Any]
 
 def heading(card: Card) -> str:
     place = f"with the true {card['env']} as the game" if "env" in card else "on the test split"
-    return f"Protocol {card['protocol']}, {place}. Brackets hold 95% intervals."
+    seeds = (
+        f", with {counted(card['transfer']['seeds'], 'seed')} of PPO" if "transfer" in card else ""
+    )
+    return f"Protocol {card['protocol']}, {place}{seeds}. Brackets hold 95% intervals."
 
 
 def summary(card: Card) -> Table:
+    if "video_model" in card:
+        return video_page.summary(card)
     sections = (_policy_rows, _error_rows, _fault_rows, _speed_rows)
     rows = [row for section in sections for row in section(card)]
     return Table(("Measure", "This model", "A perfect one"), rows)
@@ -59,10 +69,12 @@ def _policy_rows(card: Card) -> Iterator[Row]:
     yield Row(f"PPO: {name} in the model", transfer["model"][key], unit=unit)
     yield Row("PPO: in the model, minus in the game", transfer["gap"], "0", unit=f"+{unit}")
     yield Row("Obedience to actions", card["obedience"], "100%", unit="%")
-    yield Row("Policy ranking: correlation of ranks", ranking["rank_correlation"], "1")
+    best = ranking.get("game", {"rank_correlation": "1", "win_rate_error": "0%"})
+    correlations = (each["rank_correlation"] for each in (ranking, best))
+    yield Row("Policy ranking: correlation of ranks", *correlations)
     if has_wins:
-        error = ranking["win_rate_error"]
-        yield Row("Policy ranking: mean error of a win rate", error, "0%", unit="%")
+        errors = (each["win_rate_error"] for each in (ranking, best))
+        yield Row("Policy ranking: mean error of a win rate", *errors, unit="%")
 
 
 def _error_rows(card: Card) -> Iterator[Row]:
@@ -92,17 +104,58 @@ def _speed_rows(card: Card) -> Iterator[Row]:
     yield Row(measure, speed["steps_per_second"])
 
 
+def model_name(card: Card) -> str:
+    name = card.get("video_model") or card["dynamics"]
+    if name in ("learned", "painted"):
+        own = PurePath(card["world"]).name or card["world"]
+        own = own if card["dynamics"] == "learned" else card["dynamics"]
+        return f"{own}, painted" if name == "painted" else own
+    return name
+
+
+def dataset_name(card: Card) -> str | None:
+    if not (dataset := card["provenance"]["dataset"]):
+        return None
+    if "steps" in dataset:
+        return counted(dataset["steps"], "step")
+    return dataset["name"] or f"{significant(dataset['minutes'])} minutes"
+
+
 def write_page(path: Path, card: Card) -> None:
     body = BODY.format(
-        **{name: escape(card[name]) for name in ("dynamics", "world", "world_hash", "precision")},
+        model=escape(model_name(card)),
+        true_world=escape(card["true_world"]),
         heading=escape(heading(card)),
-        caveat=CLONE_CAVEAT if "env" in card else CAVEAT,
-        steps=card["transfer"]["steps"],
         summary=as_html(summary(card)),
+        details=video_page.details(card, path.parent) if "video_model" in card else _details(card),
+        provenance=as_html(_provenance(card)),
+    )
+    pages.write(path, "Marionette scorecard", body)
+
+
+def _provenance(card: Card) -> Table:
+    origin = card["provenance"]
+    facts = {
+        "Dataset": dataset_name(card),
+        "Parameters": origin["parameters"],
+        "Hash of the weights": origin["weights_hash"],
+        "Hash of the world": card["world_hash"],
+        "Version of Marionette": origin["marionette"],
+    }
+    facts |= {"Precision": card["precision"]} if "precision" in card else {}
+    return Table(("Fact", "Value"), [Row(name, value or UNKNOWN) for name, value in facts.items()])
+
+
+def _details(card: Card) -> str:
+    seeds = card["transfer"]["seeds"]
+    return DETAILS.format(
+        times="once" if seeds == 1 else f"with {seeds} seeds",
+        steps=card["transfer"]["steps"],
+        seeds=ONE_SEED if seeds == 1 else SEEDS,
+        caveat=CLONE_CAVEAT if "env" in card else CAVEAT,
         policies=as_html(_policies(card)),
         plots=pages.embedded_figure(_plots(card)),
     )
-    pages.write(path, "Marionette scorecard", body)
 
 
 def _policies(card: Card) -> Table:
@@ -127,9 +180,8 @@ def _plots(card: Card) -> Figure:
         curves = {"joint_error_m": "joints", "root_error_m": "roots"}
         horizon.set(xlabel="seconds ahead, given the true moves", ylabel="error (m)")
     for key, label in curves.items():
-        errors = [each[key] for each in card["error"]]
-        horizon.plot(ahead, [each["value"] for each in errors], label=label)
-        horizon.fill_between(ahead, *np.array([e["interval"] for e in errors]).T, alpha=0.25)
+        errors = (each[key] for each in card["error"])
+        pages.plot_estimates(horizon, dict(zip(ahead, errors, strict=True)), label)
     horizon.set_ylim(bottom=0)
     horizon.legend(frameon=False)
     policies = [*card["ranking"]["policies"].values(), card["transfer"]]

@@ -8,38 +8,42 @@ import numpy as np
 from scipy.stats import rankdata
 
 from marionette_env.agents import ppo, runs
-from marionette_env.agents.baselines import NoisyPolicy
-from marionette_env.agents.bootstrap import estimate, resampled
+from marionette_env.agents.baselines import NoisyPolicy, Tactics
+from marionette_env.agents.bootstrap import across_seeds, estimate, resampled
 from marionette_env.agents.evaluation import Episodes, play_episodes, wilson_interval
 from marionette_env.configs import load_preset
 from marionette_env.engine.settings import Settings
 from marionette_env.envs.simulation import Simulation
+from marionette_env.scorecard.hunters import hunters
 from marionette_env.scorecard.protocol import SEED, Sizes
 from marionette_env.tables import Estimate
 
-NAMED = ("idle", "random", "attack_only", "pose_reader", "scripted")
-LAPSE_RATES = (0.05, 0.15, 0.3, 0.6)  # of the scripted hunter, in each step
+RUN_FOLDER = "ppo"
+SCORED = {"win_rate": "wins", "return": "returns"}  # by figure, the field of ``Episodes``
 
 Score = Literal["wins", "returns"]  # what a policy is judged by
 
 
 def measure_ranking(model: Settings, sizes: Sizes, rng: np.random.Generator) -> dict[str, Any]:
     """How alike the two worlds rank the policies, and how far their win rates are apart."""
-    played: dict[str, list[Episodes]] = {}
-    for settings in (model, replace(model, dynamics="game")):
-        seeing_all = replace(settings, fields="all")
-        for name in NAMED:
-            played.setdefault(name, []).append(
-                play_episodes(name, settings, sizes.ranked_episodes, 0)
-            )
-        for rate in LAPSE_RATES:
-            player = NoisyPolicy(Simulation(1, seeing_all), SEED, rate)
-            episodes = play_episodes(player, seeing_all, sizes.ranked_episodes, 0)
-            played.setdefault(f"scripted, {rate:.0%} lapses", []).append(episodes)
-    wins = _by_policy(played, "wins", rng)
+    ours, true = (replace(model, dynamics=each, fields="all") for each in (model.dynamics, "game"))
+    seat, played, again = Simulation(1, true), {}, {}
+
+    def play(tactics: Tactics, lapses: float, settings: Settings, seed: int = 0) -> Episodes:
+        hunter = NoisyPolicy(seat, SEED + seed, lapses, tactics)
+        return play_episodes(hunter, settings, sizes.ranked_episodes, seed)
+
+    for name, hunter in hunters(seat.skeleton_engine.world).items():
+        played[name] = [play(*hunter, ours), in_game := play(*hunter, true)]
+        again[name] = [play(*hunter, true, seed=1), in_game]
     return {
         "rank_correlation": rank_correlation(played, rng),
-        "win_rate_error": estimate(np.abs(wins[:, 0] - wins[:, 1]).mean(0)),
+        "win_rate_error": _win_rate_error(played, rng),
+        # What chance alone leaves of each: the game on other episodes, in the model's place.
+        "game": {
+            "rank_correlation": rank_correlation(again, rng),
+            "win_rate_error": _win_rate_error(again, rng),
+        },
         "policies": {name: scores_in_both(both, "wins", rng) for name, both in played.items()},
     }
 
@@ -50,6 +54,11 @@ def rank_correlation(played: dict[str, list[Episodes]], rng: np.random.Generator
     ours, true = (rankdata(returns[:, world], axis=0) - (len(played) + 1) / 2 for world in (0, 1))
     spreads = np.linalg.norm(ours, axis=0) * np.linalg.norm(true, axis=0)
     return estimate((ours * true).sum(0) / spreads.clip(1e-9))
+
+
+def _win_rate_error(played: dict[str, list[Episodes]], rng: np.random.Generator) -> Estimate:
+    wins = _by_policy(played, "wins", rng)
+    return estimate(np.abs(wins[:, 0] - wins[:, 1]).mean(0))
 
 
 def _by_policy(
@@ -65,20 +74,40 @@ def measure_transfer(
     score: Score,
     sizes: Sizes,
     folder: Path,
-    seed: int,
+    seeds: range,
     rng: np.random.Generator,
 ) -> dict[str, Any]:
-    """PPO trains in the model's train split, into ``folder``, and is scored in both worlds."""
+    """For each seed, PPO trains in the model's train split, and is scored in both worlds."""
     recipe = load_preset("ppo", preset, runs.Preset, steps=sizes.ppo_steps)
     env = Settings(**recipe.env, world=model.world, dynamics=model.dynamics)
-    run = ppo.train_run(folder, recipe.ppo, env, seed, str(model.device))
-    played = [
-        play_episodes(str(folder), settings, sizes.scored_episodes, 0)
-        for settings in (model, replace(model, dynamics="game"))
+    played = []
+    for index, seed in enumerate(seeds):
+        own = folder / (f"{RUN_FOLDER}-{seed}" if index else RUN_FOLDER)
+        run = ppo.train_run(own, recipe.ppo, env, seed, str(model.device))
+        worlds = (model, replace(model, dynamics="game"))
+        played.append([play_episodes(str(own), w, sizes.scored_episodes, index) for w in worlds])
+    figures = over_seeds(played, score, rng)
+    return figures | {"steps": run.steps_done, "seed": seeds[0], "seeds": len(seeds)}
+
+
+def over_seeds(
+    played: list[list[Episodes]], score: Score, rng: np.random.Generator
+) -> dict[str, Any]:
+    """From each seed's episodes in the model and in the game."""
+    pooled = [
+        Episodes(np.concatenate([e.returns for e in own]), np.concatenate([e.wins for e in own]))
+        for own in zip(*played, strict=True)
     ]
-    ours, true = (_resampled(getattr(each, score), rng) for each in played)
-    figures = {"gap": estimate(ours - true), "steps": run.steps_done, "seed": seed}
-    return scores_in_both(played, score, rng) | figures
+    figures, by_seed = scores_in_both(pooled, score, rng), {}
+    for place, (name, own) in enumerate(figures.items()):
+        for key in own:
+            means = np.array([getattr(both[place], SCORED[key]).mean() for both in played])
+            own[key], by_seed[name, SCORED[key]] = across_seeds(means, own[key]), means
+            if key == "win_rate":
+                own[key]["interval"] = tuple(np.clip(own[key]["interval"], 0, 1).tolist())
+    ours, true = (_resampled(getattr(each, score), rng) for each in pooled)
+    gap = across_seeds(by_seed["model", score] - by_seed["game", score], estimate(ours - true))
+    return figures | {"gap": gap, "by_seed": {n: by_seed[n, score].tolist() for n in figures}}
 
 
 def scores_in_both(

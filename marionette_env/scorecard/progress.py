@@ -1,21 +1,16 @@
 """The finished measures of a scorecard that is under way, so that it can be resumed."""
 
-import hashlib
-import inspect
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from marionette_env import plugins, storage, writing
-from marionette_env.checks import Record, prepared
+from marionette_env import storage, writing
+from marionette_env.checks import Record
 from marionette_env.flat.real_env import RealEnv
 from marionette_env.scorecard.protocol import SEED
-from marionette_env.worlds.world import World
 
 PROGRESS_FILE = "progress.json"
 
@@ -84,21 +79,3 @@ class Progress:
             real_steps=self.real_steps,
         )
         storage.write_json(self.path, "scorecard-progress", dict(stored))
-
-
-def model_digest(name: str, world: World) -> str:
-    """Of a user's model, whose name outlasts an edit or a new fit: the file that defines it, and
-    the tensors and modules among its attributes."""
-    given = plugins.resolve("dynamics", name)
-    model = prepared(f"Dynamics {name!r}", given, world, ())
-    digest = hashlib.sha256()
-    for defined in (plugins.find("dynamics", name), type(model)):
-        with suppress(TypeError, OSError):  # it has no file
-            digest.update(Path(inspect.getfile(defined)).read_bytes())
-    attributes = [each for o in (given, model) for each in getattr(o, "__dict__", {}).values()]
-    for part in (model, *attributes):
-        for each in part.state_dict().values() if isinstance(part, torch.nn.Module) else [part]:
-            if isinstance(each, torch.Tensor):
-                content = each.detach().cpu().flatten().contiguous().view(torch.uint8)
-                digest.update(content.numpy().tobytes())
-    return digest.hexdigest()

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from marionette_env.agents.seeds import Use, first_row_seed
 
-VERSION = 1
+VERSION = 2
+MAX_SEEDS = 100  # of PPO
 SEED = first_row_seed(Use.REPORT, 0)
 RECIPE = "scorecard"  # the preset of PPO
 FLAT_RECIPE = "flat"
@@ -17,10 +18,14 @@ class Sizes(NamedTuple):
     # The scorecard's.
     rollouts: int = 128
     rollout_frames: int = 1200
-    ranked_episodes: int = 200  # for each policy, in each world
+    ranked_episodes: int = 256  # for each policy, in each world
     ppo_steps: int | None = None  # None is the recipe's own
     scored_episodes: int = 500
     timed_seconds: float = 3.0
+    # A video model's. A step is 0.2 s.
+    video_episodes: int = 128  # of the game, that the rollouts start in
+    video_rollouts: int = 48  # of each kind
+    video_steps: int = 300
     # The report's, against a game.
     segments: int = 512
     attacks: int = 1500  # of each body
@@ -55,6 +60,9 @@ QUICK = Sizes(
     ppo_steps=8192,
     scored_episodes=8,
     timed_seconds=0.1,
+    video_episodes=16,
+    video_rollouts=4,
+    video_steps=25,
     segments=64,
     attacks=100,
     stability_rollouts=32,

@@ -20,10 +20,10 @@ from marionette_env.isolation import isolated
 from marionette_env.metrics.flat import expecting_engine, recorded_state
 from marionette_env.progress import progress_bar
 from marionette_env.state.trees import take_rows
+from marionette_env.tables import as_csv_text
 from marionette_env.wording import counted
 
 EPISODES_AT_ONCE = 4096
-FORMULA_MARKS = tuple("=+-@\t\r")  # with which a spreadsheet would run a cell
 
 Folder = str | os.PathLike[str]
 
@@ -132,8 +132,7 @@ def _check_replaceable(path: Path) -> None:
 
 
 def _write(path: Path, run: FreeRun, data: Transitions) -> None:
-    names = [name + suffix for name in run.columns for suffix in ("", "_predicted")]
-    names = [f"'{name}" if name.startswith(FORMULA_MARKS) else name for name in names]
+    names = [as_csv_text(name + suffix) for name in run.columns for suffix in ("", "_predicted")]
     own = {
         "episode": data.episodes,
         "step": data.times + 1,

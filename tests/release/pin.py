@@ -3,6 +3,7 @@
 In a checkout of the release, run ``make docs`` and ``python tests/release/pin.py
 tests/release/COMMIT``. That replaces ``manual.json`` with what this release's manual shows. It then
 calls the release's function in ``RELEASES``, which writes what it was the first to store.
+``166827a/fitted-scorecard.json`` is that release's published card for five minutes of the arena.
 """
 
 import os
