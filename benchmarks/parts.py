@@ -20,6 +20,18 @@ def command(*words):
     return json.loads(printed.getvalue())
 
 
+def dataset(world, minutes, seed=0):
+    folder = Path(f"{world}-{minutes}-{seed}").resolve()
+    command("dataset", world, "--minutes", minutes, "--seed", seed, "--out", folder)
+    return folder
+
+
+def fitted(world, minutes, seed=0, *flags):
+    """The folder of a world that is fitted to a dataset, and the fit's figures."""
+    out = Path("-".join(map(str, ["world", world, minutes, *[seed] * bool(seed), *flags])))
+    return out, command("fit", "dynamics", dataset(world, minutes, seed), "--out", out, *flags)
+
+
 def scorecard(out, *words):
     """The file that `marionette scorecard` writes, which `marionette leaderboard` takes."""
     if not (out / "scorecard.json").exists():
@@ -27,7 +39,7 @@ def scorecard(out, *words):
     return json.loads((out / "scorecard.json").read_text())
 
 
-def run_parts(parts, name, description):
+def run_parts(parts, name, description, afterwards=lambda: None):
     """For a script that takes a working folder and some parts. Gives all figures there are."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("work", type=Path)
@@ -38,7 +50,9 @@ def run_parts(parts, name, description):
     sys.path.insert(0, str(ROOT))  # for the examples
     arguments.work.mkdir(parents=True, exist_ok=True)
     with chdir(arguments.work):
-        return measure_missing(parts, results, arguments.parts)
+        figures = measure_missing(parts, results, arguments.parts)
+        afterwards()
+    return figures
 
 
 def measure_missing(parts, folder, only=None):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from parts import command, run_parts, scorecard
+from parts import command, dataset, fitted, run_parts, scorecard
 from safetensors.torch import save_file
 from scipy.stats import spearmanr
 
@@ -30,18 +30,6 @@ WORLDS = {"lair": ("ours", "gru"), "arena": ("ours", "gru", "blind")}
 BLIND_STEPS, GRU_STEPS, PPO_SEEDS = 1500, 6000, 3
 LAIR_BASELINES = ("idle", "random", "attack_only", "noisy", "scripted", "pose_reader")
 EPISODES = ("--episodes", 500)
-
-
-def dataset(world, minutes, seed=0):
-    folder = Path(f"{world}-{minutes}-{seed}").resolve()
-    command("dataset", world, "--minutes", minutes, "--seed", seed, "--out", folder)
-    return folder
-
-
-def fitted(world, minutes, seed=0, *flags):
-    """The folder of a world that is fitted to a dataset, and the fit's figures."""
-    out = Path("-".join(map(str, ["world", world, minutes, *[seed] * bool(seed), *flags])))
-    return out, command("fit", "dynamics", dataset(world, minutes, seed), "--out", out, *flags)
 
 
 def by_dataset(world, model, minutes):

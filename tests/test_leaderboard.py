@@ -82,6 +82,7 @@ def test_a_card_counts_once_however_it_is_given(cli, tmp_path):
     copy = shutil.copytree(FLAT, tmp_path / "copy")
     found = cli("leaderboard", FLAT, FLAT / "scorecard.json", copy, "--out", tmp_path / "out")
     assert len(found["rows"]) == 1
+    assert f"Left out {copy}" in cli.stderr
     assert "not empty" in cli("leaderboard", FLAT, "--out", tmp_path / "out")
 
 
@@ -98,7 +99,7 @@ def test_what_is_no_finished_card_is_named_and_nothing_is_written(cli, edited, t
     (begun / "progress.json").touch()
     faults = {
         begun: "unfinished",
-        tmp_path / "absent": "is missing",
+        tmp_path / "absent": "is no scorecard",
         RELEASED / "cartpole/flat-world.json": "not a Marionette scorecard",
         edited("cut", transfer={}): "is damaged",
         edited("text", obedience={"value": "high", "interval": [0, 1]}): "is damaged",

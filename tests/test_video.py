@@ -116,6 +116,30 @@ def test_black_frames_fail_every_share_and_end_nothing(score):
     assert found["control"]["value"] == found["policy"]["win_rate"]["value"] == 0
     assert found["policy"]["return"]["value"] == pytest.approx(-4)
     assert found["dynamics"]["separation_m"] is None
+    assert found["control"]["interval"][1] > 0.2  # six rollouts prove little
+
+
+def test_clips_of_other_scenes_do_not_pass_for_control(score, recording):
+    frames, actions = VideoClips(recording).sample(2000, 3)
+
+    class Replay(Still):
+        """At each new action, it cuts to a clip in which that one is held."""
+
+        def step(self, state, given):
+            is_held = (actions == given[:, None, None]).all(-1).float()
+            again = given == self.last
+            self.last = given.where(~again, -1)
+            return state, frames[is_held.argmax(1), 1 + again.long()]
+
+        def start(self, frames, actions):
+            self.last = torch.full((len(frames),), -1)
+
+    assert score(Replay())["control"]["value"] < 0.3
+
+
+def test_the_checker_warns_of_frames_in_another_scale():
+    with pytest.warns(UserWarning, match="from 0 to 255"):
+        check_video_model(Black(), steps=1)
 
 
 @given(st.lists(st.floats(0, 1), min_size=3, max_size=3), st.integers(0, 8))
@@ -162,7 +186,7 @@ def test_clips_refuse_recordings_with_no_pictures_or_other_steps(duets, tmp_path
         (lambda x: x.missing, "failed in step()"),
         (lambda x: (x, x.roll(1, 0) // 2 + x.roll(-1, 0) // 2), "depend on the others"),
         (
-            lambda x: (x, x + next(CALLS) % 4 * 20),
+            lambda x: (x, x + next(CALLS) % 7 * 3),
             "same start",
         ),
     ],
@@ -206,7 +230,8 @@ def test_the_example_fits_resumes_and_is_scored_and_ranked(cli, recording, tmp_p
         "data:video",
     }
     rows = make_leaderboard(["theirs", "ours"], "board")
-    assert [row["scorecard"] for row in rows] == ["ours", "theirs"]
+    assert [row.get("scorecard") for row in rows] == ["ours", "theirs", None]
+    assert rows[-1]["control"] == ours["game"]["control"]["value"]
 
 
 @pytest.mark.parametrize(
@@ -214,6 +239,7 @@ def test_the_example_fits_resumes_and_is_scored_and_ranked(cli, recording, tmp_p
     [
         (["painted", "--seeds", 3], "Leave out --seeds"),
         (["test_video:Still", "--dynamics", "game"], "goes only with"),
+        (["painted", "--dataset", "absent"], "No recording"),
         (["paint"], "Did you mean 'painted'"),
         (["pathlib:Path"], "no method start()"),
     ],

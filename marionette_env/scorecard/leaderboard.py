@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -13,7 +14,7 @@ from pydantic import TypeAdapter
 
 from marionette_env import pages, storage, writing
 from marionette_env.isolation import isolated
-from marionette_env.scorecard import page
+from marionette_env.scorecard import page, video_page
 from marionette_env.scorecard.card import JSON_FILE
 from marionette_env.scorecard.progress import PROGRESS_FILE
 from marionette_env.tables import (
@@ -29,6 +30,7 @@ from marionette_env.tables import (
 
 PAGE_FILE, CSV_FILE, LATEX_FILE = (f"leaderboard.{end}" for end in ("html", "csv", "tex"))
 MAX_CARDS = 1000
+FLOOR = "the game's frames"
 
 
 class Column(NamedTuple):
@@ -56,9 +58,12 @@ FLAT = {
 VIDEO = {
     "control": Column("Control", "model.control", "%"),
     "unreadable": Column("Unreadable", "model.unreadable", "%"),
+    "seconds_of_play": Column("Seconds of play", "model.seconds_of_play"),
     "attacks_a_minute": Column("Attacks a minute", "model.dynamics.attacks_a_minute"),
+    "damage_without_attack": Column("Stray damage", "model.dynamics.damage_without_attack", "%"),
     "health_rises": Column("Health rises", "model.persistence.health_rises", "%"),
-    "return_in_model": Column("Policy's return", "model.policy.return"),
+    "look_changes": Column("Look changes", "model.persistence.look_changes", "%"),
+    "policy_return": Column("Policy's return", "model.policy.return"),
     "frames_per_second": Column("Frames/s", "model.real_time.frames_per_second"),
 }
 
@@ -101,7 +106,7 @@ def write_tables(
         boards[entry.title].append(entry)
     ranked = {title: _ranked(boards[title]) for title in sorted(boards)}
     tables = {title: _table(board) for title, board in ranked.items()}
-    records = [_record(*each) for board in ranked.values() for each in board]
+    records = [each for board in ranked.values() for each in _records(board)]
     with writing.new_folder(out) as folder:
         sections = (f"<h2>{escape(title)}</h2>\n{as_html(each)}" for title, each in tables.items())
         pages.write(folder / PAGE_FILE, "Marionette leaderboard", "\n".join(sections))
@@ -121,8 +126,14 @@ def _entries(paths: list[Path]) -> Iterator[_Entry]:
                 f"The scorecard in {given} is unfinished. Run its command again, or leave it out."
             )
         path = given / JSON_FILE if given.is_dir() else given
+        if not path.is_file() or path.suffix == ".html":
+            raise ValueError(
+                f"{given} is no scorecard. Give a {JSON_FILE}, or the folder that has it."
+            )
         if (card := storage.read_json(path, "scorecard")) not in cards.values():
             cards[path] = card
+        elif path not in cards:
+            warnings.warn(f"Left out {given}, which repeats an earlier scorecard.", stacklevel=2)
     for (path, card), name in zip(cards.items(), _names([*cards]), strict=True):
         try:
             yield _entry(card, name)
@@ -195,17 +206,26 @@ def _table(board: list[tuple[int, _Entry]]) -> Table:
         for rank, each in board
     ]
     if first.floor:
-        rows.append(Row("", "the game's frames", *[""] * (len(labels) - 1), *cells(first.floor)))
+        rows.append(Row("", FLOOR, *[""] * (len(labels) - 1), *cells(first.floor)))
     titles = [each.title for each in first.columns.values()]
     note = f"Ranked by {titles[0].lower()}. Brackets hold 95% intervals."
     if any(each.labels["seeds"] == 1 for _, each in board):
         note += " With one seed, they do not cover the luck of training."
+    if first.floor:
+        note += f" {video_page.NOTE}"
     if "quick" in str(first.labels["protocol"]):
         note += " Quick scorecards have too few samples to compare."
     return Table(("Rank", *labels.values(), *titles), rows, note)
 
 
-def _record(rank: int, entry: _Entry) -> dict[str, Any]:
+def _records(board: list[tuple[int, _Entry]]) -> Iterator[dict[str, Any]]:
+    yield from (_record(*each) for each in board)
+    if (first := board[0][1]).floor:
+        shared = {key: first.labels[key] for key in ("true_world", "protocol")}
+        yield _record(None, first._replace(labels=shared | {"model": FLOOR}, figures=first.floor))
+
+
+def _record(rank: int | None, entry: _Entry) -> dict[str, Any]:
     record = {"table": entry.title, "rank": rank} | entry.labels
     for key, found in entry.figures.items():
         values = (found["value"], *found["interval"]) if found else (None,) * 3

@@ -142,7 +142,8 @@ def _provenance(card: Card) -> Table:
         "Hash of the world": card["world_hash"],
         "Version of Marionette": origin["marionette"],
     }
-    facts |= {"Precision": card["precision"]} if "precision" in card else {}
+    others = {"precision": "Precision", "probe_hash": "Hash of the probe"}
+    facts |= {name: card[key] for key, name in others.items() if key in card}
     return Table(("Fact", "Value"), [Row(name, value or UNKNOWN) for name, value in facts.items()])
 
 

@@ -151,6 +151,10 @@ def _flat_subject(request: Request, world: FlatWorld, model: Settings, seeds: ra
 
 
 def _state_subject(request: Request, model: Settings, seeds: range) -> _Subject:
+    if plugins.names_code(request.dynamics):
+        found = plugins.find("dynamics", request.dynamics)
+        if hasattr(found, "start") and not hasattr(found, "choose"):
+            raise ValueError(f"{request.dynamics} is a video model. Give it as --video-model.")
     engine, sizes = _engine(model), QUICK if request.quick else FULL
     labels = {"precision": engine.precision, "split": "test"}
     parts = () if request.dynamics == "game" else (getattr(engine.dynamics, "model", None),)

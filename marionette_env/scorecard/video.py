@@ -122,7 +122,12 @@ def measure(
 
     def figure(*parts: Count) -> Estimate | None:
         events, weights = (torch.cat([x.sum(1) for x in each]) for each in zip(*parts, strict=True))
-        return ratio_estimate(events.double().numpy(), weights.double().numpy(), rng)
+        found = ratio_estimate(events.double().numpy(), weights.double().numpy(), rng)
+        if found and found["value"] in (0, 1) and not events.is_floating_point():
+            # No resample differs, though a further rollout might.
+            rollouts = int(weights.count_nonzero())
+            found["interval"] = wilson_interval(round(found["value"] * rollouts), rollouts)
+        return found
 
     promises = {
         "health_rises": (sparring, counts.health_rises(sparring, world)),
@@ -137,11 +142,12 @@ def measure(
         "separation_m": counts.separation(sparring),
         "playing": counts.share(sparring.plays, torch.ones_like(lapses)),
     }
-    trials = torch.from_numpy(np.stack(tester.trials, 1))
+    control = counts.obeyed(sparring, torch.from_numpy(np.stack(tester.trials, 1)), world)
     figures = {
         "unreadable": figure(curves["unreadable"]),
         "seconds_of_play": mean_estimate(sparring.plays.sum(1).numpy() / STEPS_A_SECOND, rng),
-        "control": figure(counts.obeyed(sparring, trials, world)),
+        "control": figure(control),
+        "control_trials": int(control.weights.sum()),
         "dynamics": {
             "separation_m": figure(curves["separation_m"]),
             "too_far": figure(counts.too_far(sparring)),

@@ -36,8 +36,6 @@ MEASURES = {  # by the path of its figure: the measure and its unit
 }
 SHOWN_SECONDS = (0.2, 1, 10)
 BODY = """\
-<p>A frame that the probe cannot read counts as a failure in every share.
-{privilege}</p>
 <img alt="Drift, separation and picture quality against time" src="{plots}">
 <h2>Persistence, if every frame is taken as the probe reads it</h2>
 {as_read}
@@ -45,14 +43,19 @@ BODY = """\
 {films}"""
 FILM = """<figure><video controls loop muted width="768" src="{source}"></video>
 <figcaption>The {place}</figcaption></figure>"""
-PRIVILEGE = "This model starts from the true state, and shares the game's ledger."
+NOTE = (
+    "A frame that the probe cannot read counts as a failure in every share. The best figure is "
+    "the game's: a higher return, for one, is a fault."
+)
+PRIVILEGE = "\nThis model starts from the true state, and shares the game's ledger."
 HEADER = ("Measure", "This model", "The game's frames")
 
 Card = dict[str, Any]
 
 
 def summary(card: Card) -> Table:
-    return Table(HEADER, [*rows(*(card[place] for place in PLACES))])
+    note = NOTE + PRIVILEGE * (card["starts_from"] == "state")
+    return Table(HEADER, [*rows(*(card[place] for place in PLACES))], note)
 
 
 def rows(*found: Card) -> Iterator[Row]:
@@ -81,7 +84,6 @@ def details(card: Card, folder: Path) -> str:
         for p in PLACES
     )
     return BODY.format(
-        privilege=PRIVILEGE * (card["starts_from"] == "state"),
         plots=pages.embedded_figure(plots({"this model": card["model"], "the game": card["game"]})),
         as_read=as_html(Table(HEADER, as_read)),
         films="\n".join(films),

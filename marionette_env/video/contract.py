@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from marionette_env.video.starts import Stage, Starts
 from marionette_env.worlds.folder import load_world
 
 ROWS = 7  # no other axis has this length, so a mixed-up axis fails
+LONGEST = 310  # steps, a little more than in any of the scorecard's rollouts
+FAR_OFF = 28.0  # levels on average, which is about twice what a step of the game changes
 
 
 @isolated
@@ -27,12 +30,14 @@ def check_video_model(
 ) -> None:
     """Raise ValueError unless ``model``, an object or "module:name", keeps the contract.
 
-    It plays ``steps`` from frames of the game of ``world``. It checks shapes and types, that a
-    seed repeats, and that no env depends on the others. Frames that should be equal may differ by
-    ``tolerance`` on average, in levels of 255.
+    It plays ``steps`` from frames of the game of ``world``, and one env for a whole minute. It
+    checks shapes and types, that a seed repeats, and that no env depends on the others. Frames that
+    should be equal may differ by ``tolerance`` on average, in levels of 255.
     """
     whole_number("steps", steps, 1, 300)
     real_number("tolerance", tolerance, 0, 255)
+    if isinstance(model, str) and not plugins.names_code(model):
+        raise ValueError(f"Got {model!r:.80} as the video model. Give an object, or 'module:name'.")
     opened, rng = load_world(world), np.random.default_rng(0)
     checked = CheckedVideoModel(plugins.resolve("video model", model), opened)
     with writing.scratch(Path(tempfile.gettempdir())) as scratch:
@@ -50,7 +55,13 @@ def check_video_model(
             raise ValueError(f"{checked.author} {fault}")
 
     first = play(batch, actions)
-    play(alone, actions[:1])
+    play(alone, actions[:1, :1].expand(1, LONGEST))
+    if (first[:, 0] - batch.frames[:, -1]).abs().mean() > FAR_OFF:
+        warnings.warn(
+            f"{checked.author} gave a first frame that is far from the last true one. If it has "
+            "been trained, check that its frames are RGB, from 0 to 255.",
+            stacklevel=3,
+        )
     compare(
         play(batch, actions),
         first,
