@@ -55,6 +55,10 @@ def across_seeds(means: np.ndarray, pooled: Estimate) -> Estimate:
 
 
 def estimate(samples: np.ndarray) -> Estimate:
-    """From the result of ``resampled``, or from arithmetic on several."""
-    low, high = np.percentile(samples[1:], [2.5, 97.5]).tolist()
-    return {"value": float(samples[0]), "interval": (low, high)}
+    """From the result of ``resampled``, or from arithmetic on several.
+
+    Resampling adds noise, which lowers a correlation and raises a mean error. So the interval is
+    widened to hold the value.
+    """
+    value, (low, high) = float(samples[0]), np.percentile(samples[1:], [2.5, 97.5]).tolist()
+    return {"value": value, "interval": (min(low, value), max(high, value))}

@@ -7,6 +7,7 @@ Datasets, models and scorecards go into the folder WORK, and each part's figures
 """
 
 import json
+import shutil
 import time
 from functools import cache, partial
 from pathlib import Path
@@ -50,7 +51,8 @@ def arena():
 
 @cache
 def scenes():
-    return video.set_scenes(arena(), FULL._replace(video_rollouts=BROKEN_ROLLOUTS), Path("scenes"))
+    shutil.rmtree(folder := Path("scenes"), ignore_errors=True)
+    return video.set_scenes(arena(), FULL._replace(video_rollouts=BROKEN_ROLLOUTS), folder)
 
 
 def broken(name):

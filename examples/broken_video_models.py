@@ -53,13 +53,11 @@ class Drifting(Unbroken):
         state.roots[:, MONSTER, ::2] += (2.5 * away / distance * (distance < 18))[:, ::2]
 
 
-class Peaceful(Unbroken):
-    """The monster breaks off every attack."""
+class Peaceful(StateVideoModel):
+    """The monster never attacks. The game cannot be told that, so this is the bundled model."""
 
-    def spoil(self, state):
-        moves, ledger = self.engine.world.moves, state.ledger
-        attacks = moves.strikes[moves.entry(ledger.move)][:, MONSTER]
-        ledger.move[attacks, MONSTER], ledger.phase[attacks, MONSTER] = 0, 0
+    def __init__(self):
+        super().__init__(dynamics="examples.broken_models:Peaceful", view="game")
 
 
 class Bleeding(Unbroken):

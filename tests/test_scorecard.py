@@ -161,6 +161,15 @@ def test_a_users_model_that_changed_is_not_resumed(cli, tmp_path, monkeypatch):
     assert "code or weights" in cli(*command)
 
 
+def test_a_perfect_ranking_of_close_policies_lies_in_its_own_interval():
+    rng = np.random.default_rng(0)
+    returns = np.linspace(-1, 1, 32) + 0.01 * np.arange(16)[:, None]
+    played = {str(at): [Episodes(own, own > 0)] * 2 for at, own in enumerate(returns)}
+    found = policies.rank_correlation(played, rng)
+    assert found["interval"][0] < 0.5
+    assert found["value"] == found["interval"][1] == pytest.approx(1)
+
+
 def test_intervals_over_three_seeds_cover_the_mean_of_all_seeds(monkeypatch):
     monkeypatch.setattr("marionette_env.agents.bootstrap.RESAMPLES", 20)
     rng, covered = np.random.default_rng(0), []
