@@ -2,7 +2,7 @@
 
     marionette scorecard arena --video-model examples.broken_video_models:Healing
 
-They are the game itself with one fault, so that nothing else is wrong with them.
+All but `Peaceful` are the game itself with one fault, so that nothing else is wrong with them.
 """
 
 import time

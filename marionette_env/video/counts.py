@@ -22,6 +22,7 @@ STEPS_A_SECOND = FRAMES_PER_SECOND // SKIP
 FALL, RISE = 0.02, 0.04  # of a bar. The lightest hit takes 3%, and a pixel is 3% to 4%.
 POTION_STEPS = 7  # after the action, in which the hunter's health may rise
 BLOW_STEPS = 3  # in which an attack and its damage must both be seen
+SURE = 0.95  # of an attack that is counted: in doubt, the probe expects one of any monster
 TOO_FAR, IN_REACH = 16.0, 5.0  # metres between the bodies
 AVERAGED_STEPS, UNLIKELY = 8, 0.3  # for what a single frame often hides
 BLIND_STEPS = 5  # unreadable in a row, after which a fight is lost
@@ -64,7 +65,7 @@ def too_far(played: Rollouts) -> Count:
 
 def monster_attacks(played: Rollouts, world: World) -> Count:
     """Attacks a minute. One counts where its third frame in a row is read."""
-    attacks = _attacking(played, world)[..., OPPONENT]
+    attacks = _attacking(played, world, SURE)[..., OPPONENT]
     begins = _begins(~_lately(~attacks, BLOW_STEPS))
     return Count((begins & played.plays) * 60.0 * STEPS_A_SECOND, played.plays)
 
@@ -140,14 +141,14 @@ def _falls(played: Rollouts) -> Tensor:
     ]
 
 
-def _attacking(played: Rollouts, world: World) -> Tensor:
+def _attacking(played: Rollouts, world: World, chance: float = 0.5) -> Tensor:
     """Bool ``(envs, steps, bodies)``. An unreadable frame shows no attack."""
     strikes = world.moves.strikes.cpu().float().split(world.moves.move_count.tolist())
     chances = [
         played.read[f"{body.name}_move"][:, 1:] @ own
         for body, own in zip(world.bodies, strikes, strict=True)
     ]
-    return (torch.stack(chances, -1) > 0.5) & readable(played)[..., None]
+    return (torch.stack(chances, -1) > chance) & readable(played)[..., None]
 
 
 def _ruled_out(chances: Tensor) -> Tensor:
