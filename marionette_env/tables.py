@@ -1,6 +1,8 @@
 """Figures for people: rows of values, and tables of them as text, HTML and LaTeX."""
 
 import math
+import re
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -10,11 +12,12 @@ from marionette_env.wording import percent, signed, significant
 
 NOT_MEASURED = "not measured"
 FORMULA_MARKS = tuple("=+-@\t\r")  # with which a spreadsheet would run a cell
-LATEX = r"""\begin{table}[ht]
+LATEX = r"""\begin{table*}
 \caption{CAPTION}
+\setlength{\tabcolsep}{3pt}
 \resizebox{\linewidth}{!}{%
 TABULAR}
-\end{table}
+\end{table*}
 """
 
 
@@ -100,10 +103,25 @@ def as_latex(table: Table, title: str) -> str:
 
     header, *rows = ([" ".join(cell.split()) for cell in row] for row in table.cells())
     columns = pd.MultiIndex.from_product([[" ".join(title.split())], header])
-    style = pd.DataFrame(rows, columns=columns).style.hide().format(escape="latex")
-    tabular = style.format_index(escape="latex", axis=1).to_latex(hrules=True, multicol_align="l")
+    style = pd.DataFrame(rows, columns=columns).style.hide().format(_narrow_cell, escape="latex")
+    style.format_index({1: _narrow_heading}, escape="latex", axis=1)
+    tabular = style.to_latex(hrules=True, multicol_align="l")
     caption = table.note.replace("%", r"\%")
     return LATEX.replace("CAPTION", caption).replace("TABULAR", tabular)
+
+
+def _narrow_cell(text: str) -> str:
+    """An interval goes under its figure, since a wide table is shrunk until nobody can read it."""
+    found = re.fullmatch(r"(\S+) (\(\S+ to \S+\))(.*)", text)
+    return _stacked([found[1] + found[3], rf"\tiny {found[2]}"]) if found else text
+
+
+def _narrow_heading(text: str) -> str:
+    return _stacked(textwrap.wrap(text, 10, break_long_words=False))
+
+
+def _stacked(lines: list[str]) -> str:
+    return r"\begin{tabular}[t]{@{}l@{}}" + r"\\[-3pt]".join(lines) + r"\end{tabular}"
 
 
 def as_csv_text(value: Any) -> Any:

@@ -59,7 +59,9 @@ def test_only_cards_of_one_world_and_protocol_are_ranked_together(edited, tmp_pa
         "new lair": ("lair, protocol 2", 1),
     }
     assert (tmp_path / "out/leaderboard.html").read_text().count("<table>") == 7
-    assert (tmp_path / "out/leaderboard.tex").read_text().count(r"\begin{tabular}") == 7
+    latex = (tmp_path / "out/leaderboard.tex").read_text()
+    assert latex.count(r"\toprule") == 7
+    assert r"10.0\%\\[-3pt]\tiny (" in latex
     with (tmp_path / "out/leaderboard.csv").open() as file:
         written = {row["scorecard"]: row for row in csv.DictReader(file)}
     assert (written["new"]["parameters"], written["worse"]["wins_in_game"]) == ("1234", "0.1")
