@@ -93,7 +93,7 @@ def details(card: Card, folder: Path) -> str:
 def plots(by_name: dict[str, Card]) -> Figure:
     figure, (drift, apart, picture) = pages.panels(3)
     curves = {
-        drift: ("drift", "drifted", "share of frames unreadable or inconsistent"),
+        drift: ("drift", "drifted", "share unreadable or inconsistent"),
         apart: ("drift", "separation_m", "separation in readable frames (m)"),
         picture: ("picture", "psnr", "PSNR against the recording (dB)"),
     }
