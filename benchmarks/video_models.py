@@ -7,7 +7,6 @@ Datasets, models and scorecards go into the folder WORK, and each part's figures
 """
 
 import json
-import shutil
 import time
 from functools import cache, partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from parts import ROOT, command, dataset, fitted, run_parts, scorecard
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file
 
-from marionette_env import pages, plugins
+from marionette_env import pages, plugins, writing
 from marionette_env.data.importers.pictures import video_pictures
 from marionette_env.fitting import VideoClips
 from marionette_env.scorecard import video, video_page
@@ -51,8 +50,9 @@ def arena():
 
 @cache
 def scenes():
-    shutil.rmtree(folder := Path("scenes"), ignore_errors=True)
-    return video.set_scenes(arena(), FULL._replace(video_rollouts=BROKEN_ROLLOUTS), folder)
+    sizes = FULL._replace(video_rollouts=BROKEN_ROLLOUTS)
+    with writing.scratch(Path.cwd()) as scratch:
+        return video.set_scenes(arena(), sizes, scratch / "episodes")
 
 
 def broken(name):
